@@ -1,0 +1,1 @@
+"""Code generators. Private: nothing here is public API."""

@@ -1,0 +1,33 @@
+"""The float32 meaning of a graph, against which passes and blobs are checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from ncc.compiler.graph import Array, Graph, Value
+
+
+def evaluate(
+    graph: Graph, inputs: Mapping[str, Array], observe: Callable[[Value, Array], Array] | None = None
+) -> dict[str, Array]:
+    """Run the graph. `observe` sees each node's result, and what it returns is used in its place."""
+    live = {port.value: np.asarray(inputs[port.name], port.value.dtype.value) for port in graph.inputs}
+    unread = {value: len(readers) for value, readers in graph.readers.items()}
+    kept = {port.value for port in graph.outputs}
+
+    def read(value: Value) -> Array:
+        return live[value] if value.data is None else value.data
+
+    with np.errstate(all="ignore"):
+        for node in graph.nodes:
+            assert node.op is not None
+            result = np.asarray(node.op.evaluate(*map(read, node.inputs)), node.dtype.value)
+            assert result.shape == node.shape, f"{node} evaluates to {result.shape}"
+            live[node] = observe(node, result) if observe else result
+            for operand in node.inputs:
+                unread[operand] -= 1
+                if not unread[operand] and operand not in kept:
+                    live.pop(operand, None)
+    return {port.name: read(port.value) for port in graph.outputs}

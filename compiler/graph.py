@@ -1,0 +1,148 @@
+"""The typed graph: values in SSA form, each with a static shape, made by one op."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+
+class DType(Enum):
+    """The kinds of number that the compiler tells apart, with the NumPy type that holds each on the host."""
+
+    FLOAT = "float32"
+    INT = "int64"
+    UINT8 = "uint8"
+    BOOL = "bool"
+
+    @classmethod
+    def of(cls, dtype: np.dtype[Any]) -> DType:
+        if dtype == np.uint8:
+            return cls.UINT8
+        return {"b": cls.BOOL, "i": cls.INT, "u": cls.INT}.get(dtype.kind, cls.FLOAT)
+
+
+class Origin(NamedTuple):
+    """A node of the user's model."""
+
+    name: str
+    op_type: str
+
+
+class Op:
+    """An operation with one result. Subclasses are frozen dataclasses."""
+
+    def infer(self, *inputs: Value) -> tuple[Shape, DType]:
+        """Return the result's type, or raise `NodeError` if the inputs do not suit the op."""
+        raise NotImplementedError
+
+    def evaluate(self, *inputs: Array) -> Array:
+        """Return the op's meaning in float32."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Value:
+    """A tensor: the result of `op`, a constant (`data`), or else a graph input. Never changed once built.
+
+    `origins` are the user's nodes that the value stands for, the chief one first.
+    """
+
+    shape: Shape
+    dtype: DType
+    op: Op | None = None
+    inputs: tuple[Value, ...] = ()
+    data: Array | None = None
+    origins: tuple[Origin, ...] = ()
+
+    __match_args__ = ("op", "inputs")
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def name(self) -> str:
+        return self.origins[0].name if self.origins else ""
+
+    def __repr__(self) -> str:
+        source = self.op or ("input" if self.data is None else "constant")
+        return f"<{source} {self.dtype.value}{list(self.shape)} {self.name!r}>"
+
+
+class PortType(Enum):
+    """How a port's elements are stored on the wire."""
+
+    FP16 = "fp16"
+    U8 = "u8"
+    S32 = "s32"
+    FP32 = "fp32"
+
+
+@dataclass(frozen=True)
+class Port:
+    """A named input or output. Its bytes are `value` in row-major order.
+
+    `channels_last` marks a rank 4 image as NHWC. `wire_type` overrides the usual type for the value's dtype.
+    """
+
+    name: str
+    value: Value
+    channels_last: bool = False
+    wire_type: PortType | None = field(default=None)
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    @cached_property
+    def nodes(self) -> tuple[Value, ...]:
+        """The computed values that the outputs need, each after its inputs."""
+        return tuple(value for value in ancestors(port.value for port in self.outputs) if value.op is not None)
+
+    @cached_property
+    def readers(self) -> dict[Value, list[Value]]:
+        """The nodes that read each value, once for each operand. Being an output does not count."""
+        readers: dict[Value, list[Value]] = {}
+        for node in self.nodes:
+            readers[node] = []
+            for operand in node.inputs:
+                readers.setdefault(operand, []).append(node)
+        return readers
+
+
+def ancestors(roots: Iterable[Value]) -> list[Value]:
+    """Return the roots and all that they depend on, in depth-first post-order."""
+    order: list[Value] = []
+    seen: set[Value] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(root.inputs))]
+        while stack:
+            value, pending = stack[-1]
+            for operand in pending:
+                if operand not in seen:
+                    seen.add(operand)
+                    stack.append((operand, iter(operand.inputs)))
+                    break
+            else:
+                order.append(value)
+                stack.pop()
+    return order

@@ -1,0 +1,9 @@
+"""Bounds on what a model may ask for, set well above real models. Input past one is refused at once."""
+
+MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
+MAX_NODES = 200_000  # after functions are inlined and loops unrolled
+MAX_FUNCTION_DEPTH = 64
+MAX_TENSOR_RANK = 32
+MAX_TENSOR_ELEMENTS = 2**36
+MAX_FOLDED_ELEMENTS = 2**26  # of one computed constant that is larger than its operands
+MAX_FOLDED_TOTAL_ELEMENTS = 2**28  # by which folding may enlarge a model

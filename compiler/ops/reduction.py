@@ -1,0 +1,118 @@
+"""Ops that combine the elements along axes. Results keep their operand's rank."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from ncc.compiler.errors import NodeError
+from ncc.compiler.graph import Array, DType, Op, Shape, Value
+from ncc.compiler.ops.elementwise import broadcast_shapes, common_dtype, require_float
+
+
+class ReduceFn(Enum):
+    """NumPy's reductions. On booleans, MIN is "all" and MAX is "any"."""
+
+    SUM = "sum"
+    MEAN = "mean"
+    MAX = "max"
+    MIN = "min"
+    PROD = "prod"
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    fn: ReduceFn
+    axes: tuple[int, ...]  # ascending
+
+    def infer(self, *inputs: Value) -> tuple[Shape, DType]:
+        (x,) = inputs
+        if not x.size and self.fn not in (ReduceFn.SUM, ReduceFn.PROD):
+            raise NodeError(f"an empty tensor has no {self.fn.value}")
+        return tuple(1 if axis in self.axes else dim for axis, dim in enumerate(x.shape)), x.dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return getattr(np, self.fn.value)(inputs[0], axis=self.axes, keepdims=True)
+
+
+@dataclass(frozen=True)
+class CumSum(Op):
+    axis: int
+
+    def infer(self, *inputs: Value) -> tuple[Shape, DType]:
+        return inputs[0].shape, inputs[0].dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.cumsum(inputs[0], self.axis)
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    axis: int
+
+    def infer(self, *inputs: Value) -> tuple[Shape, DType]:
+        return inputs[0].shape, require_float(*inputs)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        powers = np.exp(inputs[0] - inputs[0].max(self.axis, keepdims=True))
+        return powers / powers.sum(self.axis, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Standardize(Op):
+    """`(x - mean) / sqrt(variance + epsilon)` over `axes`, or with `center` off `x / sqrt(mean(x²) + epsilon)`.
+
+    It stays one op until lowering, which has to keep the squares inside fp16.
+    """
+
+    axes: tuple[int, ...]
+    epsilon: float
+    center: bool = True
+
+    def infer(self, *inputs: Value) -> tuple[Shape, DType]:
+        return inputs[0].shape, require_float(*inputs)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        if self.center:
+            x = x - x.mean(self.axes, keepdims=True)
+        return x / np.sqrt(np.square(x).mean(self.axes, keepdims=True) + self.epsilon)
+
+
+@dataclass(frozen=True)
+class TopK(Op):
+    """The `k` largest or smallest elements in order, or their indices. Ties go to the lower index."""
+
+    axis: int
+    k: int
+    largest: bool
+    indices: bool
+
+    def infer(self, *inputs: Value) -> tuple[Shape, DType]:
+        (x,) = inputs
+        if not 0 <= self.k <= x.shape[self.axis]:
+            raise NodeError(f"it takes {self.k} elements from an axis of size {x.shape[self.axis]}")
+        return (*x.shape[: self.axis], self.k, *x.shape[self.axis + 1 :]), DType.INT if self.indices else x.dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        keys = x if x.dtype.kind == "f" else x.astype(np.int64)
+        order = np.argsort(-keys if self.largest else keys, self.axis, kind="stable").take(range(self.k), self.axis)
+        return order if self.indices else np.take_along_axis(x, order, self.axis)
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """Operands of equal rank, at least 2, whose outer dimensions broadcast."""
+
+    def infer(self, *inputs: Value) -> tuple[Shape, DType]:
+        a, b = inputs
+        assert a.rank == b.rank >= 2, "Builder.matmul aligns ranks"
+        if a.shape[-1] != b.shape[-2]:
+            raise NodeError(f"matrices of shape {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+        return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), common_dtype(a, b)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0] @ inputs[1]

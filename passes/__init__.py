@@ -1,0 +1,1 @@
+"""Graph rewrites. Private: nothing here is public API."""

@@ -1,0 +1,1 @@
+"""Running blobs, on a stick or on the simulator."""
