@@ -1,4 +1,4 @@
-"""Sliding windows. Data is [N, C, *spatial] with any number of spatial axes, and every attribute has one entry for each."""
+"""Sliding windows over [N, C, *spatial] data. Every attribute has one entry for each spatial axis."""
 
 from __future__ import annotations
 
