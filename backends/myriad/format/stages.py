@@ -1,0 +1,288 @@
+"""Stage codes, and the table that gives each described stage its parameters, buffers and SHAVE class."""
+
+from enum import Enum, IntEnum
+from typing import Any, NamedTuple
+
+from ncc.backends.myriad.format import params as p
+from ncc.backends.myriad.format.engine import EngineParams
+from ncc.backends.myriad.format.tensors import Area, Buffer, DataType
+
+
+class Code(IntEnum):
+    CONV = 0
+    MAX_POOL = 1
+    AVG_POOL = 2
+    SOFTMAX = 3
+    FC = 4
+    NONE = 5
+    RELU = 6
+    DEPTH_CONV = 8
+    BIAS = 9
+    PRELU = 10
+    LRN = 11
+    SUM = 12
+    PROD = 13
+    MAX = 14
+    SCALE = 15
+    INNER_LRN = 18
+    COPY = 19
+    SIGMOID = 20
+    TANH = 21
+    DECONV = 22
+    ELU = 23
+    POWER = 26
+    TILE = 28
+    REORG_YOLO = 30
+    PERMUTE = 34
+    NORMALIZE = 35
+    ENGINE = 38
+    LEAKY_RELU = 44
+    BIAS_RELU = 45
+    BIAS_LEAKY_RELU = 46
+    SCALE_SHIFT = 47
+    IM2COL_CONV = 49
+    HW_FC_RELAYOUT = 56
+    CLAMP = 57
+    GLOBAL_MAX_POOL = 60
+    MVN = 62
+    DEPTH_DECONV = 63
+    INTERP = 67
+    PAD = 71
+    RESAMPLE = 72
+    UPSAMPLING = 73
+    DIV = 75
+    MIN = 76
+    SQUARED_DIFF = 77
+    EQUAL = 78
+    NOT_EQUAL = 79
+    GREATER = 80
+    GREATER_EQUAL = 81
+    LESS = 82
+    LESS_EQUAL = 83
+    LOGICAL_NOT = 84
+    LOGICAL_AND = 85
+    LOGICAL_OR = 86
+    LOGICAL_XOR = 87
+    POW = 88
+    FLOOR_MOD = 89
+    SELECT = 90
+    GEMM = 91
+    LOG = 92
+    REDUCE_AND = 93
+    GATHER = 100
+    EXP = 101
+    FLOOR = 102
+    TOP_K = 104
+    REDUCE_MIN = 105
+    SCRELU = 109
+    ERF = 110
+    CONVERT = 111
+    REDUCE_MAX = 112
+    REDUCE_SUM = 113
+    REDUCE_MEAN = 114
+    CONCAT = 128
+    BROADCAST = 129
+    MISH = 131
+    GELU = 132
+    STRIDED_SLICE = 133
+    SOFT_PLUS = 134
+    SWISH = 135
+    HSWISH = 137
+    CEILING = 138
+    ROUND = 140
+
+    # The firmware has these too. They are not in `SPECS`, and serve only to name a stage in a message.
+    REGION_YOLO = 29
+    DETECTION_OUTPUT = 37
+    CTC_DECODER = 43
+    REF_CONV = 58
+    GRN = 61
+    PROPOSAL = 64
+    ROI_POOLING = 65
+    PSROI_POOLING = 66
+    MTCNN = 69
+    LSTM_CELL = 70
+    REVERSE_SEQUENCE = 94
+    SCATTER_UPDATE = 103
+    DETECTRON_OUTPUT = 106
+    DETECTRON_ROI_FEATURES = 108
+    CUSTOM = 115
+    CONV_ND = 116
+    ONE_HOT = 117
+    POOL_ND = 118
+    LOOP_START = 119
+    LOOP_END = 120
+    DETECTRON_PRIOR_GRID = 121
+    NON_ZERO = 122
+    ROI_ALIGN = 123
+    DETECTRON_PROPOSALS = 124
+    DETECTRON_TOP_K_ROIS = 125
+    SCATTER_ELEMENTS_UPDATE = 126
+    OUT_SHAPE_OF_RESHAPE = 127
+    STATIC_SHAPE_NMS = 130
+    GATHER_ND = 136
+    GATHER_ELEMENTS = 139
+    CTC_GREEDY_DECODER = 141
+
+
+class ShaveClass(Enum):
+    """How many SHAVEs a stage takes on Myriad X. On Myriad 2 every stage takes the header's count."""
+
+    NONE = "none"
+    ONE = "one"
+    TWO = "two"  # or 1, when only one is free
+    FLEXIBLE = "flexible"  # 1 to the header's count
+    ALL = "all"  # exactly the header's count; never a guest
+
+
+WRITTEN_ROLES = frozenset({"output", "output_indices", "temporary"})
+
+
+class StageSpec(NamedTuple):
+    params: type
+    roles: tuple[str, ...]  # every buffer that the stage can have, in wire order; see `Stage.roles`
+    shaves: ShaveClass
+
+
+ELTWISE_CODES = frozenset({Code.SUM, Code.PROD, Code.MAX, *map(Code, range(Code.DIV, Code.SELECT + 1))})
+REDUCE_CODES = frozenset({Code.REDUCE_AND, Code.REDUCE_MIN, Code.REDUCE_MAX, Code.REDUCE_SUM, Code.REDUCE_MEAN})
+
+_UNARY = ("input", "output")
+_WEIGHTED = (*_UNARY, "weights")
+_PLAIN_ACTIVATIONS = (
+    *(Code.SIGMOID, Code.TANH, Code.EXP, Code.LOG, Code.ERF),
+    *(Code.FLOOR, Code.CEILING, Code.SOFT_PLUS, Code.HSWISH, Code.GELU),
+)
+_NONE, _ONE, _TWO, _FLEXIBLE, _ALL = ShaveClass
+
+SPECS: dict[int, StageSpec] = {
+    Code.ENGINE: StageSpec(EngineParams, ("input", "weights", "biases", "scales", "output"), _NONE),
+    # Data movement
+    Code.NONE: StageSpec(p.NoParams, (), _NONE),
+    Code.COPY: StageSpec(p.NoParams, _UNARY, _NONE),
+    Code.PERMUTE: StageSpec(p.PermuteParams, _UNARY, _FLEXIBLE),
+    Code.CONVERT: StageSpec(p.ConvertParams, _UNARY, _ALL),
+    Code.PAD: StageSpec(p.PadParams, _UNARY, _FLEXIBLE),
+    Code.TILE: StageSpec(p.TileParams, _UNARY, _ONE),
+    Code.GATHER: StageSpec(p.AxisParams, (*_UNARY, "indices"), _NONE),
+    Code.STRIDED_SLICE: StageSpec(p.StridedSliceParams, ("input", "begins", "ends", "steps", "output"), _ALL),
+    Code.UPSAMPLING: StageSpec(p.UpsamplingParams, _UNARY, _TWO),
+    Code.REORG_YOLO: StageSpec(p.ReorgYoloParams, _UNARY, _ALL),
+    Code.HW_FC_RELAYOUT: StageSpec(p.NoParams, _UNARY, _TWO),
+    Code.CONCAT: StageSpec(p.ConcatParams, _UNARY, _ALL),
+    Code.BROADCAST: StageSpec(p.BroadcastParams, ("input", "shape", "axes", "output"), _NONE),
+    # Eltwise stages always have four buffers. Those that they do not use are absent.
+    **dict.fromkeys(ELTWISE_CODES, StageSpec(p.EltwiseParams, ("a", "output", "b", "c"), _FLEXIBLE)),
+    # Activations and per-channel stages
+    **dict.fromkeys(_PLAIN_ACTIVATIONS, StageSpec(p.NoParams, _UNARY, _TWO)),
+    Code.RELU: StageSpec(p.ReluParams, _UNARY, _TWO),
+    Code.LEAKY_RELU: StageSpec(p.ReluParams, _UNARY, _TWO),
+    Code.BIAS_RELU: StageSpec(p.ReluParams, (*_UNARY, "biases"), _TWO),
+    Code.BIAS_LEAKY_RELU: StageSpec(p.ReluParams, (*_UNARY, "biases"), _TWO),
+    Code.BIAS: StageSpec(p.NoParams, (*_UNARY, "biases"), _TWO),
+    Code.SCALE: StageSpec(p.NoParams, (*_UNARY, "scales"), _TWO),
+    Code.SCALE_SHIFT: StageSpec(p.NoParams, (*_UNARY, "scales", "biases"), _TWO),
+    Code.PRELU: StageSpec(p.NoParams, (*_UNARY, "slopes"), _TWO),
+    Code.POWER: StageSpec(p.PowerParams, _UNARY, _TWO),
+    Code.CLAMP: StageSpec(p.ClampParams, _UNARY, _TWO),
+    Code.ELU: StageSpec(p.EluParams, _UNARY, _TWO),
+    Code.ROUND: StageSpec(p.RoundParams, _UNARY, _TWO),
+    Code.SWISH: StageSpec(p.SwishParams, _UNARY, _TWO),
+    Code.MISH: StageSpec(p.NoParams, _UNARY, _ALL),
+    Code.SCRELU: StageSpec(p.SCReluParams, (*_UNARY, "scales", "biases"), _ALL),
+    # Convolution, pooling and dense products
+    Code.CONV: StageSpec(p.ConvParams, _WEIGHTED, _ALL),
+    Code.DEPTH_CONV: StageSpec(p.ConvParams, _WEIGHTED, _ALL),
+    Code.IM2COL_CONV: StageSpec(p.ConvParams, (*_WEIGHTED, "temporary"), _ALL),
+    Code.DECONV: StageSpec(p.DeconvParams, _WEIGHTED, _ALL),
+    Code.DEPTH_DECONV: StageSpec(p.DeconvParams, _WEIGHTED, _ALL),
+    Code.MAX_POOL: StageSpec(p.PoolParams, _UNARY, _ALL),
+    Code.AVG_POOL: StageSpec(p.PoolParams, _UNARY, _ALL),
+    Code.GLOBAL_MAX_POOL: StageSpec(p.PoolParams, _UNARY, _ALL),
+    Code.FC: StageSpec(p.NoParams, _WEIGHTED, _ALL),
+    Code.GEMM: StageSpec(p.GemmParams, ("a", "b", "c", "output"), _ALL),
+    # Normalisation, reduction and resizing
+    Code.SOFTMAX: StageSpec(p.AxisParams, _UNARY, _ALL),
+    Code.LRN: StageSpec(p.LrnParams, _UNARY, _ALL),
+    Code.INNER_LRN: StageSpec(p.LrnParams, _UNARY, _ALL),
+    Code.MVN: StageSpec(p.MvnParams, _UNARY, _ALL),
+    Code.NORMALIZE: StageSpec(p.NormalizeParams, (*_UNARY, "scales"), _ALL),
+    **dict.fromkeys(REDUCE_CODES, StageSpec(p.ReduceParams, (*_UNARY, "axes"), _FLEXIBLE)),
+    Code.TOP_K: StageSpec(p.TopKParams, ("input", "k", "output", "output_indices"), _FLEXIBLE),
+    Code.RESAMPLE: StageSpec(p.ResampleParams, _UNARY, _ALL),
+    Code.INTERP: StageSpec(p.InterpParams, _UNARY, _ALL),
+}
+
+_CODES = {code.value: code for code in Code}
+
+
+def known_code(number: int) -> int:
+    """Return the member of `Code` with this number, or the number if there is none."""
+    return _CODES.get(number, number)
+
+
+def stage_name(code: int) -> str:
+    return _CODES[code].name if code in _CODES else f"STAGE_{code}"
+
+
+def has_integer_params(code: int, buffers: tuple[Buffer, ...]) -> bool:
+    return code in ELTWISE_CODES and bool(buffers) and buffers[0].dtype == DataType.S32
+
+
+class Stage(NamedTuple):
+    """One step of a blob. Only a hardware stage has a `guest`, which runs at the same time."""
+
+    code: int  # a `Code`, unless the blob has a stage that ncc has never heard of
+    params: Any  # an instance of `SPECS[code].params`, or `Opaque`
+    buffers: tuple[Buffer, ...]
+    shaves: int
+    guest: "Stage | None" = None
+
+    @property
+    def name(self) -> str:
+        return stage_name(self.code)
+
+    @property
+    def is_described(self) -> bool:
+        return not isinstance(self.params, p.Opaque)
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """What each buffer is for. Some stages leave buffers out, as their parameters say."""
+        if not self.is_described:
+            return ("unknown",) * len(self.buffers)
+        roles, params = SPECS[self.code].roles, self.params
+        match self.code:
+            case Code.ENGINE:
+                return tuple([role for role in roles if getattr(params.descriptors[0], role) >= 0])
+            case Code.CONCAT:
+                return ("input",) * min(params.input_count, len(self.buffers)) + ("output",)
+            case Code.GEMM:
+                wanted = {"c": params.has_c}
+            case Code.BROADCAST:
+                wanted = {"axes": params.mode == 1}
+            case Code.TOP_K:
+                wanted = {"output": params.has_values, "output_indices": params.has_indices}
+            case _:
+                return roles
+        return tuple(role for role in roles if wanted.get(role, True))
+
+    def operand(self, role: str) -> Buffer | None:
+        """Return the first buffer with this role, or None if it is left out or absent."""
+        for name, buffer in zip(self.roles, self.buffers):
+            if name == role:
+                return None if buffer.area == Area.NONE else buffer
+        return None
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [b for role, b in zip(self.roles, self.buffers) if role not in WRITTEN_ROLES and b.area != Area.NONE]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [b for role, b in zip(self.roles, self.buffers) if role in WRITTEN_ROLES and b.area != Area.NONE]
+
+    @property
+    def parts(self) -> "tuple[Stage, ...]":
+        """The stage, and its guest if it has one."""
+        return (self,) if self.guest is None else (self, self.guest)

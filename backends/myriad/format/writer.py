@@ -1,0 +1,163 @@
+"""Encoding: from an `Executable` and its constants to the bytes of a blob."""
+
+import io
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ncc.backends.myriad.format.container import (
+    BORDER_MARK,
+    HEADER_BYTES,
+    HEADER_WORDS,
+    MAGIC,
+    NAME_ALIGNMENT,
+    PREAMBLE,
+    SIZE_LIMIT_BYTES,
+    VERSION,
+    Executable,
+    Header,
+)
+from ncc.backends.myriad.format.engine import EngineParams, write_descriptor
+from ncc.backends.myriad.format.params import Opaque, pack_params
+from ncc.backends.myriad.format.stages import SPECS, Stage, has_integer_params
+from ncc.backends.myriad.format.tensors import Area, BlobPort, Buffer, align
+from ncc.compiler.errors import DoesNotFitError
+
+# Gives the offset, in the constant section, of a table of dims or strides.
+TableLocator = Callable[[tuple[int, ...]], int]
+
+
+def encode(executable: Executable, constants: Iterable[tuple[int, np.ndarray[Any, Any]]]) -> bytes:
+    """Return the blob. `constants` gives tensors with their offsets, and is consumed one tensor at a time."""
+    header, sections = _lay_out(executable)
+    largest = max(header.file_bytes, header.bss_bytes, header.input_bytes, header.output_bytes)
+    if largest >= SIZE_LIMIT_BYTES:
+        raise DoesNotFitError(f"the blob needs an area of {largest:,} bytes, and the format ends at 2 GiB")
+
+    # BytesIO writes into the bytes that it is given and hands them back, so the blob is never copied.
+    file = io.BytesIO(bytes(header.file_bytes))
+    file.write(PREAMBLE + HEADER_WORDS.pack(*header))
+    for offset, words in sections:
+        file.seek(offset)
+        file.write(struct.pack(f"<{len(words)}I", *words))
+    for offset, tensor in constants:
+        assert 0 <= offset <= executable.constants_bytes - tensor.nbytes, "a constant lies outside its section"
+        file.seek(header.constants_offset + offset)
+        file.write(np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<")).data)
+    return file.getvalue()
+
+
+def encoded_size(executable: Executable) -> int:
+    """Return the exact size of the blob, even of one that is too large to encode."""
+    return _lay_out(executable).header.file_bytes
+
+
+class _Layout(NamedTuple):
+    header: Header
+    sections: list[tuple[int, list[int]]]  # file offset and words; Python's integers, so nothing overflows here
+
+
+class _ShapeTables:
+    """The dims and strides that follow the constant tensors. Equal tables are stored once."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+        self.words: list[int] = []
+        self._offsets: dict[tuple[int, ...], int] = {}
+
+    def locate(self, table: tuple[int, ...]) -> int:
+        if table not in self._offsets:
+            self._offsets[table] = self.start + 4 * len(self.words)
+            self.words += table
+        return self._offsets[table]
+
+
+def _lay_out(executable: Executable) -> _Layout:
+    tables = _ShapeTables(align(executable.constants_bytes))
+    sections = []
+    offset = align(HEADER_BYTES)
+    for words in RecordWriter(executable, tables.locate).sections():
+        sections.append((offset, words))
+        offset = align(offset + 4 * len(words))
+    header = Header(
+        MAGIC,
+        align(offset + tables.start + 4 * len(tables.words)),
+        *VERSION,
+        len(executable.inputs),
+        len(executable.outputs),
+        len(executable.stages),
+        executable.input_bytes,
+        executable.output_bytes,
+        executable.batch,
+        executable.bss_bytes,
+        executable.slices,
+        executable.shaves,
+        *executable.stage_kinds,
+        inputs_offset=sections[0][0],
+        outputs_offset=sections[1][0],
+        stages_offset=sections[2][0],
+        constants_offset=offset,
+    )
+    return _Layout(header, [*sections, (offset + tables.start, tables.words)])
+
+
+def _words(data: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(data) // 4}I", data)
+
+
+class RecordWriter:
+    """Turns ports and stages into words. It asks `locate` for shape tables in the order of the file."""
+
+    def __init__(self, executable: Executable, locate: TableLocator) -> None:
+        self._executable = executable
+        self._locate = locate
+        self._ports = {Area.INPUT: executable.inputs, Area.OUTPUT: executable.outputs}
+
+    def sections(self) -> tuple[list[int], list[int], list[int]]:
+        """Return the inputs, the outputs and the stages."""
+        inputs, outputs = self._port_list(self._executable.inputs), self._port_list(self._executable.outputs)
+        return inputs, outputs, [word for stage in self._executable.stages for word in self._stage(stage)]
+
+    def _port_list(self, ports: Sequence[BlobPort]) -> list[int]:
+        words: list[int] = []
+        for index, port in enumerate(ports):
+            name = port.name.encode()
+            name = name.ljust(align(len(name) + 1, NAME_ALIGNMENT), b"\0")
+            words += (index, port.offset, len(name), *_words(name), *self._tensor(port))
+        return words
+
+    def _tensor(self, tensor: BlobPort | Buffer) -> tuple[int, ...]:
+        dims, strides = self._locate(tensor.dims), self._locate(tensor.strides)
+        return tensor.dtype, tensor.order, len(tensor.dims), Area.CONSTANT, dims, Area.CONSTANT, strides
+
+    def _stage(self, stage: Stage) -> list[int]:
+        params = self._params(stage)
+        words = [0, stage.code, stage.shaves, 4 * len(params) + 4, *params]
+        if isinstance(stage.params, EngineParams):
+            words.append(len(stage.buffers))
+        elif isinstance(stage.params, Opaque):
+            words += _words(stage.params.buffer_data)
+        for buffer in stage.buffers:
+            words += self._tensor(buffer)
+            words.append(buffer.area)
+            if buffer.area in self._ports:
+                words += (buffer.port, self._ports[buffer.area][buffer.port].size_bytes)
+            words.append(buffer.offset)
+        words += (stage.code, BORDER_MARK)
+        words[0] = 4 * len(words)
+        return words
+
+    def _params(self, stage: Stage) -> Sequence[int]:
+        params = stage.params
+        if isinstance(params, Opaque):
+            return _words(params.data)
+        assert type(params) is SPECS[stage.code].params, f"{stage.name} cannot take {params!r}"
+        if not isinstance(params, EngineParams):
+            assert stage.guest is None, f"{stage.name} cannot have a guest"
+            return _words(pack_params(params, has_integer_params(stage.code, stage.buffers)))
+        words = [len(params.descriptors)]
+        for descriptor in params.descriptors:
+            words += write_descriptor(descriptor)
+        return [*words, 0] if stage.guest is None else [*words, 1, *self._stage(stage.guest)]
