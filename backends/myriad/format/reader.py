@@ -30,7 +30,7 @@ Bytes = bytes | bytearray | memoryview
 
 _TYPES = tuple(DataType)
 _AREAS = tuple(Area)
-_NCSDK2_MAGIC = 8708
+_NCSDK2_MAGIC = 8708  # it follows a preamble of 34 or 52 bytes
 _RECOMPILE = "recompile the original model with `ncc compile MODEL`"
 
 
@@ -61,7 +61,7 @@ def looks_like_blob(start: Bytes) -> bool:
 def _ncsdk_release(data: Bytes) -> int | None:
     if len(data) < HEADER_BYTES:
         return None
-    if _layout(1).unpack_from(data, len(PREAMBLE))[0] == _NCSDK2_MAGIC and data[0] == PREAMBLE[0]:
+    if data[0] == PREAMBLE[0] and any(_layout(1).unpack_from(data, at) == (_NCSDK2_MAGIC,) for at in (34, 52)):
         return 2
     # Release 1 has no magic: 32 bytes of padding, the file's size, and its format version, which is 2.
     size, version = _layout(2).unpack_from(data, 32)
