@@ -1,1 +1,31 @@
-"""Running blobs, on a stick or on the simulator."""
+"""Run blobs on Neural Compute Sticks, or on the simulator.
+
+    with Device.open() as device:  # Device.open("sim") needs no hardware
+        network = device.load("model.blob")
+        outputs = network.infer({"input": image})
+
+The names here load on first use, and USB and the simulator only when a device of that kind is opened.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ncc.runtime.device import Device
+    from ncc.runtime.network import Network
+    from ncc.runtime.pool import Pool
+    from ncc.runtime.ports import Port
+
+__all__ = ["Device", "Network", "Pool", "Port"]
+
+_HOMES = {"Device": "device", "Network": "network", "Pool": "pool", "Port": "ports"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ncc.runtime' has no attribute {name!r}")
+    return getattr(import_module(f"ncc.runtime.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

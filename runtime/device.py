@@ -1,0 +1,93 @@
+"""One open stick, or the simulator."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import ExitStack
+from weakref import WeakSet
+
+from ncc.compiler.errors import DeviceError, UsageError
+from ncc.runtime.driver import Driver, Memory
+from ncc.runtime.network import BlobSource, Closing, Network, read_blob
+
+SIMULATOR = "sim"
+
+
+class Device(Closing):
+    """Made by `Device.open`. Any thread may call it. `name` is as in `ncc devices`, and `chip` says what it is."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._networks: WeakSet[Network] = WeakSet()
+        self._lock = threading.Lock()
+        self._is_closed = False
+        self.name = driver.name
+        self.chip = driver.chip
+
+    @classmethod
+    def open(cls, name: str | None = None, *, timeout: float | None = None) -> Device:
+        """Boot the stick of this name, or the first free one. Only the name "sim" opens the simulator.
+
+        A stick that takes more than `timeout` seconds over one inference, 20 by default, counts as stalled.
+        """
+        return cls(open_driver(name, timeout))
+
+    @staticmethod
+    def names() -> list[str]:
+        """Return the names of the attached sticks that no program has booted."""
+        from ncc.runtime.usb.bus import find_sticks
+
+        return [stick.name for stick in find_sticks() if not stick.is_booted]
+
+    def load(self, blob: BlobSource, *, streams: int | None = None) -> Network:
+        """Load a blob, given as an `ncc.Blob`, as bytes or by its path. A device holds several at once.
+
+        By default it gets as many streams as its SHAVEs, its CMX slices and the free memory allow.
+        """
+        if streams is not None and streams < 1:
+            raise UsageError(f"streams must be at least 1, and is {streams}")
+        data, outline = read_blob(blob)
+        with self._lock:
+            network = Network(self._open_driver().load(data, outline.header, streams), outline)
+            self._networks.add(network)
+        return network
+
+    def temperature(self) -> float | None:
+        """Return the chip's temperature in °C. The simulator has none."""
+        thermal = self._open_driver().thermal()
+        return thermal.celsius if thermal else None
+
+    def throttling(self) -> int:
+        """Return 0 at full speed, 1 once the chip has reached its lower temperature limit, and 2 at the upper."""
+        thermal = self._open_driver().thermal()
+        return thermal.throttling if thermal else 0
+
+    def memory(self) -> Memory | None:
+        """Return the stick's `used_bytes` and `total_bytes`. The simulator has no such limit."""
+        return self._open_driver().memory()
+
+    def close(self) -> None:
+        """Unload every network and reset the stick, so that it can be opened again."""
+        with self._lock, ExitStack() as steps:
+            if not self._is_closed:
+                self._is_closed = True
+                steps.callback(self._driver.close)
+                for network in self._networks:
+                    steps.callback(network.close)
+
+    def _open_driver(self) -> Driver:
+        if self._is_closed:
+            raise DeviceError(f"the device {self.name} is closed")
+        return self._driver
+
+
+def open_driver(name: str | None, timeout: float | None) -> Driver:
+    if timeout is not None and not timeout > 0:
+        raise UsageError(f"the timeout must be above 0 seconds, and is {timeout}")
+    if name == SIMULATOR:
+        from ncc.runtime.simulated import SimulatedDevice
+
+        return SimulatedDevice()
+    from ncc.runtime.usb.stick import Stick
+
+    return Stick(name, timeout)

@@ -1,0 +1,60 @@
+"""What `Device` and `Network` need from a stick, from the simulator and from a pool of either."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from ncc.backends.myriad.format import Header
+from ncc.compiler.errors import NccError
+
+Completion = Callable[[bytearray | NccError], None]  # gets the output area, or the reason why there is none
+
+
+class Thermal(NamedTuple):
+    celsius: float
+    throttling: int  # 0 none, 1 the lower limit is reached, 2 the upper
+
+
+class Memory(NamedTuple):
+    used_bytes: int
+    total_bytes: int
+
+
+class Timings(NamedTuple):
+    """The last inference of a network, in milliseconds."""
+
+    stages_ms: tuple[float, ...]  # in the blob's order
+    receive_ms: float  # taking in the input
+    total_ms: float
+    measured: bool  # true for a stick's own timers; the simulator gives the cost model's estimate
+
+
+class Loaded(Protocol):
+    """A blob on a device. Any thread may call it."""
+
+    streams: int  # inferences that run side by side
+    capacity: int  # inferences in flight that keep it busy
+
+    def submit(self, area: bytearray, done: Completion) -> None:
+        """Start an inference. `done` is called exactly once, from any thread, and within a deadline."""
+
+    def timings(self) -> Timings: ...
+
+    def unload(self) -> None:
+        """Finish the inferences in flight, and free the device's memory."""
+
+
+class Driver(Protocol):
+    """An open device. Any thread may call it."""
+
+    name: str
+    chip: str
+
+    def load(self, blob: bytes, header: Header, streams: int | None) -> Loaded: ...
+
+    def thermal(self) -> Thermal | None: ...
+
+    def memory(self) -> Memory | None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,145 @@
+"""A loaded blob: named arrays in, named arrays out."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Self, SupportsBytes
+
+from ncc.backends.myriad.format import HEADER_BYTES, Outline, looks_like_blob, read_outline
+from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
+from ncc.compiler.errors import BlobError, DeviceError, InputError, NccError, printable
+from ncc.runtime.driver import Loaded, Timings
+from ncc.runtime.ports import Inputs, Outputs, PortArea
+
+BlobSource = bytes | bytearray | memoryview | str | os.PathLike[str] | SupportsBytes
+
+
+def read_blob(source: BlobSource) -> tuple[bytes, Outline]:
+    """Return a blob's bytes, with its header and ports."""
+    if isinstance(source, str | os.PathLike):
+        return _read_blob_file(Path(source))
+    if not isinstance(source, bytes | bytearray | memoryview | SupportsBytes):
+        raise BlobError(f"expected a blob, its bytes or its path, and got {type(source).__name__}")
+    data = bytes(source)
+    return data, read_outline(data)
+
+
+def _read_blob_file(path: Path) -> tuple[bytes, Outline]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(HEADER_BYTES)
+            if looks_like_blob(data):
+                if path.stat().st_size >= SIZE_LIMIT_BYTES:
+                    raise BlobError(f"it is larger than any blob, which must be below {SIZE_LIMIT_BYTES:,} bytes")
+                data += file.read()
+        return data, read_outline(data)
+    except OSError as error:
+        raise BlobError(f"cannot read {printable(str(path))}: {error.strerror}") from None
+    except BlobError as error:
+        raise BlobError(f"{printable(str(path))}: {error.message}", fix=error.fix) from None
+
+
+class Closing:
+    """A context manager that closes on the way out, and lets no fault in doing so hide an earlier error."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        with suppress(*([DeviceError] if kind else [])):
+            self.close()
+
+
+class Network(Closing):
+    """A blob on a device, as `Device.load` and `Pool.load` return it. Any thread may call it.
+
+    `inputs` and `outputs` describe its ports, and `streams` is how many inferences run side by side.
+    """
+
+    def __init__(self, loaded: Loaded, outline: Outline) -> None:
+        self._loaded = loaded
+        self._input_area = PortArea(outline.inputs, outline.header.batch)
+        self._output_area = PortArea(outline.outputs, outline.header.batch)
+        self._latest: deque[Future[Outputs]] = deque()
+        self._lock = threading.Lock()
+        self._is_closed = False
+        self.inputs = self._input_area.ports
+        self.outputs = self._output_area.ports
+        self.streams = loaded.streams
+
+    def infer(self, inputs: Inputs) -> Outputs:
+        """Run one inference. `inputs` maps port names to arrays; with one input, the bare array will do."""
+        return self.submit(inputs).result()
+
+    def submit(self, inputs: Inputs) -> Future[Outputs]:
+        """Start an inference, first waiting for room if the device's queue is full. The arrays are copied."""
+        area = self._input_area.pack(inputs)
+        future: Future[Outputs] = Future()
+        future.set_running_or_notify_cancel()  # the device cannot take an inference back
+
+        def done(result: bytearray | NccError) -> None:
+            if isinstance(result, NccError):
+                future.set_exception(result)
+            else:
+                future.set_result(self._output_area.unpack(result))
+
+        with self._lock:
+            self._check_open()
+            while len(self._latest) >= self._loaded.capacity:
+                self._latest[0].exception()
+                self._latest.popleft()
+            self._loaded.submit(area, done)
+            self._latest.append(future)
+        return future
+
+    def stream(self, frames: Iterable[Inputs]) -> Iterator[Outputs]:
+        """Yield each frame's outputs in order, with several inferences in flight. `frames` may be endless.
+
+        If a frame is wrong, or `frames` raises, the results of the frames before it come first.
+        """
+        if isinstance(frames, Mapping):
+            raise InputError("stream() takes many frames, and got one", fix="use infer(), or put the frame in a list")
+        return self._results(map(self.submit, frames))
+
+    def timings(self) -> Timings:
+        """Return the time that each stage took in the last inference."""
+        self._check_open()
+        if not self._latest:
+            raise DeviceError("there are no timings before the first inference")
+        with self._lock:
+            self._latest[-1].result()
+            return self._loaded.timings()
+
+    def close(self) -> None:
+        """Finish the inferences in flight and unload the blob. Closing the device does this too."""
+        with self._lock:
+            was_closed, self._is_closed = self._is_closed, True
+        if not was_closed:
+            self._loaded.unload()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise DeviceError("the network is closed", fix="keep it and its device open for as long as you use it")
+
+    def _results(self, submitted: Iterator[Future[Outputs]]) -> Iterator[Outputs]:
+        pending: deque[Future[Outputs]] = deque()
+        while True:
+            try:
+                pending.append(next(submitted))
+            except Exception as stop:
+                while pending:
+                    yield pending.popleft().result()
+                if isinstance(stop, StopIteration):
+                    return
+                raise
+            while pending and (pending[0].done() or len(pending) >= self._loaded.capacity):
+                yield pending.popleft().result()

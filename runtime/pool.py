@@ -1,0 +1,148 @@
+"""Several sticks used as one."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+
+from ncc.backends.myriad.format import Header
+from ncc.compiler.errors import DeviceError, NccError, UsageError
+from ncc.runtime.device import Device, open_driver
+from ncc.runtime.driver import Completion, Driver, Loaded, Memory, Thermal, Timings
+from ncc.runtime.errors import DeviceBusyError, DeviceLostError, DeviceTimeoutError, ProtocolError
+from ncc.runtime.network import BlobSource, Closing, Network
+
+_FATAL = (DeviceLostError, DeviceTimeoutError, ProtocolError)  # after these a stick can do no more
+_log = logging.getLogger("ncc.runtime")
+
+
+class Pool(Closing):
+    """Made by `Pool.open`. Its networks spread their inferences over the sticks, and keep the order of results.
+
+    When a stick fails, the others take over its inferences, and the logger `ncc.runtime` gets a warning.
+    """
+
+    def __init__(self, drivers: Sequence[Driver]) -> None:
+        self._group = _Group(drivers)
+        self._device = Device(self._group)
+
+    @classmethod
+    def open(cls, names: Iterable[str] | None = None, *, timeout: float | None = None) -> Pool:
+        """Boot the sticks of these names, or every free one. `timeout` is as for `Device.open`."""
+        wanted = Device.names() if names is None else [names] if isinstance(names, str) else list(names)
+        if names is not None and not wanted:
+            raise UsageError("a pool needs at least one device")
+        drivers: list[Driver] = []
+        with ExitStack() as undo:
+            for name in wanted:
+                with suppress(*([DeviceBusyError] if names is None else [])):
+                    drivers.append(open_driver(name, timeout))
+                    undo.callback(drivers[-1].close)
+            pool = cls(drivers or [open_driver(None, timeout)])  # which says why there is none
+            undo.pop_all()
+        return pool
+
+    @property
+    def names(self) -> list[str]:
+        """The sticks that have not been seen to fail."""
+        return [driver.name for driver in self._group.working]
+
+    def load(self, blob: BlobSource, *, streams: int | None = None) -> Network:
+        """Load a blob on every stick, as `Device.load` does on one."""
+        return self._device.load(blob, streams=streams)
+
+    def close(self) -> None:
+        self._device.close()
+
+
+class _Group:
+    """A driver made of drivers."""
+
+    name = "pool"
+
+    def __init__(self, drivers: Sequence[Driver]) -> None:
+        self._drivers = tuple(drivers)
+        self._lock = threading.Lock()
+        self.working = self._drivers
+        self.chip = drivers[0].chip
+
+    def drop(self, driver: Driver, error: NccError) -> bool:
+        """Stop using a stick that has failed, unless it is the last. Return whether another can take over."""
+        with self._lock:
+            others = tuple(other for other in self.working if other is not driver)
+            if not others or not isinstance(error, _FATAL):
+                return False
+            if driver in self.working:
+                self.working = others
+                _log.warning("%s; going on with %s", error.message, ", ".join(other.name for other in others))
+            return True
+
+    def load(self, blob: bytes, header: Header, streams: int | None) -> _Spread:
+        graphs = {}
+        with ExitStack() as undo:
+            for driver in self.working:
+                try:
+                    graphs[driver] = driver.load(blob, header, streams)
+                    undo.callback(graphs[driver].unload)
+                except DeviceError as error:
+                    if not self.drop(driver, error):
+                        raise
+            undo.pop_all()
+        return _Spread(self, graphs)
+
+    def thermal(self) -> Thermal | None:
+        """Each stick has its own."""
+
+    def memory(self) -> Memory | None:
+        """Each stick has its own."""
+
+    def close(self) -> None:
+        with ExitStack() as steps:
+            for driver in self._drivers:
+                steps.callback(driver.close)
+
+
+class _Spread:
+    """One blob on every stick of a group. Each inference goes to the stick with the most room."""
+
+    def __init__(self, group: _Group, graphs: dict[Driver, Loaded]) -> None:
+        self._group = group
+        self._graphs = graphs
+        self._changed = threading.Condition()
+        self._in_flight = dict.fromkeys(graphs, 0)
+        self._last_used = next(iter(graphs))
+        self.streams = sum(graph.streams for graph in graphs.values())
+        self.capacity = sum(graph.capacity for graph in graphs.values())
+
+    def submit(self, area: bytearray, done: Completion) -> None:
+        with self._changed:
+            driver = min(self._group.working, key=self._load_of)
+            self._in_flight[driver] += 1
+            self._last_used = driver
+
+        def finished(result: bytearray | NccError) -> None:
+            if isinstance(result, NccError) and self._group.drop(driver, result):
+                self.submit(area, done)
+            else:
+                done(result)
+            with self._changed:
+                self._in_flight[driver] -= 1
+                self._changed.notify_all()
+
+        self._graphs[driver].submit(area, finished)
+
+    def timings(self) -> Timings:
+        return self._graphs[self._last_used].timings()
+
+    def unload(self) -> None:
+        with self._changed:  # an inference may yet have to move to another stick
+            self._changed.wait_for(lambda: not any(self._in_flight.values()))
+        with ExitStack() as steps:
+            for graph in self._graphs.values():
+                steps.callback(graph.unload)
+
+    def _load_of(self, driver: Driver) -> tuple[float, bool]:
+        """Idle sticks take turns, which spreads the heat."""
+        return self._in_flight[driver] / self._graphs[driver].capacity, driver is self._last_used

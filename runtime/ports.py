@@ -1,0 +1,141 @@
+"""A network's inputs and outputs, and how named arrays map to the bytes that travel to and from a device."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ncc.backends.myriad.format import BlobPort, order_name
+from ncc.backends.myriad.format.container import area_bytes
+from ncc.compiler.errors import InputError, printable
+
+Inputs = Mapping[str, ArrayLike] | ArrayLike
+Outputs = dict[str, NDArray[Any]]
+
+
+class Port(NamedTuple):
+    """An input or output. `shape` is outermost first, batch included, and `layout` names its axes, as in `NHWC`."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    layout: str
+
+    def __str__(self) -> str:
+        return f"'{printable(self.name)}' {self.dtype.name} {list(self.shape)}"
+
+
+class PortArea:
+    """The input area or the output area of a blob: every port's batch items, each port at its offset."""
+
+    def __init__(self, stored: tuple[BlobPort, ...], batch: int) -> None:
+        self.size_bytes = area_bytes(stored, batch)
+        self.ports = tuple(_describe(port, batch) for port in stored)
+        self._places = [(port.offset, _strides(port, batch)) for port in stored]
+
+    def pack(self, inputs: Inputs) -> bytearray:
+        """Copy arrays into a new area. A bare array will do where there is one port."""
+        if not isinstance(inputs, Mapping):
+            inputs = {only_input(self.ports, "one array").name: inputs}
+        check_names(inputs, self.ports)
+        arrays = [_as_array(port, inputs[port.name]) for port in self.ports]
+        area = bytearray(self.size_bytes)
+        for port, view, array in zip(self.ports, self._views(area), arrays):
+            _cast_into(view, array.reshape(port.shape), port)
+        return area
+
+    def unpack(self, area: bytearray) -> Outputs:
+        """Return an array for each port. They may share the memory of `area`, but not with each other."""
+        return {port.name: np.ascontiguousarray(view) for port, view in zip(self.ports, self._views(area))}
+
+    def _views(self, area: bytearray) -> list[NDArray[Any]]:
+        return [np.ndarray(port.shape, port.dtype, area, *place) for port, place in zip(self.ports, self._places)]
+
+
+def only_input(ports: Sequence[Port], given: str) -> Port:
+    """Return the port for something that has no name, such as a bare array or a picture."""
+    if len(ports) != 1:
+        raise InputError(f"got {given}, and the network has {len(ports)} inputs: {_listed(ports)}", fix="name each one")
+    return ports[0]
+
+
+def check_names(names: Collection[str], ports: Sequence[Port]) -> None:
+    expected = [port.name for port in ports]
+    faults = [f"there is no input {printable(repr(name))}" for name in names if name not in expected][:10]
+    faults += [f"input '{printable(name)}' is missing" for name in expected if name not in names]
+    if faults:
+        raise InputError(f"{', and '.join(faults)}; the network expects {_listed(ports)}")
+
+
+def check_form(port: Port, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    """Refuse a shape or an element type that the port cannot take. Leading dims of 1 may be left out or added."""
+    name = f"input '{printable(port.name)}'"
+    if dtype.kind not in ("fiub" if port.dtype.kind == "f" else "iub"):
+        given = {"U": "strings", "S": "strings", "O": "Python objects"}.get(dtype.kind, dtype.name)
+        fix = f"round the values and convert them with .astype('{port.dtype.name}')" if dtype.kind == "f" else None
+        raise InputError(f"{name} expects {port.dtype.name}, and got {given}, which cannot be cast to it", fix=fix)
+    given_dims, expected_dims = _without_leading_ones(shape), _without_leading_ones(port.shape)
+    if given_dims != expected_dims:
+        fix = "transpose it: the axes are in another order" if sorted(given_dims) == sorted(expected_dims) else None
+        raise InputError(f"{name} expects the shape {list(port.shape)}, and got {list(shape)}", fix=fix)
+
+
+def _listed(ports: Sequence[Port]) -> str:
+    return ", ".join(map(str, ports)) or "none"
+
+
+def _without_leading_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
+    while shape[:1] == (1,):
+        shape = shape[1:]
+    return shape
+
+
+def _item_shape(port: BlobPort, batch: int) -> tuple[int, ...]:
+    """Where the header repeats the stages for a batch, the batch takes the place of a leading dim of 1."""
+    return port.shape[1:] if batch > 1 and port.shape[0] == 1 else port.shape
+
+
+def _describe(port: BlobPort, batch: int) -> Port:
+    item = _item_shape(port, batch)
+    shape = (batch, *item) if batch > 1 else item
+    layout = "N" * (len(shape) - len(port.shape)) + order_name(port.order)
+    return Port(port.name, shape, port.dtype.numpy, layout if layout.isalpha() else "")
+
+
+def _strides(port: BlobPort, batch: int) -> tuple[int, ...]:
+    item = port.strides[: len(_item_shape(port, batch))][::-1]
+    return (port.size_bytes, *item) if batch > 1 else item
+
+
+def _as_array(port: Port, value: ArrayLike) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"input '{printable(port.name)}' is not an array: {error}") from None
+    check_form(port, array.shape, array.dtype)
+    return array
+
+
+def _cast_into(view: NDArray[Any], array: NDArray[Any], port: Port) -> None:
+    if port.dtype.kind != "f" and not np.can_cast(array.dtype, port.dtype):
+        limits = np.iinfo(port.dtype)
+        for value in (int(array.min()), int(array.max())):
+            if not limits.min <= value <= limits.max:
+                raise _out_of_range(port, value, limits.min, limits.max)
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            np.copyto(view, array, casting="unsafe")
+    except FloatingPointError:
+        finite = array[np.isfinite(array)].astype(np.float64)
+        largest = float(np.finfo(port.dtype).max)
+        raise _out_of_range(port, finite[np.abs(finite).argmax()], -largest, largest) from None
+
+
+def _out_of_range(port: Port, value: float, low: float, high: float) -> InputError:
+    return InputError(
+        f"input '{printable(port.name)}' holds {value:.10g}, "
+        f"which is outside the range of {port.dtype.name}, {low:.10g} to {high:.10g}"
+    )

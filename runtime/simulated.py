@@ -1,0 +1,57 @@
+"""The simulator behind the interface of a stick."""
+
+from __future__ import annotations
+
+import threading
+
+from ncc.backends.myriad.format import Header
+from ncc.compiler.errors import NccError
+from ncc.runtime.driver import Completion, Timings
+from ncc.runtime.simulator import Simulator
+
+
+class SimulatedDevice:
+    name = "sim"
+    chip = "simulator"
+
+    def load(self, blob: bytes, header: Header, streams: int | None) -> SimulatedGraph:
+        return SimulatedGraph(Simulator(blob))
+
+    def thermal(self) -> None:
+        """There is no chip to get warm."""
+
+    def memory(self) -> None:
+        """The host's memory is the only limit."""
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+
+class SimulatedGraph:
+    """Runs each inference at once, in the caller's thread."""
+
+    streams = 1
+    capacity = 1
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator = simulator
+        self._lock = threading.Lock()
+
+    def submit(self, area: bytearray, done: Completion) -> None:
+        try:
+            with self._lock:
+                result = bytearray(self._simulator.run(bytes(area)))
+        except NccError as error:
+            done(error)
+        else:
+            done(result)
+
+    def timings(self) -> Timings:
+        from ncc.backends.myriad.latency import predict
+        from ncc.backends.myriad.targets import MYRIAD_X
+
+        estimate = predict(self._simulator.executable, MYRIAD_X, self.streams)
+        return Timings(tuple(stage.ms for stage in estimate.stages), 0.0, estimate.device_ms, measured=False)
+
+    def unload(self) -> None:
+        """Nothing is ever in flight."""
