@@ -168,7 +168,7 @@ def test_memory_is_the_streams_the_scratch_of_each_executor_and_the_output_fifo(
     host = Host(VirtualStick()).open()
     host.load(relu_blob(scratch_bytes=6400))
 
-    assert struct.unpack("<I", host.query(2)) == (2048 + 4096 + 512 + 2 * 6400 + 256 + 2 * 120,)
+    assert struct.unpack("<I", host.query(2)) == (2048 + 4096 + 512 + 2 * 6400 + 256 + 64 + 2 * 120,)
 
 
 def test_what_does_not_fit_is_refused():
