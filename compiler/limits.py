@@ -7,3 +7,4 @@ MAX_TENSOR_RANK = 32
 MAX_TENSOR_ELEMENTS = 2**36
 MAX_FOLDED_ELEMENTS = 2**26  # of one computed constant that is larger than its operands
 MAX_FOLDED_TOTAL_ELEMENTS = 2**28  # by which folding may enlarge a model
+MAX_ONNX_FIELDS = 8_000_000  # protobuf fields in one file, where a packed list counts once
