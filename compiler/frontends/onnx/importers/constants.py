@@ -1,0 +1,119 @@
+"""Constants, shapes and casts."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ncc.compiler.builder import Builder
+from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.onnx.elements import Element, element_of
+from ncc.compiler.frontends.onnx.model import Kind
+from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, importer
+from ncc.compiler.frontends.onnx.operands import integers, require_rank, scalar
+from ncc.compiler.frontends.onnx.tensors import exotic_dtype
+from ncc.compiler.frontends.onnx.translation import wrap
+from ncc.compiler.graph import Array, DType, Value
+
+
+@importer("Constant")
+def constant(b: Builder, node: Node) -> Value | Typed:
+    if node.has("value_float") or node.has("value_floats"):
+        real = node.real("value_float") if node.has("value_float") else node.reals("value_floats")
+        return b.constant(real, DType.FLOAT)
+    if node.has("value_int") or node.has("value_ints"):
+        whole = node.integer("value_int") if node.has("value_int") else node.integers("value_ints")
+        return b.constant(whole, DType.INT)
+    if node.has("value_string") or node.has("value_strings"):
+        raise NodeError("the device cannot hold string tensors")
+    return node.tensor("sparse_value", Kind.SPARSE_TENSOR) if node.has("sparse_value") else node.tensor("value")
+
+
+@importer("ConstantOfShape")
+def constant_of_shape(b: Builder, node: Node, shape: Value) -> Typed:
+    fill, element = node.tensor("value") if node.has("value") else Typed(b.constant(0.0), Element.FLOAT)
+    assert isinstance(fill, Value)
+    return Typed(b.broadcast(b.reshape(fill, ()), integers(b, shape, "shape")), element)
+
+
+@importer("Shape", narrow=Narrow.KEPT)
+def shape_of(b: Builder, node: Node, x: Value) -> Typed:
+    dims = x.shape[node.integer("start", 0) : node.integer("end", x.rank)]
+    return Typed(b.constant(dims, DType.INT), Element.INT64)
+
+
+@importer("Size", narrow=Narrow.KEPT)
+def size_of(b: Builder, node: Node, x: Value) -> Typed:
+    return Typed(b.constant(x.size), Element.INT64)
+
+
+@importer("Range")
+def arange(b: Builder, node: Node, start: Value, limit: Value, delta: Value) -> Value:
+    node.accept("stash_type")
+    first, last, step = scalar(b, start, "start"), scalar(b, limit, "limit"), scalar(b, delta, "delta")
+    count = max(math.ceil((last - first) / step), 0)
+    check_table(count)
+    return b.constant(first + np.arange(count) * step, start.dtype)
+
+
+@importer("EyeLike", narrow=Narrow.KEPT)
+def eye_like(b: Builder, node: Node, x: Value) -> Typed:
+    require_rank(x, "input", 2, 2)
+    check_table(x.size)
+    element = element_of(node.integer("dtype", node.element(0).code))
+    return Typed(b.constant(np.eye(x.shape[0], x.shape[1], node.integer("k", 0), bool), element.carrier), element)
+
+
+@importer("NonZero", narrow=Narrow.KEPT)
+def non_zero(b: Builder, node: Node, x: Value) -> Typed:
+    if x.data is None:
+        raise NodeError("the size of its result depends on the data, and a blob has fixed shapes")
+    check_table(x.size * x.rank)
+    return Typed(b.constant(np.argwhere(x.data).T), Element.INT64)
+
+
+@importer("Cast", narrow=Narrow.KEPT)
+def cast(b: Builder, node: Node, x: Value) -> Typed:
+    return _cast(b, node, x, element_of(node.integer("to")))
+
+
+@importer("CastLike", narrow=Narrow.KEPT)
+def cast_like(b: Builder, node: Node, x: Value, like: Value) -> Typed:
+    return _cast(b, node, x, node.element(1))
+
+
+def _cast(b: Builder, node: Node, x: Value, target: Element) -> Typed:
+    source, saturate = node.element(0), node.flag("saturate", True)
+    node.accept("round_mode")  # applies only to float8e8m0, which round_to refuses
+    if source is target:
+        return Typed(x, target)
+    if target.is_integer:
+        (low, high), (least, most) = target.bounds, source.bounds
+        if source is Element.BOOL or (source.is_integer and low <= least and most <= high):
+            return Typed(b.cast(x, target.carrier), target)
+        # A float outside the target's range has no defined result, so only integers wrap.
+        wraps = x.data is not None or (source.is_integer and target.can_wrap)
+        if wraps and x.data is None and target.bits > 8:
+            raise NodeError(f"the device would not wrap {source.label} round as a cast to {target.label} does")
+        whole = b.cast(x, DType.INT)
+        return Typed(wrap(b, whole, target) if wraps else b.cast(whole, target.carrier), target)
+    x = b.cast(x, target.carrier)
+    if target in (Element.BOOL, Element.FLOAT, Element.DOUBLE) or (x.data is None and target is Element.FLOAT16):
+        return Typed(x, target)
+    if x.data is None and target is Element.BFLOAT16:
+        return Typed(x, target)  # a model's working precision, for which fp16 stands in as it does for float32
+    return Typed(b.constant(round_to(b.known(x, f"{target.label} result"), target, saturate)), target)
+
+
+def round_to(data: Array, target: Element, saturate: bool) -> Array:
+    """Round to a float type of fewer bits."""
+    if target is Element.FLOAT16:
+        return data.astype(np.float16)
+    if target is Element.FLOAT8E8M0:
+        raise NodeError(f"ncc cannot round to {target.label}")
+    import ml_dtypes
+
+    dtype = exotic_dtype(target)
+    largest = float(ml_dtypes.finfo(dtype).max) if saturate and target.bits <= 8 else math.inf
+    return np.clip(data, -largest, largest).astype(dtype).astype(np.float32)

@@ -1,0 +1,201 @@
+"""Reshaping, slicing, joining and padding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.builder import Builder, normalize_axis
+from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, importer
+from ncc.compiler.frontends.onnx.operands import distinct_axes, integer, integers, moved_list, require_rank
+from ncc.compiler.graph import Value
+
+
+@importer("Identity", narrow=Narrow.KEPT, takes_lists=True)
+def identity(b: Builder, node: Node, x: Value) -> Typed | None:
+    return node.operands[0]
+
+
+@importer("Reshape", narrow=Narrow.KEPT)
+def reshape(b: Builder, node: Node, x: Value, shape: Value) -> Value:
+    dims = integers(b, shape, "shape")
+    if not node.flag("allowzero"):
+        dims = [dim or x.shape[axis] for axis, dim in enumerate(dims)]
+    return b.reshape(x, dims)
+
+
+def flattened(b: Builder, x: Value, axis: int) -> Value:
+    return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@importer("Flatten", narrow=Narrow.KEPT)
+def flatten(b: Builder, node: Node, x: Value) -> Value:
+    axis = node.integer("axis", 1)
+    return flattened(b, x, axis if axis == x.rank else normalize_axis(axis, x.rank))
+
+
+@importer("Squeeze", narrow=Narrow.KEPT)
+def squeeze(b: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
+    given = moved_list(b, node, "axes", axes, since=13) or [axis for axis, dim in enumerate(x.shape) if dim == 1]
+    dropped = {normalize_axis(axis, x.rank) for axis in given}
+    return b.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in dropped])
+
+
+@importer("Unsqueeze", narrow=Narrow.KEPT)
+def unsqueeze(b: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
+    given = moved_list(b, node, "axes", axes, since=13)
+    if given is None:
+        raise NodeError("it has no axes")
+    dims = list(x.shape)
+    for axis in sorted(distinct_axes(given, x.rank + len(given))):
+        dims.insert(axis, 1)
+    return b.reshape(x, dims)
+
+
+@importer("Transpose", narrow=Narrow.KEPT)
+def transpose(b: Builder, node: Node, x: Value) -> Value:
+    return b.transpose(x, distinct_axes(node.integers("perm", range(x.rank)[::-1]), x.rank))
+
+
+@importer("Expand", narrow=Narrow.KEPT)
+def expand(b: Builder, node: Node, x: Value, shape: Value) -> Value:
+    return b.broadcast(x, integers(b, shape, "shape"))
+
+
+@importer("Tile", narrow=Narrow.KEPT)
+def tile(b: Builder, node: Node, x: Value, repeats: Value) -> Value:
+    counts = tuple(integers(b, repeats, "repeats"))
+    return x if counts == (1,) * x.rank else b.emit(ops.Tile(counts), x)
+
+
+@importer("Concat", narrow=Narrow.KEPT)
+def concat(b: Builder, node: Node, first: Value, *rest: Value) -> Value:
+    parts, axis = [first, *rest], node.integer("axis")
+    if not any(part.size for part in parts):
+        return b.emit(ops.Concat(normalize_axis(axis, first.rank)), *parts)
+    return b.concat(parts, axis)
+
+
+def split_by(b: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+        raise NodeError(f"parts of {list(sizes)} do not make up an axis of size {x.shape[axis]}")
+    return [b.slice(x, axis, stop - size, stop) for size, stop in zip(sizes, accumulate(sizes))]
+
+
+@importer("Split", narrow=Narrow.KEPT)
+def split(b: Builder, node: Node, x: Value, sizes: Value | None = None) -> list[Value]:
+    axis = normalize_axis(node.integer("axis", 0), x.rank)
+    count, given = node.integer("num_outputs", node.output_count), moved_list(b, node, "split", sizes, since=13)
+    if count != node.output_count or (given and len(given) != count):
+        raise NodeError(f"it makes {len(given) if given else count} parts, and has {node.output_count} outputs")
+    chunk = -(-x.shape[axis] // count)
+    even = [chunk] * (count - 1) + [x.shape[axis] - chunk * (count - 1) if node.opset >= 18 else chunk]
+    return split_by(b, x, axis, given or even)
+
+
+@importer("Slice", narrow=Narrow.KEPT)
+def strided_slice(
+    b: Builder,
+    node: Node,
+    x: Value,
+    starts: Value | None = None,
+    ends: Value | None = None,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    firsts, lasts = moved_list(b, node, "starts", starts, since=10), moved_list(b, node, "ends", ends, since=10)
+    if firsts is None or lasts is None:
+        raise NodeError("it needs both starts and ends")
+    chosen = distinct_axes(moved_list(b, node, "axes", axes, since=10) or range(len(firsts)), x.rank)
+    strides = integers(b, steps, "steps") if steps else [1] * len(firsts)
+    whole = [range(dim) for dim in x.shape]
+    ranges = list(whole)
+    for axis, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
+        # Unlike Python, ONNX clamps a start that lies before the axis to its first element.
+        kept = whole[axis][max(first, -x.shape[axis]) : last : step]
+        ranges[axis] = range(kept[0], kept[0] + 1) if len(kept) == 1 else kept
+    return x if ranges == whole else b.emit(ops.Slice(tuple(ranges)), x)
+
+
+def padded(
+    b: Builder,
+    x: Value,
+    widths: Sequence[tuple[int, int]],
+    mode: ops.PadMode = ops.PadMode.CONSTANT,
+    value: float = 0.0,
+) -> Value:
+    """Pad, where a negative width cuts."""
+    for axis, (before, after) in enumerate(widths):
+        if x.shape[axis] + min(before, 0) + min(after, 0) < 0:
+            raise NodeError(f"its pads cut more than the {x.shape[axis]} elements of axis {axis}")
+        x = b.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+    grown = tuple((max(before, 0), max(after, 0)) for before, after in widths)
+    return b.emit(ops.Pad(grown, mode, value), x) if any(map(any, grown)) else x
+
+
+@importer("Pad", narrow=Narrow.KEPT)
+def pad(
+    b: Builder, node: Node, x: Value, pads: Value | None = None, fill: Value | None = None, axes: Value | None = None
+) -> Value:
+    mode = ops.PadMode(node.choice("mode", ("constant", "edge", "reflect", "wrap"), "constant"))
+    amounts = moved_list(b, node, "pads", pads, since=11) or []
+    chosen = distinct_axes(integers(b, axes, "axes") if axes else range(x.rank), x.rank)
+    if len(amounts) != 2 * len(chosen):
+        raise NodeError(f"it has {len(amounts)} pads for {len(chosen)} axes")
+    pairs = dict(zip(chosen, zip(amounts, amounts[len(chosen) :])))
+    widths = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
+    if fill is None or not fill.size or mode is not ops.PadMode.CONSTANT:
+        return padded(b, x, widths, mode, node.real("value", 0.0) if node.opset < 11 else 0.0)
+    if fill.data is not None:
+        return padded(b, x, widths, mode, fill.data.item())
+    inside = padded(b, b.broadcast(b.constant(True), x.shape), widths)
+    return b.select(inside, padded(b, x, widths), b.reshape(fill, ()))
+
+
+@importer("CenterCropPad", narrow=Narrow.KEPT)
+def center_crop_pad(b: Builder, node: Node, x: Value, shape: Value) -> Value:
+    widths = [(0, 0)] * x.rank
+    axes = distinct_axes(node.integers("axes", range(x.rank)), x.rank)
+    for axis, size in zip(axes, integers(b, shape, "shape"), strict=True):
+        change = size - x.shape[axis]
+        widths[axis] = (int(change / 2), change - int(change / 2))
+    return padded(b, x, widths)
+
+
+@importer("DepthToSpace", narrow=Narrow.KEPT)
+def depth_to_space(b: Builder, node: Node, x: Value) -> Value:
+    require_rank(x, "input", 4, 4)
+    (n, channels, h, w), block = x.shape, node.integer("blocksize")
+    c = channels // block**2
+    if node.choice("mode", ("DCR", "CRD"), "DCR") == "DCR":
+        moved = b.transpose(b.reshape(x, (n, block, block, c, h, w)), (0, 3, 4, 1, 5, 2))
+    else:
+        moved = b.transpose(b.reshape(x, (n, c, block, block, h, w)), (0, 1, 4, 2, 5, 3))
+    return b.reshape(moved, (n, c, h * block, w * block))
+
+
+@importer("SpaceToDepth", narrow=Narrow.KEPT)
+def space_to_depth(b: Builder, node: Node, x: Value) -> Value:
+    require_rank(x, "input", 4, 4)
+    (n, c, height, width), block = x.shape, node.integer("blocksize")
+    h, w = height // block, width // block
+    order = (0, 3, 5, 1, 2, 4) if node.choice("mode", ("DCR", "CRD"), "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    return b.reshape(b.transpose(b.reshape(x, (n, c, h, block, w, block)), order), (n, c * block**2, h, w))
+
+
+@importer("Trilu", narrow=Narrow.KEPT)
+def trilu(b: Builder, node: Node, x: Value, k: Value | None = None) -> Value:
+    require_rank(x, "input", 2)
+    (rows, columns), diagonal = x.shape[-2:], integer(b, k, "k") if k else 0
+    check_table(rows * columns)
+    kept = (
+        ~np.tri(rows, columns, diagonal - 1, bool)
+        if node.flag("upper", True)
+        else np.tri(rows, columns, diagonal, bool)
+    )
+    return b.select(b.constant(kept), x, 0)

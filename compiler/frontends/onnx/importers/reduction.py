@@ -1,0 +1,161 @@
+"""Reductions, softmax and ranking."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.builder import Builder, normalize_axis
+from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.onnx.elements import Element
+from ncc.compiler.frontends.onnx.importers.movement import flattened, padded
+from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, importer
+from ncc.compiler.frontends.onnx.operands import along, integer, moved_list
+from ncc.compiler.graph import DType, Value
+from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+
+SMALLEST_NORMAL = 2.0**-14  # of fp16
+_LONGEST_SUM = 2**15  # of numbers up to 1, that stays well inside fp16
+
+
+def peak(b: Builder, magnitudes: Value, axes: Sequence[int]) -> Value:
+    """Return a divisor that brings magnitudes to at most 1, so that their powers stay inside fp16."""
+    return b.emit(ops.Clip(SMALLEST_NORMAL, math.inf), b.reduce(ReduceFn.MAX, magnitudes, axes))
+
+
+def norm(b: Builder, x: Value, p: int, axes: Sequence[int], total: Callable[[Value], Value] | None = None) -> Value:
+    """Return the p-norm over `axes`. `total` stands in for the sum over them."""
+    if p < 1:
+        raise NodeError(f"its p is {p}, and must be at least 1")
+    total = total or (lambda powers: b.reduce(ReduceFn.SUM, powers, axes))
+    magnitudes = b.unary(UnaryFn.ABS, x)
+    if p == 1 or not x.size:
+        return total(magnitudes)
+    divisor = peak(b, magnitudes, axes) if x.data is None else b.constant(1.0)
+    ratios = b.div(magnitudes, divisor)
+    if p == 2:
+        return b.mul(b.unary(UnaryFn.SQRT, total(b.mul(ratios, ratios))), divisor)
+    return b.mul(b.binary(BinaryFn.POW, total(b.binary(BinaryFn.POW, ratios, p)), 1 / p), divisor)
+
+
+def _log_sum_exp(b: Builder, shifted: Value, axes: Sequence[int]) -> Value:
+    """The operand's maximum is 0."""
+    powers, count = b.unary(UnaryFn.EXP, shifted), math.prod(shifted.shape[axis] for axis in axes)
+    if count <= _LONGEST_SUM:
+        return b.unary(UnaryFn.LOG, b.reduce(ReduceFn.SUM, powers, axes))
+    shrink = _LONGEST_SUM / count
+    return b.sub(b.unary(UnaryFn.LOG, b.reduce(ReduceFn.SUM, b.mul(powers, shrink), axes)), math.log(shrink))
+
+
+def _reduce_log_sum_exp(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    top = b.reduce(ReduceFn.MAX, x, axes)
+    return b.add(_log_sum_exp(b, b.sub(x, top), axes), top)
+
+
+_COMPOUND: dict[str, Callable[[Builder, Value, Sequence[int]], Value]] = {
+    "ReduceL1": lambda b, x, axes: norm(b, x, 1, axes),
+    "ReduceL2": lambda b, x, axes: b.cast(norm(b, b.cast(x, DType.FLOAT), 2, axes), x.dtype),
+    "ReduceLogSum": lambda b, x, axes: b.unary(UnaryFn.LOG, b.reduce(ReduceFn.SUM, x, axes)),
+    "ReduceLogSumExp": _reduce_log_sum_exp,
+    "ReduceSumSquare": lambda b, x, axes: b.reduce(ReduceFn.SUM, b.mul(x, x), axes),
+}
+
+
+@importer("ReduceMax", "ReduceMin", narrow=Narrow.KEPT)
+@importer("ReduceMean", "ReduceProd", "ReduceSum", *_COMPOUND)
+def reduction(b: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
+    given = moved_list(b, node, "axes", axes, since=13 if node.op_type == "ReduceSum" else 18)
+    default = [] if node.flag("noop_with_empty_axes") else range(x.rank)
+    chosen = sorted({normalize_axis(axis, x.rank) for axis in given or default})
+    if node.op_type in _COMPOUND:
+        result = _COMPOUND[node.op_type](b, x, chosen)
+    else:
+        result = b.reduce(ReduceFn(node.op_type.removeprefix("Reduce").lower()), x, chosen)
+    return result if node.flag("keepdims", True) else _without(b, result, chosen)
+
+
+def _without(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    return b.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
+
+
+def _hardmax(b: Builder, x: Value, axis: int) -> Value:
+    check_table(x.shape[axis])
+    winner = b.emit(ops.TopK(axis, 1, largest=True, indices=True), x)
+    positions = along(b, b.constant(np.arange(x.shape[axis])), axis, x.rank)
+    return b.cast(b.binary(BinaryFn.EQUAL, winner, positions), DType.FLOAT)
+
+
+def _log_softmax(b: Builder, x: Value, axis: int) -> Value:
+    """The logarithm of a softmax in fp16 would be infinite for every unlikely class."""
+    shifted = b.sub(x, b.reduce(ReduceFn.MAX, x, [axis]))
+    return b.sub(shifted, _log_sum_exp(b, shifted, [axis]))
+
+
+_ALONG_ONE_AXIS: dict[str, Callable[[Builder, Value, int], Value]] = {
+    "Softmax": lambda b, x, axis: b.emit(ops.Softmax(axis), x),
+    "LogSoftmax": _log_softmax,
+    "Hardmax": _hardmax,
+}
+
+
+@importer(*_ALONG_ONE_AXIS)
+def softmax(b: Builder, node: Node, x: Value) -> Value:
+    build = _ALONG_ONE_AXIS[node.op_type]
+    axis = normalize_axis(node.integer("axis", -1 if node.opset >= 13 else 1), x.rank)
+    if node.opset >= 13 or math.prod(x.shape[axis + 1 :]) == 1:
+        return build(b, x, axis)
+    return b.reshape(build(b, flattened(b, x, axis), 1), x.shape)
+
+
+@importer("ArgMax", "ArgMin", narrow=Narrow.KEPT)
+def arg_extreme(b: Builder, node: Node, x: Value) -> Typed:
+    axis = normalize_axis(node.integer("axis", 0), x.rank)
+    op = ops.TopK(axis, 1, largest=node.op_type == "ArgMax", indices=True)
+    if node.flag("select_last_index"):
+        index = b.sub(x.shape[axis] - 1, b.emit(op, b.slice(x, axis, None, None, -1)))
+    else:
+        index = b.emit(op, x)
+    return Typed(index if node.flag("keepdims", True) else _without(b, index, [axis]), Element.INT64)
+
+
+@importer("TopK", narrow=Narrow.KEPT)
+def top_k(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value | Typed]:
+    node.flag("sorted", True)  # a sorted result serves either way
+    axis, largest = normalize_axis(node.integer("axis", -1), x.rank), node.flag("largest", True)
+    count = integer(b, k, "k") if k else node.integer("k")
+    values, indices = (b.emit(ops.TopK(axis, count, largest, indices), x) for indices in (False, True))
+    return [values, Typed(indices, Element.INT64)]
+
+
+def _shifted(b: Builder, x: Value, axis: int, distance: int, fill: float) -> Value:
+    return padded(b, x, [(distance, -distance) if index == axis else (0, 0) for index in range(x.rank)], value=fill)
+
+
+@importer("CumSum", "CumProd")
+def cumulative(b: Builder, node: Node, x: Value, axis_operand: Value) -> Value:
+    axis = normalize_axis(integer(b, axis_operand, "axis"), x.rank)
+    step = -1 if node.flag("reverse") else 1
+    x = b.slice(x, axis, None, None, step)
+    if node.flag("exclusive"):
+        x = _shifted(b, x, axis, 1, 0 if node.op_type == "CumSum" else 1)
+    if node.op_type == "CumSum":
+        x = b.emit(ops.CumSum(axis), x)
+    else:
+        for doubling in range((x.shape[axis] - 1).bit_length()):
+            x = b.mul(x, _shifted(b, x, axis, 2**doubling, 1))
+    return b.slice(x, axis, None, None, step)
+
+
+@importer("LogCumSumExp")
+def log_cum_sum_exp(b: Builder, node: Node, x: Value) -> Value:
+    """A doubling scan of log(exp(p) + exp(q)), which cannot underflow as one shift by the overall maximum would."""
+    axis = normalize_axis(node.integer("axis", -1), x.rank)
+    for doubling in range((x.shape[axis] - 1).bit_length()):
+        early, late = b.slice(x, axis, None, -(2**doubling)), b.slice(x, axis, 2**doubling, None)
+        high, low = b.binary(BinaryFn.MAX, early, late), b.binary(BinaryFn.MIN, early, late)
+        joined = b.add(high, b.unary(UnaryFn.SOFTPLUS, b.sub(low, high)))
+        x = b.concat([b.slice(x, axis, None, 2**doubling), joined], axis)
+    return x

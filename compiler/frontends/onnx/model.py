@@ -1,0 +1,225 @@
+"""The structure of an ONNX file: graphs, nodes and functions. Field numbers are those of `onnx.proto`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from ncc.compiler import limits
+from ncc.compiler.errors import ModelError, printable
+from ncc.compiler.frontends.onnx.tensors import SparseTensor, StoredTensor
+from ncc.compiler.frontends.onnx.wire import Message, damaged
+
+
+class Kind(IntEnum):
+    """The kinds of attribute that importers read."""
+
+    FLOAT = 1
+    INT = 2
+    STRING = 3
+    TENSOR = 4
+    GRAPH = 5
+    FLOATS = 6
+    INTS = 7
+    STRINGS = 8
+    SPARSE_TENSOR = 11
+
+
+class Attribute(NamedTuple):
+    kind: int
+    value: Any
+    reference: str  # in a function's body, the caller's attribute that stands here
+    encoded: memoryview
+
+
+class NodeDef(NamedTuple):
+    name: str
+    op_type: str
+    domain: str
+    overload: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Attribute]
+
+    @property
+    def qualified_type(self) -> str:
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def function_key(self) -> tuple[str, str, str]:
+        return self.domain, self.op_type, self.overload
+
+    @property
+    def subgraphs(self) -> list[GraphDef]:
+        return [item.value for item in self.attributes.values() if isinstance(item.value, GraphDef)]
+
+    @property
+    def reads(self) -> list[str]:
+        """Its inputs, and the outer tensors that its subgraphs use."""
+        return [name for name in self.inputs if name] + [name for graph in self.subgraphs for name in graph.captures]
+
+
+class Declaration(NamedTuple):
+    """A tensor's recorded type. An open dimension is None, and so is the shape where the rank is open."""
+
+    name: str
+    type_code: int
+    shape: tuple[int | None, ...] | None
+
+
+class GraphDef:
+    """A graph, a subgraph or a function's body."""
+
+    def __init__(
+        self,
+        nodes: list[NodeDef],
+        inputs: list[Declaration],
+        outputs: list[Declaration],
+        initializers: Iterable[StoredTensor] = (),
+    ) -> None:
+        self.nodes = nodes
+        self.inputs = inputs
+        self.outputs = outputs
+        self.initializers = {tensor.name: tensor for tensor in initializers}
+        self.producers: dict[str, int] = {}
+        given = {*self.initializers, *(port.name for port in inputs)}
+        for index, node in enumerate(nodes):
+            for name in filter(None, node.outputs):
+                if name in self.producers or name in given:
+                    raise ModelError(f"the model defines tensor '{printable(name)}' twice")
+                self.producers[name] = index
+        used = [name for node in nodes for name in node.reads] + [port.name for port in outputs]
+        self.captures = [name for name in dict.fromkeys(used) if name not in self.producers and name not in given]
+
+    def all_nodes(self) -> Iterator[NodeDef]:
+        """Yield the nodes, those of subgraphs included."""
+        for node in self.nodes:
+            yield node
+            for graph in node.subgraphs:
+                yield from graph.all_nodes()
+
+    def needed(self, outputs: Iterable[str], given: Collection[str] = ()) -> list[NodeDef]:
+        """Return the nodes between `given` and `outputs`, each after its inputs, and otherwise in the file's order."""
+        sources: dict[int, list[int]] = {}
+        pending = self._makers(outputs, given)
+        while pending:
+            index = pending.pop()
+            if index not in sources:
+                sources[index] = self._makers(self.nodes[index].reads, given)
+                pending += sources[index]
+        done: dict[int, None] = {}
+        entered: set[int] = set()
+        stack = sorted(sources, reverse=True)
+        while stack:
+            index = stack[-1]
+            waiting = [source for source in sources[index] if source not in done]
+            if not waiting:
+                done[stack.pop()] = None
+            elif index in entered:
+                raise ModelError(f"the graph has a cycle through node '{printable(self.nodes[index].name)}'")
+            entered.add(index)
+            stack += waiting
+        return [self.nodes[index] for index in done]
+
+    def _makers(self, names: Iterable[str], given: Collection[str]) -> list[int]:
+        return [self.producers[name] for name in names if name in self.producers and name not in given]
+
+
+class Function(NamedTuple):
+    body: GraphDef
+    opset: int | None
+    parameters: frozenset[str]
+    defaults: Mapping[str, Attribute]
+
+
+class Model(NamedTuple):
+    graph: GraphDef
+    opset: int | None
+    functions: Mapping[tuple[str, str, str], Function]
+    declarations: Mapping[str, Declaration]
+
+
+def read_model(data: bytes) -> Model:
+    model = Message(memoryview(data))
+    if not model.count(7):
+        raise damaged("it holds no graph")
+    message = model.message(7)
+    graph = _read_graph(message, 0)
+    functions = {
+        (_domain(item.text(10)), item.text(1), item.text(13)): read_function(item) for item in model.messages(25)
+    }
+    declared = [*map(_read_declaration, message.messages(13)), *graph.outputs, *graph.inputs]
+    return Model(graph, _default_opset(model.messages(8)), functions, {item.name: item for item in declared})
+
+
+def read_function(message: Message) -> Function:
+    inputs, outputs = ([Declaration(name, 0, None) for name in message.texts(field)] for field in (4, 5))
+    defaults = read_attributes(message.messages(11))
+    body = GraphDef(_read_nodes(message, 7, 0), inputs, outputs)
+    return Function(body, _default_opset(message.messages(9)), frozenset({*message.texts(6), *defaults}), defaults)
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _default_opset(imports: list[Message]) -> int | None:
+    return max((item.integer(2) for item in imports if not _domain(item.text(1))), default=None)
+
+
+def _read_graph(message: Message, depth: int) -> GraphDef:
+    if depth > limits.MAX_FUNCTION_DEPTH:
+        raise ModelError(f"subgraphs nest deeper than the limit of {limits.MAX_FUNCTION_DEPTH}")
+    inputs, outputs = ([_read_declaration(item) for item in message.messages(field)] for field in (11, 12))
+    initializers = [*map(StoredTensor, message.messages(5)), *map(SparseTensor, message.messages(15))]
+    return GraphDef(_read_nodes(message, 1, depth), inputs, outputs, initializers)
+
+
+def _read_nodes(parent: Message, field: int, depth: int) -> list[NodeDef]:
+    if parent.count(field) > limits.MAX_NODES:
+        raise ModelError(f"the model has {parent.count(field):,} nodes; the limit is {limits.MAX_NODES:,}")
+    nodes = []
+    for item in parent.messages(field):
+        outputs, attributes = item.texts(2), read_attributes(item.messages(5), depth)
+        name = item.text(3) or next(filter(None, outputs), "")
+        nodes.append(
+            NodeDef(name, item.text(4), _domain(item.text(7)), item.text(8), item.texts(1), outputs, attributes)
+        )
+    return nodes
+
+
+def _read_declaration(message: Message) -> Declaration:
+    tensor = message.message(2).message(1)
+    shape = None
+    if tensor.count(2):
+        sizes = (dim.integer(1) for dim in tensor.message(2).messages(1))
+        shape = tuple(size if size > 0 else None for size in sizes)  # exporters write 0 and -1 for "any"
+    return Declaration(message.text(1), tensor.integer(1), shape)
+
+
+# For each kind, the field that holds the value and how to read it.
+_ATTRIBUTE_FIELDS: dict[int, tuple[int, Callable[[Message, int], Any]]] = {
+    Kind.FLOAT: (2, lambda item, field: [0.0, *item.reals(field, "<f4").tolist()][-1]),
+    Kind.INT: (3, Message.integer),
+    Kind.STRING: (4, Message.text),
+    Kind.TENSOR: (5, lambda item, field: StoredTensor(item.message(field))),
+    Kind.GRAPH: (6, Message.message),
+    Kind.FLOATS: (7, lambda item, field: tuple(item.reals(field, "<f4").tolist())),
+    Kind.INTS: (8, lambda item, field: tuple(item.integers(field).tolist())),
+    Kind.STRINGS: (9, Message.texts),
+    Kind.SPARSE_TENSOR: (22, lambda item, field: SparseTensor(item.message(field))),
+}
+
+
+def read_attributes(messages: Iterable[Message], depth: int = 0) -> dict[str, Attribute]:
+    attributes = {}
+    for item in messages:
+        # The oldest writers leave the kind out.
+        kind = item.integer(20) or next((key for key, (field, _) in _ATTRIBUTE_FIELDS.items() if item.count(field)), 0)
+        reference, value = item.text(21), None
+        if kind in _ATTRIBUTE_FIELDS and not reference:
+            field, read = _ATTRIBUTE_FIELDS[kind]
+            value = _read_graph(read(item, field), depth + 1) if kind == Kind.GRAPH else read(item, field)
+        attributes[item.text(1)] = Attribute(kind, value, reference, item.view)
+    return attributes
