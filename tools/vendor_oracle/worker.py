@@ -41,7 +41,7 @@ def main() -> None:
         try:
             result.write_bytes(compile_blob(core, job))
             result.rename(result.with_suffix(".blob"))
-        except (RuntimeError, ValueError) as error:
+        except Exception as error:  # the bindings raise plain Exception too
             result.with_suffix(".error").write_text(str(error).strip() or repr(error))
 
 
