@@ -28,6 +28,11 @@ def describe_stages(executable: Executable) -> list[dict[str, Any]]:
     return [{"index": index, **_describe_stage(stage)} for index, stage in enumerate(executable.stages)]
 
 
+def operands_text(stage: Stage) -> str:
+    """Return a stage's buffers on one line, for a message."""
+    return "; ".join(" ".join([role, *_buffer_text(buffer).split()]) for role, buffer in _operands(stage))
+
+
 def _operands(stage: Stage) -> list[tuple[str, Buffer]]:
     roles = (*stage.roles, *["unknown"] * len(stage.buffers))
     return [(role, buffer) for role, buffer in zip(roles, stage.buffers) if buffer.area != Area.NONE]

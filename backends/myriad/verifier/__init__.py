@@ -1,0 +1,62 @@
+"""Holds a blob to the envelope: the set of blobs that Intel's compiler writes, which firmware is known to accept.
+
+A blob outside the envelope can pass any simulator and still give garbage or hang a stick. The verifier sees only the
+blob's bytes, and shares no rule with the planner. docs/blob-format.md lists the rules by name.
+"""
+
+from __future__ import annotations
+
+from ncc.backends.myriad.format import Code, Stage, decode, read_outline
+from ncc.backends.myriad.targets import Chip
+from ncc.backends.myriad.verifier import arithmetic, container, engine, layers, movement, operands, resources
+from ncc.backends.myriad.verifier.dataflow import Dataflow
+from ncc.backends.myriad.verifier.findings import Audit, BreachError, Finding
+from ncc.compiler.errors import BlobError
+
+__all__ = ["Finding", "verify"]
+
+_RULES = {Code.ENGINE: engine.check, **movement.RULES, **arithmetic.RULES, **layers.RULES}
+
+
+def verify(blob: bytes, chip: Chip, *, strict: bool = True) -> list[Finding]:
+    """Return what is wrong with a blob. It is sound if no finding is a breach.
+
+    Without `strict`, the doubtful things that Intel's compiler itself writes are warnings and not breaches.
+    """
+    try:
+        executable, constants = decode(blob)
+    except BlobError as error:
+        return [Finding(None, "container", error.message, "breach")]
+    audit = Audit(executable, constants, chip, strict)
+    try:
+        container.check(audit, blob, read_outline(blob).header)
+    except BreachError:
+        return audit.findings
+
+    dataflow: Dataflow | None = Dataflow(audit)
+    for audit.index, stage in enumerate(executable.stages):
+        try:
+            _check_stage(audit, stage)
+            if not all(part.is_described for part in stage.parts):
+                dataflow = None
+            if dataflow:
+                dataflow.run(stage)
+        except BreachError:
+            dataflow = None  # what the stage wrote is unknown, and every later read would be blamed for it
+    if dataflow:
+        audit.index = audit.stage = None
+        dataflow.finish()
+    return audit.findings
+
+
+def _check_stage(audit: Audit, stage: Stage) -> None:
+    for part in stage.parts:
+        audit.stage = part
+        audit.avoid(not part.is_described, "undescribed", "ncc knows no envelope for this stage")
+        if part.is_described:
+            operands.check(audit, part)
+            _RULES[part.code](audit, part)
+            resources.check_aliasing(audit, part)
+    audit.stage = stage
+    resources.check_shaves(audit, stage)
+    resources.check_guest(audit, stage)

@@ -1,0 +1,158 @@
+"""Rules for the buffers of every stage, and checks that the rules of several stages share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from ncc.backends.myriad.format import (
+    ABSENT,
+    CHW,
+    ELTWISE_CODES,
+    HWC,
+    NCHW,
+    NHWC,
+    TENSOR_ALIGNMENT,
+    WRITTEN_ROLES,
+    Area,
+    Buffer,
+    Code,
+    DataType,
+    Stage,
+    is_valid_order,
+    plain_order,
+)
+from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
+from ncc.backends.myriad.targets import SLICE_BYTES
+from ncc.backends.myriad.verifier.findings import Audit
+
+Rule = Callable[[Audit, Stage], None]
+
+_MAY_BE_ABSENT = {
+    **dict.fromkeys(ELTWISE_CODES, ("b", "c")),
+    Code.STRIDED_SLICE: ("steps",),
+    Code.SCRELU: ("scales", "biases"),
+}
+_READ_ONLY = (Area.INPUT, Area.CONSTANT)
+_SCAN_ELEMENTS = 1 << 16  # small enough to stay in the processor's cache between passes
+_HALF_INFINITY = 0x7C00
+_HALF_LEAST_NORMAL = 0x0400
+
+
+def check(audit: Audit, stage: Stage) -> None:
+    roles = stage.roles
+    audit.require(len(roles) == len(stage.buffers), "operands", "it has the wrong number of buffers")
+    for role, buffer in zip(roles, stage.buffers):
+        dtype, order, dims, strides, area, offset, _ = buffer
+        if area == Area.NONE:
+            audit.require(role in _MAY_BE_ABSENT.get(stage.code, ()), "operands", f"its {role} cannot be absent")
+            audit.require(buffer == ABSENT, "operands", "an absent buffer must be one FP16 at offset 0")
+            continue
+        span = _span(dtype, order, dims, strides)
+        audit.require(span, "strides", "a buffer's order code, dims and strides must describe nested, dense rows")
+        audit.require(offset % strides[0] == 0, "strides", "an offset must be a multiple of the element size")
+        audit.require(offset + span <= _room(audit, buffer), "bounds", "a buffer runs past the end of its area or port")
+        if area in _READ_ONLY:
+            audit.require(role not in WRITTEN_ROLES, "read-only", "it writes to an input or a constant")
+        if area == Area.CONSTANT:
+            audit.require(dtype in (DataType.FP16, DataType.S32), "types", "constants must be FP16 or S32")
+
+
+@lru_cache(maxsize=4096)
+def _span(dtype: DataType, order: int, dims: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    """Return the bytes from a buffer's first element through its last, or 0 if it breaks the stride rules."""
+    sound = (
+        is_valid_order(order, len(dims))
+        and min(dims) >= 1
+        and strides[0] == dtype.itemsize
+        and strides[-1] < SIZE_LIMIT_BYTES
+        and all(
+            outer >= inner * dim and outer % strides[0] == 0 for outer, inner, dim in zip(strides[1:], strides, dims)
+        )
+    )
+    return Buffer(dtype, order, dims, strides, Area.NONE, 0).end if sound else 0
+
+
+def _room(audit: Audit, buffer: Buffer) -> int:
+    executable = audit.executable
+    match buffer.area:
+        case Area.CMX:
+            return executable.slices * SLICE_BYTES
+        case Area.BSS:
+            return executable.bss_bytes
+        case Area.CONSTANT:
+            return executable.constants_bytes
+    return (executable.inputs if buffer.area == Area.INPUT else executable.outputs)[buffer.port].size_bytes
+
+
+def is_tight(buffer: Buffer, *dims: int) -> bool:
+    """Whether no gap comes before any of these stored dims. A dim past the rank has none."""
+    return all(buffer.strides[i] == buffer.strides[i - 1] * buffer.dims[i - 1] for i in dims if i < len(buffer.dims))
+
+
+def is_plain(buffer: Buffer) -> bool:
+    return buffer.order == plain_order(len(buffer.dims))
+
+
+def is_channel_minor(buffer: Buffer) -> bool:
+    return buffer.order & 0xF == 3
+
+
+def require_fp16(audit: Audit, *buffers: Buffer) -> None:
+    audit.require(all(buffer.dtype == DataType.FP16 for buffer in buffers), "types", "its data must be FP16")
+
+
+def require_compact(audit: Audit, *buffers: Buffer) -> None:
+    audit.require(all(buffer.is_compact for buffer in buffers), "gaps", "its data must be compact")
+
+
+def require_dims(audit: Audit, buffer: Buffer, dims: tuple[int, ...]) -> None:
+    if buffer.dims != dims:
+        audit.require(False, "shapes", f"a buffer's shape must be {'x'.join(map(str, dims[::-1]))}")
+
+
+def require_axis(audit: Audit, axis: int, buffer: Buffer) -> None:
+    audit.require(0 <= axis < len(buffer.dims), "params", "its axis is not one of its input's dims")
+
+
+def fp16_pair(audit: Audit, stage: Stage) -> tuple[Buffer, Buffer]:
+    """Return the input and the output of a stage that keeps the default: FP16, and one order code."""
+    source, result = stage.buffers[:2]
+    require_fp16(audit, source, result)
+    audit.require(source.order == result.order, "orders", "its output must have its input's order")
+    return source, result
+
+
+def same_shape_pair(audit: Audit, stage: Stage) -> tuple[Buffer, Buffer]:
+    source, result = fp16_pair(audit, stage)
+    require_dims(audit, result, source.dims)
+    return source, result
+
+
+def require_one_image(audit: Audit, *buffers: Buffer, interleaved: bool = True) -> None:
+    for buffer in buffers:
+        known = len(buffer.dims) in (3, 4) if interleaved else buffer.order in (NCHW, NHWC, CHW, HWC)
+        audit.require(known, "orders", "its data must be an image of rank 3 or 4, in an order that it takes")
+        audit.require(buffer.size("N") == 1, "batch", "it takes one batch item at a time")
+
+
+def require_constant(audit: Audit, buffer: Buffer, alignment: int = TENSOR_ALIGNMENT) -> None:
+    placed = buffer.area == Area.CONSTANT and buffer.is_compact and buffer.offset % alignment == 0
+    audit.require(placed, "constants", "weights and vectors must be compact, aligned constants")
+    require_fp16(audit, buffer)
+
+
+def require_finite(audit: Audit, buffer: Buffer, *, normal: bool = False) -> None:
+    """Scan a compact FP16 constant, once however many stages use it. `normal` forbids subnormal values too."""
+    if buffer in audit.scanned:
+        return
+    audit.scanned.add(buffer)
+    halves = np.frombuffer(audit.constants, "<u2", buffer.elements, buffer.offset)
+    for start in range(0, len(halves), _SCAN_ELEMENTS):
+        magnitudes = halves[start : start + _SCAN_ELEMENTS] & 0x7FFF
+        audit.require(magnitudes.max() < _HALF_INFINITY, "weight-values", "a weight is infinite or NaN")
+        if normal:
+            magnitudes -= 1  # zero wraps round to the top
+            audit.require(magnitudes.min() >= _HALF_LEAST_NORMAL - 1, "weight-values", "a weight is subnormal")
