@@ -8,3 +8,6 @@ MAX_TENSOR_ELEMENTS = 2**36
 MAX_FOLDED_ELEMENTS = 2**26  # of one computed constant that is larger than its operands
 MAX_FOLDED_TOTAL_ELEMENTS = 2**28  # by which folding may enlarge a model
 MAX_ONNX_FIELDS = 8_000_000  # protobuf fields in one file, where a packed list counts once
+MAX_TEXT_FILE_BYTES = 2**29  # of a .pbtxt, which is far slower to read than a .pb
+MAX_LOOP_ITERATIONS = 10_000  # of one TensorFlow loop, and the length of a tensor list
+MAX_RESIZED_SIZE = 2**16  # along one axis of a TensorFlow resize
