@@ -54,10 +54,15 @@ def resolve_request(
 def input_shapes(
     request: ImportRequest, declared: Mapping[str, OpenShape], channels_last: Collection[str] = ()
 ) -> dict[str, Shape]:
-    """Return a static shape for each input, given a resolved request and what the file declares for the inputs.
+    """Return a static shape for each input, given a resolved request and what the file declares for the inputs."""
+    shapes = requested_shapes(request, declared, channels_last)
+    return {name: closed_shape(name, shape, name in channels_last) for name, shape in shapes.items()}
 
-    A shape from the user overrides the file's. `channels_last` names the inputs that `-is` treats as NHWC.
-    """
+
+def requested_shapes(
+    request: ImportRequest, declared: Mapping[str, OpenShape], channels_last: Collection[str]
+) -> dict[str, OpenShape]:
+    """Let the user's shapes override the file's. `channels_last` names the inputs that `-is` treats as NHWC."""
     given = dict(request.input_shapes)
     if "" in given:
         if len(declared) != 1:
@@ -86,7 +91,7 @@ def input_shapes(
             shape = given[name]
         elif request.image_size and name in images:
             shape = _with_image_size(shape, request.image_size, name in channels_last)
-        shapes[name] = _closed(name, shape, name in channels_last)
+        shapes[name] = shape
     return shapes
 
 
@@ -146,7 +151,7 @@ def _with_image_size(shape: OpenShape, size: tuple[int, int], channels_last: boo
     return (batch, height, width, channels) if channels_last else (batch, channels, height, width)
 
 
-def _closed(name: str, shape: OpenShape, channels_last: bool) -> Shape:
+def closed_shape(name: str, shape: OpenShape, channels_last: bool) -> Shape:
     """An open batch is 1. Any other open dimension is the user's to give."""
     if shape is not None and None not in shape[1:]:
         dims = tuple(1 if dim is None else dim for dim in shape)

@@ -1,0 +1,113 @@
+"""The structure of a GraphDef: its nodes by name, their edges, and its functions."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ncc.compiler import limits
+from ncc.compiler.errors import ModelError, printable
+from ncc.compiler.frontends.tensorflow.node import Node, Ref
+from ncc.compiler.frontends.tensorflow.reader import parse_graph_def, too_many_nodes
+from ncc.compiler.frontends.tensorflow.schema import Message
+
+Nodes = dict[str, Node]
+
+_STATISTICS = {"batch_mean": 1, "batch_variance": 2, "reserve_space_1": 3, "reserve_space_2": 4, "reserve_space_3": 5}
+# Inside a function a tensor is `node:output:index`. These are the outputs that do not come first in their op.
+_LATER_OUTPUTS = {
+    "Switch": {"output_true": 1},
+    "Merge": {"value_index": 1},
+    "TopK": {"indices": 1},
+    "TopKV2": {"indices": 1},
+    "ListDiff": {"idx": 1},
+    "BroadcastGradientArgs": {"r1": 1},
+    "TensorArrayV3": {"flow": 1},
+    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx"), _STATISTICS),
+}
+
+
+class Function(NamedTuple):
+    arguments: tuple[str, ...]
+    nodes: Nodes
+    results: tuple[Ref, ...]
+
+
+class GraphFile:
+    """A parsed GraphDef."""
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        proto = parse_graph_def(path, data)
+        if len(proto.node) + sum(len(function.node_def) for function in proto.library.function) > limits.MAX_NODES:
+            raise too_many_nodes()
+        if not proto.node:
+            raise ModelError(f"'{printable(str(path))}' is an empty TensorFlow graph, with no nodes")
+        self.producer: int = proto.versions.producer
+        self.nodes = _index(proto.node, data)
+        self.functions = {function.signature.name: _function(function, data) for function in proto.library.function}
+
+    def all_nodes(self) -> Iterator[Node]:
+        yield from self.nodes.values()
+        for function in self.functions.values():
+            yield from function.nodes.values()
+
+    def upstream(self, outputs: Iterable[Ref], cut: Collection[Ref]) -> set[Ref]:
+        """Return the tensors that the outputs are computed from, going no further than those in `cut`."""
+        found = set(outputs)
+        pending, expanded = list(found), set()
+        while pending:
+            ref = pending.pop()
+            if ref not in cut and ref.node in self.nodes and ref.node not in expanded:
+                expanded.add(ref.node)
+                pending += self.nodes[ref.node].inputs
+                found.update(self.nodes[ref.node].inputs)
+        return found
+
+    def downstream(self, sources: Iterable[Ref]) -> set[str]:
+        """Return the names of the nodes that are computed from any of the tensors."""
+        readers: dict[str, list[str]] = {}
+        pending, wanted = [], set(sources)
+        for node in self.nodes.values():
+            for ref in node.inputs:
+                readers.setdefault(ref.node, []).append(node.name)
+                if ref in wanted:
+                    pending.append(node.name)
+        found: set[str] = set()
+        while pending:
+            if (name := pending.pop()) not in found:
+                found.add(name)
+                pending += readers.get(name, ())
+        return found
+
+
+def parse_ref(text: str, op_types: dict[str, str] | None = None) -> Ref:
+    """Parse `node` or `node:index`, or in a function, whose `op_types` are needed, `node:output:index`."""
+    name, _, digits = text.rpartition(":")
+    if not (name and digits.isascii() and digits.isdigit() and len(digits) < 10):
+        return Ref(text, 0)
+    if op_types is None or ":" not in name:
+        return Ref(name, int(digits))
+    name, _, output = name.rpartition(":")
+    return Ref(name, _LATER_OUTPUTS.get(op_types.get(name, ""), {}).get(output, 0) + int(digits))
+
+
+def _index(protos: Iterable[Message], data: bytes, op_types: dict[str, str] | None = None) -> Nodes:
+    nodes: Nodes = {}
+    for proto in protos:
+        edges = list(proto.input)
+        inputs = tuple(parse_ref(edge, op_types) for edge in edges if not edge.startswith("^"))
+        node = Node(proto, inputs, tuple(edge[1:] for edge in edges if edge.startswith("^")), data)
+        if nodes.setdefault(node.name, node) is not node:
+            raise ModelError(f"the graph has two nodes named '{printable(node.name)}'")
+    return nodes
+
+
+def _function(proto: Message, data: bytes) -> Function:
+    op_types = {node.name: node.op for node in proto.node_def}
+    returned = {entry.key: entry.value for entry in proto.ret}
+    return Function(
+        tuple(argument.name for argument in proto.signature.input_arg),
+        _index(proto.node_def, data, op_types),
+        tuple(parse_ref(returned.get(result.name, result.name), op_types) for result in proto.signature.output_arg),
+    )

@@ -1,0 +1,200 @@
+"""Ops that treat each element alone."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.builder import Builder
+from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.tensorflow.importers.layout import is_channels_first, per_channel
+from ncc.compiler.frontends.tensorflow.node import Node
+from ncc.compiler.frontends.tensorflow.registry import (
+    importer,
+)
+from ncc.compiler.frontends.tensorflow.tensors import graph_type, storage_type
+from ncc.compiler.graph import DType, Value
+from ncc.compiler.ops import BinaryFn, UnaryFn
+
+_UNARY = {
+    **{name: UnaryFn[name.upper()] for name in ("Relu", "Sigmoid", "Tanh", "Softplus", "Exp", "Expm1", "Log", "Log1p")},
+    **{
+        name: UnaryFn[name.upper()] for name in ("Sqrt", "Rsqrt", "Reciprocal", "Erf", "Sign", "Floor", "Ceil", "Round")
+    },
+    **{name: UnaryFn[name.upper()] for name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")},
+    **{name: UnaryFn[name.upper()] for name in ("Sinh", "Cosh", "Asinh", "Acosh", "Atanh")},
+    "Inv": UnaryFn.RECIPROCAL,
+    "Rint": UnaryFn.ROUND,
+    "LogicalNot": UnaryFn.NOT,
+}
+_WRAPPING = {
+    "Add": BinaryFn.ADD,
+    "AddV2": BinaryFn.ADD,
+    "Sub": BinaryFn.SUB,
+    "Mul": BinaryFn.MUL,
+    "Pow": BinaryFn.POW,
+    "SquaredDifference": BinaryFn.SQUARED_DIFF,
+    "Div": BinaryFn.DIV,
+    "RealDiv": BinaryFn.DIV,
+    "FloorDiv": BinaryFn.FLOOR_DIV,
+}
+_BINARY = {
+    **_WRAPPING,
+    "Maximum": BinaryFn.MAX,
+    "Minimum": BinaryFn.MIN,
+    "FloorMod": BinaryFn.FLOOR_MOD,
+    "Mod": BinaryFn.TRUNC_MOD,
+    "TruncateMod": BinaryFn.TRUNC_MOD,
+    "Equal": BinaryFn.EQUAL,
+    "NotEqual": BinaryFn.NOT_EQUAL,
+    "Greater": BinaryFn.GREATER,
+    "GreaterEqual": BinaryFn.GREATER_EQUAL,
+    "Less": BinaryFn.LESS,
+    "LessEqual": BinaryFn.LESS_EQUAL,
+    "LogicalAnd": BinaryFn.AND,
+    "LogicalOr": BinaryFn.OR,
+}
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+@importer(*_UNARY)
+def unary(b: Builder, node: Node, x: Value) -> Value:
+    return x if node.op == "Round" and x.dtype is DType.INT else b.unary(_UNARY[node.op], x)
+
+
+@importer("Neg", "Abs", may_wrap=True)
+def signed(b: Builder, node: Node, x: Value) -> Value:
+    return b.unary(UnaryFn[node.op.upper()], x)
+
+
+@importer("Square", may_wrap=True)
+def square(b: Builder, node: Node, x: Value) -> Value:
+    return b.mul(x, x)
+
+
+@importer("Relu6")
+def relu6(b: Builder, node: Node, x: Value) -> Value:
+    return b.emit(ops.Clip(0.0, 6.0), x)
+
+
+@importer("LeakyRelu")
+def leaky_relu(b: Builder, node: Node, x: Value) -> Value:
+    return b.emit(ops.LeakyRelu(node.number("alpha", 0.2)), x)
+
+
+@importer("Elu")
+def elu(b: Builder, node: Node, x: Value) -> Value:
+    return b.emit(ops.Elu(), x)
+
+
+@importer("Selu")
+def selu(b: Builder, node: Node, x: Value) -> Value:
+    return b.mul(b.emit(ops.Elu(_SELU_ALPHA), x), _SELU_SCALE)
+
+
+@importer("Softsign")
+def softsign(b: Builder, node: Node, x: Value) -> Value:
+    return b.div(x, b.add(b.unary(UnaryFn.ABS, x), 1))
+
+
+@importer("Erfc")
+def erfc(b: Builder, node: Node, x: Value) -> Value:
+    return b.sub(1, b.unary(UnaryFn.ERF, x))
+
+
+@importer("IsNan", "IsInf", "IsFinite")
+def classify(b: Builder, node: Node, x: Value) -> Value:
+    """Only for constants: what overflows in fp16 is not what overflows in float32."""
+    return b.constant(getattr(np, node.op.lower())(b.known(x, "operand")))
+
+
+@importer("ClipByValue")
+def clip_by_value(b: Builder, node: Node, x: Value, low: Value, high: Value) -> Value:
+    if x.dtype is DType.FLOAT and not low.rank and not high.rank and low.data is not None and high.data is not None:
+        return b.emit(ops.Clip(float(low.data), float(np.maximum(low.data, high.data))), x)
+    return b.binary(BinaryFn.MAX, b.binary(BinaryFn.MIN, x, high), low)
+
+
+@importer(*_WRAPPING, may_wrap=True)
+@importer(*(_BINARY.keys() - _WRAPPING.keys()))
+def binary(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    node.ignore("incompatible_shape_error")
+    return b.binary(_BINARY[node.op], x, y)
+
+
+@importer("TruncateDiv", may_wrap=True)
+def truncate_div(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    quotient = b.div(x, y)
+    if x.dtype is not DType.FLOAT:
+        return quotient
+    return b.mul(b.unary(UnaryFn.SIGN, quotient), b.unary(UnaryFn.FLOOR, b.unary(UnaryFn.ABS, quotient)))
+
+
+@importer("DivNoNan")
+def div_no_nan(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    zero = b.binary(BinaryFn.EQUAL, y, 0)
+    return _select(b, zero, b.constant(0, x.dtype), b.div(x, _select(b, zero, b.constant(1, y.dtype), y)))
+
+
+@importer("MulNoNan")
+def mul_no_nan(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    return _select(b, b.binary(BinaryFn.EQUAL, y, 0), b.constant(0, x.dtype), b.mul(x, y))
+
+
+@importer("AddN", "AccumulateNV2", may_wrap=True)
+def add_n(b: Builder, node: Node, first: Value, *rest: Value) -> Value:
+    node.ignore("shape")
+    if any(x.shape != first.shape for x in rest):
+        raise NodeError(f"its operands have different shapes: {', '.join(str(list(x.shape)) for x in (first, *rest))}")
+    return b.emit(ops.AddN(), first, *rest) if rest else first
+
+
+@importer("BiasAdd", "BiasAddV1", may_wrap=True)
+def bias_add(b: Builder, node: Node, x: Value, bias: Value) -> Value:
+    return b.add(x, per_channel(b, bias, x, is_channels_first(node), "bias"))
+
+
+@importer("Select", "SelectV2")
+def select(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Value:
+    if node.op == "Select" and condition.rank == 1:  # picks whole rows
+        condition = b.reshape(condition, condition.shape + (1,) * (x.rank - 1))
+    return _select(b, condition, x, y)
+
+
+def _select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
+    known = condition.data
+    if known is not None and condition.dtype is DType.BOOL and known.all() == known.any():
+        return b.broadcast(x if known.all() else y, ops.broadcast_shapes(condition.shape, x.shape, y.shape))
+    return b.select(condition, x, y)
+
+
+@importer("Cast")
+def cast(b: Builder, node: Node, x: Value) -> Value:
+    name = node.dtype("DstT")
+    stored, dtype = storage_type(name), graph_type(name)
+    node.ignore("Truncate")  # moves a float by less than the rounding to fp16 does
+    if x.data is not None:
+        return b.constant(x.data.astype(stored), dtype)
+    if stored.kind in "iu" and x.dtype in (DType.INT, DType.UINT8) and name not in ("int32", "int64"):
+        x = _wrap_into(b, x, storage_type(node.dtype("SrcT")), stored)
+    return b.cast(x, dtype)
+
+
+def _wrap_into(b: Builder, x: Value, source: np.dtype, target: np.dtype) -> Value:
+    """Give an integer the wrap-around of a cast to a narrower type, unless it is known to fit."""
+    span = np.iinfo(target)
+    indices = x
+    while isinstance(indices.op, ops.Reshape | ops.Transpose):
+        indices = indices.inputs[0]
+    if np.can_cast(source, target) or (
+        isinstance(indices.op, ops.TopK)
+        and indices.op.indices
+        and indices.inputs[0].shape[indices.op.axis] - 1 <= span.max
+    ):
+        return x
+    if target.itemsize > 1:
+        raise NodeError(f"a cast from {source} to {target} can wrap around", fix="cast to int32 instead")
+    x = b.cast(x, DType.INT)
+    if not span.min:
+        return b.binary(BinaryFn.FLOOR_MOD, x, 256)
+    return b.sub(b.binary(BinaryFn.FLOOR_MOD, b.add(x, 128), 256), 128)

@@ -1,0 +1,110 @@
+"""Ops whose results are known at compile time, since every shape is."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ncc.compiler import limits, ops
+from ncc.compiler.builder import Builder
+from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.tensorflow.node import Node
+from ncc.compiler.frontends.tensorflow.refusals import data_dependent_size
+from ncc.compiler.frontends.tensorflow.registry import (
+    importer,
+    known_integer,
+    known_integers,
+    known_number,
+)
+from ncc.compiler.graph import DType, Value
+
+
+@importer("Const", "HostConst")
+def const(b: Builder, node: Node) -> Value:
+    return node.tensor(b, "value")
+
+
+@importer("Shape")
+def shape(b: Builder, node: Node, x: Value) -> Value:
+    return b.constant(x.shape, DType.INT)
+
+
+@importer("ShapeN")
+def shape_n(b: Builder, node: Node, *operands: Value) -> list[Value]:
+    return [shape(b, node, x) for x in operands]
+
+
+@importer("Size", "Rank")
+def count(b: Builder, node: Node, x: Value) -> Value:
+    return b.constant(x.size if node.op == "Size" else x.rank)
+
+
+@importer("ZerosLike", "OnesLike")
+def filled_like(b: Builder, node: Node, x: Value) -> Value:
+    return b.broadcast(b.constant(node.op == "OnesLike", x.dtype), x.shape)
+
+
+@importer("Fill")
+def fill(b: Builder, node: Node, dims: Value, value: Value) -> Value:
+    return b.broadcast(b.reshape(value, ()), known_integers(b, dims, "shape"))
+
+
+@importer("RandomUniform")
+def random_bounds(b: Builder, node: Node, dims: Value) -> list[Value]:
+    """Return the least and greatest draws. The walk refuses the node unless both lead to the same result."""
+    node.ignore("seed", "seed2")
+    size = b.input(known_integers(b, dims, "shape")).shape
+    if math.prod(size) > limits.MAX_FOLDED_ELEMENTS:
+        raise NodeError(f"it draws more than the limit of {limits.MAX_FOLDED_ELEMENTS:,} elements")
+    return [b.constant(np.broadcast_to(np.float32(end), size)) for end in (0, 1 - 2**-23)]
+
+
+@importer("Range")
+def arange(b: Builder, node: Node, start: Value, limit: Value, delta: Value) -> Value:
+    first, stop, step = (known_number(b, operand, "bound") for operand in (start, limit, delta))
+    if not step or (stop - first) * step < 0:
+        raise NodeError(f"steps of {step} never lead from {first} to {stop}")
+    if start.dtype is DType.FLOAT:
+        steps = math.ceil((np.float32(stop) - np.float32(first)) / np.float32(step))
+    else:
+        steps = int(-((first - stop) // step))
+    return b.add(b.mul(b.cast(counting(b, steps), start.dtype), step), first)
+
+
+@importer("LinSpace")
+def linspace(b: Builder, node: Node, start: Value, stop: Value, num: Value) -> Value:
+    steps = known_integer(b, num, "count")
+    return b.add(b.mul(b.cast(counting(b, steps), DType.FLOAT), b.div(b.sub(stop, start), max(steps - 1, 1))), start)
+
+
+def counting(b: Builder, size: int) -> Value:
+    """Return 0, 1, ... size - 1, built so that the limits on folding apply."""
+    return b.sub(b.emit(ops.CumSum(0), b.broadcast(b.constant(1), (size,))), 1)
+
+
+@importer("BroadcastArgs")
+def broadcast_args(b: Builder, node: Node, first: Value, second: Value) -> Value:
+    shapes = (tuple(known_integers(b, dims, "shape")) for dims in (first, second))
+    return b.constant(ops.broadcast_shapes(*shapes), DType.INT)
+
+
+@importer("InvertPermutation")
+def invert_permutation(b: Builder, node: Node, perm: Value) -> Value:
+    return b.constant(np.argsort(known_integers(b, perm, "permutation")))
+
+
+@importer("ListDiff")
+def list_diff(b: Builder, node: Node, x: Value, y: Value) -> list[Value]:
+    values = b.known(x, "first operand").ravel()
+    kept = np.flatnonzero(~np.isin(values, b.known(y, "second operand")))
+    return [b.constant(values[kept]), b.constant(kept)]
+
+
+@importer("Where")
+def where(b: Builder, node: Node, condition: Value) -> Value:
+    if condition.data is None:
+        raise data_dependent_size()
+    if np.count_nonzero(condition.data) * condition.rank > limits.MAX_FOLDED_ELEMENTS:
+        raise NodeError(f"its result passes the limit of {limits.MAX_FOLDED_ELEMENTS:,} elements")
+    return b.constant(np.argwhere(condition.data))

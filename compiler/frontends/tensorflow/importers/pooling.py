@@ -1,0 +1,44 @@
+"""Pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ncc.compiler import ops
+from ncc.compiler.builder import Builder
+from ncc.compiler.frontends.tensorflow.importers.layout import (
+    Layout,
+)
+from ncc.compiler.frontends.tensorflow.node import Node
+from ncc.compiler.frontends.tensorflow.registry import (
+    importer,
+    known_integers,
+)
+from ncc.compiler.graph import Value
+from ncc.compiler.ops import ReduceFn
+
+
+@importer("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D")
+def pool(b: Builder, node: Node, x: Value) -> Value:
+    return _pool(b, node, x, node.integers("ksize"), node.integers("strides"))
+
+
+@importer("MaxPoolV2")
+def pool_v2(b: Builder, node: Node, x: Value, ksize: Value, strides: Value) -> Value:
+    return _pool(b, node, x, known_integers(b, ksize, "ksize"), known_integers(b, strides, "strides"))
+
+
+def _pool(b: Builder, node: Node, x: Value, ksize: Sequence[int], steps: Sequence[int]) -> Value:
+    layout = Layout(b, node)
+    data = layout.enter(x)
+    fn = ops.PoolFn.MAX if node.op.startswith("Max") else ops.PoolFn.MEAN
+    window = layout.ordered(ksize, "ksize")
+    if fn is ops.PoolFn.MAX and window[1] > 1 and math.prod(window) == window[1] and tuple(ksize) == tuple(steps):
+        node.ignore("padding", "explicit_paddings")  # the windows must tile the channels, so nothing is padded
+        groups = b.reshape(data, (data.shape[0], -1, window[1], *data.shape[2:]))
+        return layout.leave(b.reduce(ReduceFn.MAX, groups, [2], keep_dims=False))
+    kernel, strides = layout.spatial(ksize, "ksize"), layout.spatial(steps, "strides")
+    dilations = (1,) * len(kernel)
+    pads = layout.pads(data.shape[2:], kernel, strides, dilations)
+    return layout.leave(b.emit(ops.Pool(fn, kernel, strides, pads, dilations), data))

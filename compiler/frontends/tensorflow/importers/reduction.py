@@ -1,0 +1,116 @@
+"""Reductions and matrix products."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.builder import Builder, normalize_axis
+from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.einsum import einsum
+from ncc.compiler.frontends.tensorflow.node import Node
+from ncc.compiler.frontends.tensorflow.registry import (
+    importer,
+    known_integer,
+    known_integers,
+    require_rank,
+)
+from ncc.compiler.frontends.tensorflow.tensors import storage_type
+from ncc.compiler.graph import DType, Value
+from ncc.compiler.ops import ReduceFn, UnaryFn
+
+_REDUCTIONS = {
+    "Sum": ReduceFn.SUM,
+    "Prod": ReduceFn.PROD,
+    "Mean": ReduceFn.MEAN,
+    "Max": ReduceFn.MAX,
+    "Min": ReduceFn.MIN,
+    "Any": ReduceFn.MAX,
+    "All": ReduceFn.MIN,
+}
+
+
+@importer("Sum", "Prod", "Mean", may_wrap=True)
+@importer("Max", "Min", "Any", "All")
+def reduce(b: Builder, node: Node, x: Value, axes: Value) -> Value:
+    fn, chosen, keep_dims = _REDUCTIONS[node.op], known_integers(b, axes, "axis"), node.flag("keep_dims")
+    if fn is ReduceFn.MEAN and x.dtype is not DType.FLOAT:
+        total = b.reduce(ReduceFn.SUM, x, chosen, keep_dims)
+        return b.div(total, x.size // max(total.size, 1))
+    return b.reduce(fn, x, chosen, keep_dims)
+
+
+@importer("EuclideanNorm")
+def euclidean_norm(b: Builder, node: Node, x: Value, axes: Value) -> Value:
+    squares = b.reduce(ReduceFn.SUM, b.mul(x, x), known_integers(b, axes, "axis"), node.flag("keep_dims"))
+    return b.unary(UnaryFn.SQRT, squares)
+
+
+@importer("L2Loss")
+def l2_loss(b: Builder, node: Node, x: Value) -> Value:
+    return b.mul(b.reduce(ReduceFn.SUM, b.mul(x, x), range(x.rank), keep_dims=False), 0.5)
+
+
+@importer("ArgMax", "ArgMin")
+def arg_extreme(b: Builder, node: Node, x: Value, dimension: Value) -> Value:
+    axis = normalize_axis(known_integer(b, dimension, "axis"), x.rank)
+    if x.shape[axis] - 1 > np.iinfo(storage_type(node.dtype("output_type", "int64"))).max:
+        raise NodeError(f"its output type cannot hold an index into {x.shape[axis]:,} elements")
+    found = b.emit(ops.TopK(axis, 1, largest=node.op == "ArgMax", indices=True), x)
+    return b.reshape(found, x.shape[:axis] + x.shape[axis + 1 :])
+
+
+@importer("TopK", "TopKV2")
+def top_k(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value]:
+    node.ignore("sorted")  # without it, any order is right
+    count = node.integer("k") if k is None else known_integer(b, k, "k")
+    return [b.emit(ops.TopK(normalize_axis(-1, x.rank), count, True, indices), x) for indices in (False, True)]
+
+
+@importer("Cumsum", may_wrap=True)
+def cumsum(b: Builder, node: Node, x: Value, dimension: Value) -> Value:
+    axis = normalize_axis(known_integer(b, dimension, "axis"), x.rank)
+    direction = -1 if node.flag("reverse") else 1
+    x = b.slice(x, axis, None, None, direction)
+    if node.flag("exclusive"):
+        shifted = b.emit(ops.Pad(tuple((int(other == axis), 0) for other in range(x.rank))), x)
+        x = b.slice(shifted, axis, None, -1)
+    return b.slice(b.emit(ops.CumSum(axis), x), axis, None, None, direction)
+
+
+@importer("Softmax")
+def softmax(b: Builder, node: Node, x: Value) -> Value:
+    return b.emit(ops.Softmax(normalize_axis(-1, x.rank)), x)
+
+
+@importer("LogSoftmax")
+def log_softmax(b: Builder, node: Node, x: Value) -> Value:
+    shifted = b.sub(x, b.reduce(ReduceFn.MAX, x, [-1]))
+    return b.sub(shifted, b.unary(UnaryFn.LOG, b.reduce(ReduceFn.SUM, b.unary(UnaryFn.EXP, shifted), [-1])))
+
+
+@importer("MatMul", may_wrap=True)
+def matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    require_rank(x, "first operand", 2)
+    require_rank(y, "second operand", 2)
+    return b.matmul(_matrices(b, x, node.flag("transpose_a")), _matrices(b, y, node.flag("transpose_b")))
+
+
+@importer("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", may_wrap=True)
+def batch_matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    if node.op == "BatchMatMulV3" and x.dtype is not DType.FLOAT and node.dtype("Tout") not in ("int32", "int64"):
+        raise NodeError("its narrow integer result would wrap around on overflow, which the device does not do")
+    return b.matmul(_matrices(b, x, node.flag("adj_x")), _matrices(b, y, node.flag("adj_y")))
+
+
+def _matrices(b: Builder, x: Value, transposed: bool) -> Value:
+    if x.rank < 2:
+        raise NodeError(f"its operand of shape {list(x.shape)} is not a matrix")
+    if x.dtype is DType.UINT8:
+        x = b.cast(x, DType.INT)
+    return b.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2)) if transposed else x
+
+
+@importer("Einsum", may_wrap=True)
+def contract(b: Builder, node: Node, first: Value, *rest: Value) -> Value:
+    return einsum(b, node.text("equation"), [first, *rest])

@@ -1,0 +1,107 @@
+"""What a GraphDef says about its inputs and outputs, which it does not list."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from ncc.compiler import limits, ops
+from ncc.compiler.frontends.summary import OpenShape
+from ncc.compiler.frontends.tensorflow.graph_def import GraphFile
+from ncc.compiler.frontends.tensorflow.node import Node, Ref
+from ncc.compiler.frontends.tensorflow.refusals import DECODERS
+from ncc.compiler.graph import Value, ancestors
+
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+WITHOUT_TENSORS = frozenset(
+    {"NoOp", "Assert", "PrintV2", "ControlTrigger", "Abort", "Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints"}
+    | {"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "MakeIterator"}
+)
+_PREDICATES = frozenset(
+    {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "All", "Any", "IsNan", "IsInf", "IsFinite"}
+    | {"LogicalAnd", "LogicalOr", "LogicalNot"}
+)
+_SPATIAL = (ops.Conv, ops.ConvTranspose, ops.Pool, ops.Lrn, ops.Interpolate)
+
+
+def placeholders(file: GraphFile) -> list[Ref]:
+    return [Ref(node.name, 0) for node in file.nodes.values() if node.op in PLACEHOLDERS]
+
+
+def final_tensors(file: GraphFile, sources: Collection[Ref]) -> list[Ref]:
+    """Return the tensors of the nodes that nothing reads, among those computed from `sources` if there are any."""
+    computed = file.downstream(sources)
+    read = {ref.node for node in file.nodes.values() for ref in node.inputs}
+    awaited = {name for node in file.nodes.values() for name in node.controls}
+    ends = [
+        node
+        for node in file.nodes.values()
+        if node.name not in read
+        and (node.name in computed if sources else node.inputs)
+        and node.op not in WITHOUT_TENSORS
+        and not node.op.startswith("ResourceApply")
+    ]
+    ends = [node for node in ends if node.name not in awaited] or ends
+    return [Ref(node.name, slot) for node in ends for slot in range(_tensor_count(file, node))]
+
+
+def _tensor_count(file: GraphFile, node: Node) -> int:
+    """Count a node's results, leaving out those that exist only for gradients."""
+    if node.op in file.functions:
+        return len(file.functions[node.op].results)
+    for key in ("num_split", "num"):
+        if node.has(key, "i"):
+            return min(node.integer(key), limits.MAX_NODES)
+    if node.op in ("IdentityN", "ShapeN"):
+        return len(node.inputs)
+    return 2 if node.op in ("TopK", "TopKV2") else len(node.dtypes("Tout")) or 1
+
+
+def recorded_shape(node: Node, slot: int) -> OpenShape:
+    shapes = [listed[slot] for key in ("_output_shapes", "output_shapes") if slot < len(listed := node.shapes(key))]
+    if node.op == "Const":
+        shapes.insert(0, node.tensor_shape("value"))
+    elif node.op.startswith("Placeholder"):
+        shapes.insert(0, node.shape("shape"))
+    return next((shape for shape in shapes if shape is not None), None)
+
+
+def recorded_type(node: Node, slot: int) -> str:
+    """Return the name of a tensor's type, or "" if the attributes do not show it."""
+    if node.op in _PREDICATES:
+        return "bool"
+    if node.op in ("TopK", "TopKV2") and slot:
+        return "int32"
+    for key in ("Tout", "output_types", "component_types", "T"):
+        if slot < len(listed := node.dtypes(key)):
+            return listed[slot]
+    if node.op.startswith("Resize") and node.op != "ResizeNearestNeighbor":
+        return "float32"
+    for key in ("dtype", "DstT", "out_type", "output_type", "Tout", "T", "Tparams"):
+        if node.has(key, "type"):
+            return node.dtype(key)
+    return "uint8" if node.op in DECODERS else ""
+
+
+def looks_channels_first(shape: OpenShape) -> bool:
+    """Judge an image from its declared shape alone, as `-is` must."""
+    return shape is not None and len(shape) == 4 and shape[1] in (1, 2, 3, 4) and shape[3] not in (1, 2, 3, 4)
+
+
+def channels_first_ports(inputs: Collection[Value], outputs: Collection[Value]) -> set[Value]:
+    """Return the inputs and outputs whose axis 1 the graph treats as channels. Any other image is NHWC."""
+    images = [value for value in ancestors(outputs) if value.op is not None and value.rank == 4]
+    made: dict[Value, int] = {}  # the channel axis, as the spatial op before a value left it
+    for value in images:
+        axis = 1 if isinstance(value.op, _SPATIAL) else next((made[x] for x in value.inputs if x in made), None)
+        if isinstance(value.op, ops.Transpose) and (axis is not None or value.op.perm == (0, 3, 1, 2)):
+            made[value] = value.op.perm.index(3 if axis is None else axis)
+        elif axis is not None and not isinstance(value.op, ops.Reshape):
+            made[value] = axis
+    wanted: dict[Value, int] = {}  # the channel axis, as the spatial op after a value takes it
+    for value in reversed(images):
+        axis = 1 if isinstance(value.op, _SPATIAL) else wanted.get(value)
+        if isinstance(value.op, ops.Transpose) and (axis is not None or value.op.perm == (0, 2, 3, 1)):
+            axis = value.op.perm[3 if axis is None else axis]
+        if axis is not None and not isinstance(value.op, ops.Reshape):
+            wanted.update(dict.fromkeys(value.inputs, axis))
+    return {x for x in inputs if wanted.get(x) == 1} | {y for y in outputs if made.get(y) == 1}

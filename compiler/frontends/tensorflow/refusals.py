@@ -1,0 +1,81 @@
+"""Why a tensor could not be imported, and what the user can do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ncc.compiler.errors import ModelError, NodeError, Refusal
+from ncc.compiler.graph import Value
+
+VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable", "TemporaryVariable"})
+DECODERS = frozenset({"DecodeJpeg", "DecodePng", "DecodeBmp", "DecodeImage", "DecodeAndCropJpeg"})
+PIPELINES = frozenset(
+    {"IteratorGetNext", "IteratorGetNextSync"}
+    | {f"QueueDequeue{kind}{version}" for kind in ("", "Many", "UpTo") for version in ("", "V2")}
+)
+FREEZE = "freeze the graph, so that its variables become constants (see docs/tensorflow.md)"
+CUT_INPUT = "start the graph at a later, numeric tensor with -in NODE, and do the earlier steps on the host"
+SWITCH_OFF_TRAINING = "if this is dropout, turn it off with --set, as in --set keep_prob=1 or --set is_training=false"
+_MAX_VARIABLES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """Stands in for a tensor that could not be imported, so that the walk can go on and find every other.
+
+    `bounds` are the least and greatest values of a random tensor, which dropout may yet turn into a constant.
+    """
+
+    problem: Refusal | ModelError | None = None
+    causes: tuple[Failure, ...] = ()
+    bounds: tuple[Value, Value] | None = None
+
+
+def no_importer(op_type: str) -> NodeError:
+    if op_type in VARIABLES:
+        return NodeError("it is a variable, whose value is not in this file", fix=FREEZE)
+    if op_type in PIPELINES:
+        return NodeError("it reads from an input pipeline", fix="name it with -in, and give its --input-shape")
+    if op_type in DECODERS or op_type.startswith(("Decode", "Parse", "ReadFile", "String")):
+        return NodeError("it works on strings, which the device cannot hold", fix=CUT_INPUT)
+    if "Random" in op_type or op_type in ("TruncatedNormal", "Multinomial"):
+        return NodeError("it draws random numbers, which the device cannot do", fix=SWITCH_OFF_TRAINING)
+    if "NonMaxSuppression" in op_type or op_type in ("Unique", "UniqueV2", "TFLite_Detection_PostProcess"):
+        return data_dependent_size()
+    if op_type.startswith(("Quantized", "Requantiz")):
+        return NodeError("it is 8-bit arithmetic, and the device works in fp16", fix="compile the float graph")
+    return NodeError("ncc has no lowering for this op", fix="cut it off with -on or -in, and compute it on the host")
+
+
+def data_dependent_size() -> NodeError:
+    return NodeError(
+        "the size of its result depends on the data, and a blob has fixed sizes",
+        fix="end the graph before it with -on NODE, and do the rest on the host",
+    )
+
+
+def collect(failures: Iterable[Failure]) -> list[Refusal]:
+    """Return the refusals behind the failures, causes first. A problem with the model as a whole is raised."""
+    found: dict[Refusal, None] = {}
+    seen: set[Failure] = set()
+    stack = [(failure, False) for failure in failures][::-1]
+    while stack:
+        failure, expanded = stack.pop()
+        if isinstance(failure.problem, ModelError):
+            raise failure.problem
+        if expanded and failure.problem:
+            found[failure.problem] = None
+        elif failure not in seen:
+            seen.add(failure)
+            stack += [(failure, True), *((cause, False) for cause in reversed(failure.causes))]
+    return _with_few_variables(list(found))
+
+
+def _with_few_variables(refusals: list[Refusal]) -> list[Refusal]:
+    """An unfrozen graph has hundreds of variables and one cure."""
+    variables = [refusal for refusal in refusals if refusal.op_type in VARIABLES]
+    if len(variables) <= _MAX_VARIABLES:
+        return refusals
+    first = variables[0]._replace(reason=f"{variables[0].reason}; so are {len(variables) - 1} more")
+    return [first, *(refusal for refusal in refusals if refusal.op_type not in VARIABLES)]

@@ -1,0 +1,179 @@
+"""Importing the tensors that the outputs need, and no others.
+
+Control flow is decided here, at compile time: a branch that is not taken is never looked at, functions are inlined
+and loops unrolled. Each step is a generator that yields the steps whose results it needs, so that a graph of any
+depth runs on one explicit stack.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ncc.compiler import limits
+from ncc.compiler.builder import Builder
+from ncc.compiler.errors import ModelError, NodeError, Refusal, printable
+from ncc.compiler.frontends.tensorflow.graph_def import GraphFile, Nodes
+from ncc.compiler.frontends.tensorflow.importers import IMPORTERS
+from ncc.compiler.frontends.tensorflow.node import Node, Ref
+from ncc.compiler.frontends.tensorflow.refusals import PIPELINES, Failure, no_importer
+from ncc.compiler.frontends.tensorflow.registry import Operand
+from ncc.compiler.graph import Origin, Value
+
+Tensor = Operand | Failure
+Step = tuple[Any, ...]  # a generator function, a scope, and a node or tensor in it
+Steps = Generator[Step, Any, Any]
+
+
+class Source(NamedTuple):
+    """A tensor, and the scope to import it in."""
+
+    scope: Scope
+    ref: Ref
+
+
+@dataclass(eq=False)
+class Scope:
+    """The top of the graph, one call of a function, or one iteration of a TensorFlow 1 loop."""
+
+    nodes: Nodes
+    prefix: str = ""
+    depth: int = 0
+    arguments: Mapping[str, Source] = field(default_factory=dict)
+    outer: Scope | None = None  # around a loop
+    previous: Scope | None = None  # the loop's iteration before this one
+
+    def origin(self, node: Node) -> Origin:
+        return Origin(self.prefix + node.name, node.op)
+
+    def refuse(self, node: Node, error: NodeError, *causes: Failure) -> Failure:
+        return Failure(Refusal(*self.origin(node), error.reason, error.fix), causes)
+
+
+_PENDING = object()
+_MONOTONE = frozenset({"Add", "AddV2", "Sub", "Mul", "Floor", "Less", "LessEqual", "Greater", "GreaterEqual"})
+
+
+class Walk:
+    """`feeds` replace tensors at the top of the graph. `rules` import the ops that are not plain functions."""
+
+    def __init__(
+        self, file: GraphFile, b: Builder, feeds: Mapping[Ref, Tensor], rules: Mapping[str, Callable[..., Steps]]
+    ) -> None:
+        self.file = file
+        self.b = b
+        self.top = Scope(file.nodes)
+        self.feeds = feeds
+        self.feeds_read: set[Ref] = set()
+        self._rules = rules
+        self._results: dict[Step, Any] = {}
+        self._started: Counter[Any] = Counter()
+        self._constants: dict[Node, list[Operand]] = {}
+
+    def run(self, function: Callable[..., Steps], ref: Ref) -> Any:
+        """Return the result of one step at the top of the graph."""
+        stack: list[tuple[Step, Steps]] = []
+        wanted: Step | None = (function, self.top, ref)
+        result = None
+        while wanted or stack:
+            if wanted in self._results:
+                result = self._finished(wanted)
+            elif wanted:
+                stack.append((wanted, self._start(wanted)))
+                result = None
+            if not stack:
+                break
+            try:
+                wanted = stack[-1][1].send(result)
+            except StopIteration as done:
+                result = self._results[stack.pop()[0]] = done.value
+                wanted = None
+        return result
+
+    def _start(self, step: Step) -> Steps:
+        function, scope, subject = step
+        self._started[function] += 1
+        if self._started[function] > limits.MAX_NODES:
+            raise ModelError(
+                f"the graph grows past the limit of {limits.MAX_NODES:,} nodes as its functions and loops are expanded"
+            )
+        self._results[step] = _PENDING
+        return function(self, scope, subject)
+
+    def _finished(self, step: Step) -> Any:
+        if self._results[step] is _PENDING:
+            _, scope, subject = step
+            name = subject.name if isinstance(subject, Node) else subject.node
+            raise ModelError(f"the graph has a cycle: '{printable(scope.prefix + name)}' depends on itself")
+        return self._results[step]
+
+    def tensor(self, scope: Scope, ref: Ref) -> Steps:
+        """Return the `Tensor` that a name stands for."""
+        if scope is self.top and ref in self.feeds:
+            self.feeds_read.add(ref)
+            return self.feeds[ref]
+        if ref.node in scope.arguments:
+            return (yield Walk.tensor, *scope.arguments[ref.node])
+        node = scope.nodes.get(ref.node)
+        if node is None:
+            return Failure(Refusal(scope.prefix + ref.node, "", "another node reads it, but it is not in the file"))
+        try:
+            if node.op in self.file.functions or node.op in self._rules:
+                rule = self._rules.get(node.op, self._rules["PartitionedCall"])
+                return (yield from rule(self, scope, node, ref.slot))
+            results = yield Walk.results, scope, node
+            return results if isinstance(results, Failure) else output_at(results, ref.slot)
+        except NodeError as error:
+            return scope.refuse(node, error)
+
+    def results(self, scope: Scope, node: Node) -> Steps:
+        """Return all the tensors of an ordinary node, or one `Failure`."""
+        if node in self._constants:  # the iterations of a loop share their weights
+            return self._constants[node]
+        operands = []
+        for ref in () if node.op in PIPELINES else node.inputs:
+            operands.append((yield Walk.tensor, scope, ref))
+        failures = [operand for operand in operands if isinstance(operand, Failure)]
+        if node.op not in IMPORTERS:
+            return scope.refuse(node, no_importer(node.op), *failures)
+        self.b.origins = (scope.origin(node),)
+        try:
+            if failures:
+                return self._past_failures(node, operands, failures)
+            results = IMPORTERS[node.op](self.b, node, operands)
+        except NodeError as error:
+            return scope.refuse(node, error, *failures)
+        if node.op == "RandomUniform":
+            return Failure(scope.refuse(node, no_importer(node.op)).problem, bounds=tuple(results))  # type: ignore[arg-type]
+        if node.op == "Const":
+            self._constants[node] = results
+        return results
+
+    def _past_failures(self, node: Node, operands: list[Any], failures: list[Failure]) -> list[Operand] | Failure:
+        """Dropout that keeps everything has the same mask at both ends of its random numbers' range."""
+        noise = failures[0]
+        constants = [operand for operand in operands if isinstance(operand, Value) and operand.data is not None]
+        if not noise.bounds or node.op not in _MONOTONE or len(constants) != len(operands) - 1:
+            return noise if len(failures) == 1 and not noise.bounds else Failure(None, tuple(failures))
+        low, high = (
+            IMPORTERS[node.op](self.b, node, [end if operand is noise else operand for operand in operands])[0]
+            for end in noise.bounds
+        )
+        assert isinstance(low, Value) and isinstance(high, Value) and low.data is not None and high.data is not None
+        return [low] if np.array_equal(low.data, high.data) else Failure(None, (noise,), (low, high))
+
+
+def output_at(results: Sequence[Any], slot: int) -> Any:
+    if slot >= len(results):
+        raise NodeError(f"its output {slot} is used, but it has only {len(results)} that ncc can compute")
+    return results[slot]
+
+
+def input_at(node: Node, position: int) -> Ref:
+    if position >= len(node.inputs):
+        raise NodeError(f"it has {len(node.inputs)} operand(s), and needs at least {position + 1}")
+    return node.inputs[position]
