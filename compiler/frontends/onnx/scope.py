@@ -26,6 +26,10 @@ _DATA_DEPENDENT = "the size of its result depends on the data, and a blob has fi
 _WHY_NOT = {
     **dict.fromkeys(["NonMaxSuppression", "Unique"], _DATA_DEPENDENT),
     **dict.fromkeys(
+        ["ConvInteger", "MatMulInteger"],
+        "its integer sums exceed fp16, so a dynamically quantised model cannot run; the float or QDQ model can",
+    ),
+    **dict.fromkeys(
         ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],
         "the device has no source of random numbers",
     ),
@@ -81,7 +85,7 @@ class Scope:
                 pass
             except NodeError as error:
                 if self.stands_for:
-                    raise
+                    raise NodeError(f"in the {node.op_type} of its definition, {error.reason}", fix=error.fix) from None
                 fix = error.fix or self._cut_before(node)
                 self.walk.refusals[Refusal(self.prefix + node.name, node.qualified_type, error.reason, fix)] = None
 

@@ -1,14 +1,20 @@
 """One module for each family of ops. Importing a module registers its importers."""
 
 from ncc.compiler.frontends.onnx.importers import (  # noqa: F401
+    attention,
     constants,
+    control_flow,
     elementwise,
     gather,
     linear,
     movement,
     normalization,
+    quantization,
+    recurrent,
     reduction,
     resizing,
+    sampling,
     scatter,
+    sequences,
     windows,
 )

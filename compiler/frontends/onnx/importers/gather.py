@@ -121,19 +121,15 @@ def one_hot(b: Builder, node: Node, indices: Value, depth: Value, values: Value)
     return Typed(b.select(hot, b.slice(values, 0, 1, 2), b.slice(values, 0, 0, 1)), node.element(2))
 
 
-def reversal(lengths: Sequence[int], steps: int) -> np.ndarray:
-    """Return, by step and batch, the row of a [steps * batch] table that reverses the start of each sequence."""
-    if not all(0 <= length <= steps for length in lengths):
-        raise NodeError(f"its sequence lengths {list(lengths)} do not lie within {steps} steps")
-    check_table(steps * len(lengths))
-    time, ends = np.arange(steps)[:, None], np.array(lengths)
-    return np.where(time < ends, ends - 1 - time, time) * len(lengths) + np.arange(len(lengths))
-
-
 @importer("ReverseSequence", narrow=Narrow.KEPT)
 def reverse_sequence(b: Builder, node: Node, x: Value, lengths: Value) -> Value:
     leading = distinct_axes([node.option("time_axis", (0, 1), 0), node.option("batch_axis", (0, 1), 1)], x.rank)
     order = (*leading, *range(2, x.rank))
     x = b.transpose(x, order)
-    rows = b.constant(reversal(integers(b, lengths, "sequence_lens"), x.shape[0]).reshape(x.shape[:2]))
+    (steps, batch), ends = x.shape[:2], np.array(integers(b, lengths, "sequence_lens"))
+    if ends.size != batch or not 0 <= ends.min() <= ends.max() <= steps:
+        raise NodeError(f"its sequence_lens do not suit {batch} sequences of {steps} steps")
+    check_table(steps * batch)
+    time = np.arange(steps)[:, None]
+    rows = b.constant(np.where(time < ends, ends - 1 - time, time) * batch + np.arange(batch))
     return b.transpose(take(b, b.reshape(x, (-1, *x.shape[2:])), rows, 0), order)

@@ -52,7 +52,7 @@ class _Method(NamedTuple):
     outside_value: float = 0.0
 
 
-def cubic_weight(distance: Array, a: float) -> Array:
+def _cubic_weight(distance: Array, a: float) -> Array:
     d = np.abs(distance)
     return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0))
 
@@ -94,7 +94,7 @@ def _taps(axis: _Axis, method: _Method) -> ops.Taps:
         indices = np.floor(positions) + np.arange(1 - reach, reach + 1)
         distances = (indices - positions) * squeeze
         weights = (
-            cubic_weight(distances, method.cubic_a) if method.mode == "cubic" else np.maximum(1 - abs(distances), 0)
+            _cubic_weight(distances, method.cubic_a) if method.mode == "cubic" else np.maximum(1 - abs(distances), 0)
         )
         if method.exclude_outside:
             weights = weights * ((indices >= 0) & (indices < axis.old))
