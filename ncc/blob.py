@@ -1,0 +1,48 @@
+"""A compiled network."""
+
+from __future__ import annotations
+
+import os
+
+from ncc.backends.myriad.format import read_outline
+from ncc.compiler.errors import UsageError
+from ncc.runtime.files import write_atomically
+from ncc.runtime.ports import Port, PortArea
+
+
+class Blob:
+    """The bytes of a format 6.0 blob, and its ports. `Device.load` takes it, and so does `bytes`."""
+
+    def __init__(self, data: bytes | bytearray | memoryview) -> None:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise UsageError(f"a Blob is made of bytes, not {type(data).__name__}", fix="Blob(Path(name).read_bytes())")
+        self._data = bytes(data)
+        self._outline = read_outline(self._data)
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return PortArea(self._outline.inputs, self._outline.header.batch).ports
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return PortArea(self._outline.outputs, self._outline.header.batch).ports
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file. If that fails, whatever was there before is left as it was."""
+        write_atomically(path, self._data)
+
+    def __bytes__(self) -> bytes:
+        return self._data
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Blob) and self._data == other._data
+
+    def __hash__(self) -> int:
+        return hash(self._data)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        return f"<Blob of {len(self):,} bytes: {inputs} -> {outputs}>"

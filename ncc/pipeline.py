@@ -1,0 +1,145 @@
+"""The path from a model to a blob: import, preprocess, optimise, plan, check the fit, emit, verify."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+from ncc.backends.myriad.emitter import emit
+from ncc.backends.myriad.format import encoded_size
+from ncc.backends.myriad.plan import Plan
+from ncc.backends.myriad.planner import plan
+from ncc.backends.myriad.targets import Target
+from ncc.backends.myriad.verifier import verify
+from ncc.blob import Blob
+from ncc.compiler.errors import DoesNotFitError, InternalError, ModelError, NccError, UnsupportedError, printable
+from ncc.compiler.frontends.load import load_model
+from ncc.compiler.graph import Graph, Port
+from ncc.keywords import Keywords
+from ncc.options import Options
+from ncc.passes import optimize
+from ncc.passes.preprocess import add_preprocessing
+from ncc.reports.memory import Ddr
+from ncc.runtime.files import write_atomically
+
+if TYPE_CHECKING:
+    from ncc.reports.estimate import Estimate
+
+Progress = Callable[[str], None]  # is told each step as it starts
+Observer = Callable[[str, Graph], None]  # is shown the graph after each step, with the step's name
+
+_BREACHES_SHOWN = 5
+
+
+class Planned(NamedTuple):
+    """All that `estimate` reports and `compile` encodes. `inputs` are the model's own, before preprocessing."""
+
+    graph: Graph
+    plan: Plan
+    ddr: Ddr
+    inputs: tuple[Port, ...]
+    formulas: dict[str, str]  # what the model sees of each input that is preprocessed
+
+
+class Compiled(NamedTuple):
+    blob: Blob
+    target: Target
+    ddr: Ddr
+    formulas: dict[str, str]
+
+
+def quietly(*_: object) -> None:
+    """The progress or the observer of a caller who wants none."""
+
+
+def plan_model(
+    model: Path | Graph, options: Options, progress: Progress = quietly, observe: Observer = quietly
+) -> Planned:
+    """Do everything but pack the weights. The plan may overflow the device."""
+    if options.dump_passes:
+        observe = _dumping(options.dump_passes, observe)
+
+    progress("Reading the model")
+    graph = model if isinstance(model, Graph) else load_model(model, options.request).graph
+    observe("import", graph)
+    inputs, formulas = graph.inputs, options.preprocessing.describe(graph)
+    weight_bytes = sum(2 * value.size for value in graph.readers if value.data is not None)
+    # Handed on through a list, so that no name here keeps the model's weights alive once a pass has replaced them.
+    handed = [add_preprocessing(graph, options.preprocessing)]
+    del graph
+    observe("preprocess", handed[0])
+    try:
+        progress("Optimising the graph")
+        graph = optimize(handed.pop(), options.passes, observe)
+        progress("Planning tiles and memory")
+        planned = plan(graph, options.target)
+    except UnsupportedError as error:
+        error.weight_bytes = error.weight_bytes or weight_bytes
+        raise
+    ddr = Ddr.of(planned.executable, encoded_size(planned.executable), options.target)
+    return Planned(graph, planned, ddr, inputs, formulas)
+
+
+def compile_model(
+    model: Path | Graph, options: Options, progress: Progress = quietly, observe: Observer = quietly
+) -> Compiled:
+    planned = plan_model(model, options, progress, observe)
+    ddr, formulas = planned.ddr, planned.formulas
+    if not ddr.fits:
+        raise DoesNotFitError(_estimate(model, options, planned, progress).summary())
+
+    progress("Packing the weights")
+    data = emit(planned.plan)
+    del planned
+
+    progress("Verifying the blob")
+    if breaches := [finding for finding in verify(data, options.target.chip) if finding.severity == "breach"]:
+        title = f"the blob breaks {len(breaches)} of the firmware's rules, so it was not written"
+        raise InternalError("\n  ".join([title, *map(str, breaches[:_BREACHES_SHOWN])]))
+    return Compiled(Blob(data), options.target, ddr, formulas)
+
+
+def compile_graph(graph: Graph, **options: Unpack[Keywords]) -> Blob:
+    """Compile a graph that was built in memory. The options that choose a cut of a model have no effect."""
+    return compile_model(graph, Options.of(options)).blob
+
+
+def estimate_model(model: Path | Graph, options: Options, progress: Progress = quietly) -> Estimate:
+    return _estimate(model, options, plan_model(model, options, progress), progress)
+
+
+def _estimate(model: Path | Graph, options: Options, planned: Planned, progress: Progress) -> Estimate:
+    from ncc.reports.estimate import estimate_plan
+    from ncc.reports.suggestions import suggest
+
+    def replan(changes: dict[str, Any]) -> Ddr | None:
+        try:
+            return plan_model(model, options.changed(changes)).ddr
+        except (ModelError, DoesNotFitError):
+            return None
+
+    name = model.name if isinstance(model, Path) else "graph"
+    estimate = estimate_plan(name, planned.plan, planned.graph, planned.ddr)
+    if estimate.fits:
+        return estimate
+    progress("Looking for what would fit")
+    return replace(estimate, suggestions=suggest(estimate, planned.inputs, replan, "input_size" in options.given))
+
+
+def _dumping(folder: Path, observe: Observer) -> Observer:
+    from ncc.compiler.printer import format_graph
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise NccError(f"cannot make the folder {printable(str(folder))}: {error.strerror}") from None
+    numbers = count()
+
+    def dump(name: str, graph: Graph) -> None:
+        write_atomically(folder / f"{next(numbers):02}-{name}.txt", format_graph(graph).encode())
+        observe(name, graph)
+
+    return dump

@@ -1,0 +1,153 @@
+"""`ncc check`: a blob's outputs against float32, and the layer to blame when they differ."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.evaluator import evaluate
+from ncc.compiler.graph import Array, DType, Graph, Port, Value
+from ncc.reports import wording
+from ncc.reports.precision import (
+    FP16_MAX,
+    FP16_SMALLEST_NORMAL,
+    LayerTrouble,
+    RoundedRun,
+    Trouble,
+    overflows,
+    peak_of,
+    relative_error,
+)
+from ncc.reports.report import Report
+
+# An output may be off by a few times what rounding to fp16 explains, within these bounds.
+_MARGIN = 4
+_FLOAT_LIMITS = (0.02, 0.10)
+_INTEGER_LIMITS = (0.005, 0.05)
+# Probabilities that are all below this mean "nothing found", however they differ among themselves.
+_LEAST_PROBABILITY = 1e-3
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """`error` is the relative L2 distance from float32, or for integers the share of elements that differ.
+
+    `rounding_error` is the same figure for the graph with every layer rounded to fp16.
+    """
+
+    name: str
+    is_integer: bool
+    error: float
+    rounding_error: float
+    limit: float
+    largest_difference: float
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Check(Report):
+    """`layers` has the first layer that overflows, the first that underflows and the first that diverges, if any."""
+
+    passed: bool
+    device: str
+    input: str
+    outputs: tuple[OutputError, ...]
+    layers: tuple[LayerTrouble, ...]
+
+    def __str__(self) -> str:
+        rows: list[tuple[Any, ...]] = [("output", "error", "from rounding", "limit", "largest difference", "")]
+        for output in self.outputs:
+            figures = map(_error, (output.error, output.rounding_error, output.limit))
+            name = f"{output.name} (integers)" if output.is_integer else output.name
+            rows.append((name, *figures, f"{output.largest_difference:.3g}", "ok" if output.passed else "FAILED"))
+        layers = [line for trouble in self.layers for line in _explain(trouble)]
+        if not self.passed and not layers:
+            layers = ["  None. Rounding to fp16 does not explain the error, so suspect the blob or the device."]
+        return wording.paragraphs(
+            [self._verdict()],
+            [f"Outputs on {self.device}, for {self.input}", *wording.table(rows, "<>>>><")],
+            ["Layers in trouble", *layers] if layers else [],
+        )
+
+    def _verdict(self) -> str:
+        worst = max(self.outputs, key=lambda output: output.error / output.limit)
+        if self.passed:
+            return f"Passed: every output is within {_error(max(output.error for output in self.outputs))} of float32"
+        if self.layers:
+            return f"Failed: {_headline(self.layers[0])}"
+        return f"Failed: output {wording.quoted(worst.name)} is {_error(worst.error)} away from float32"
+
+
+def check_outputs(
+    model: Graph, optimized: Graph, inputs: Mapping[str, Array], found: Mapping[str, Array], device: str, source: str
+) -> Check:
+    """Judge what a blob `found`. `model` is the graph as imported, so a fault in a pass shows too."""
+    model_overflows = any(map(overflows, inputs.values()))
+
+    def watch(node: Value, result: Array) -> Array:
+        nonlocal model_overflows
+        # Large negative numbers are masks, which mean the same when they saturate.
+        model_overflows = model_overflows or (node.dtype is DType.FLOAT and overflows(np.maximum(result, 0)))
+        return result
+
+    expected = evaluate(model, inputs, watch)
+    rounded = RoundedRun(optimized, inputs)
+    outputs = tuple(_compare(port, expected, found, rounded.outputs) for port in model.outputs)
+    passed = all(output.passed for output in outputs) and not (model_overflows and "overflow" in rounded.first)
+    kinds: tuple[Trouble, ...] = ("overflow", "underflow") if passed else ("overflow", "underflow", "divergence")
+    layers = tuple(rounded.first[kind] for kind in kinds if kind in rounded.first)
+    return Check(passed, device, source, outputs, layers)
+
+
+def _compare(port: Port, *results: Mapping[str, Array]) -> OutputError:
+    expected, found, rounded = (np.ravel(result[port.name]).astype(np.float64) for result in results)
+    is_integer = port.value.dtype is not DType.FLOAT
+    if is_integer:
+        error, rounding_error = (float(np.mean(array != expected)) for array in (found, rounded))
+    else:
+        floor = _LEAST_PROBABILITY if _is_probability(port.value) else 0
+        error, rounding_error = (relative_error(array, expected, floor) for array in (found, rounded))
+    limit = float(np.clip(_MARGIN * rounding_error, *(_INTEGER_LIMITS if is_integer else _FLOAT_LIMITS)))
+    with np.errstate(all="ignore"):
+        difference = peak_of(found - expected) if np.isfinite(error) else np.inf
+    return OutputError(port.name, is_integer, error, rounding_error, limit, difference, error <= limit)
+
+
+def _is_probability(value: Value) -> bool:
+    while isinstance(value.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Concat):
+        if len(value.inputs) > 1:
+            return all(map(_is_probability, value.inputs))
+        (value,) = value.inputs
+    return isinstance(value.op, ops.Softmax) or value.op == ops.Unary(ops.UnaryFn.SIGMOID)
+
+
+def _error(share: float) -> str:
+    return f"{share:,.2%}" if np.isfinite(share) else "infinitely far"
+
+
+def _headline(trouble: LayerTrouble) -> str:
+    layer = wording.quoted(trouble.layer, trouble.op_type)
+    match trouble.kind:
+        case "overflow":
+            peak = f"{trouble.peak:.0f}" if trouble.peak < 1e9 else f"{trouble.peak:.3g}"
+            return f"{layer} overflows: it peaks at {peak}, and fp16 ends at {FP16_MAX}"
+        case "underflow":
+            return (
+                f"{layer} underflows: it peaks at {trouble.peak:.3g}, and fp16 fades below {FP16_SMALLEST_NORMAL:.2g}"
+            )
+        case "divergence":
+            return f"{layer} diverges: in fp16 it is {_error(trouble.error)} away from float32"
+
+
+def _explain(trouble: LayerTrouble) -> list[str]:
+    fixes = {
+        "overflow": "check the input's range (--mean, --scale), or scale its weights down and the next layer's up",
+        "underflow": "check the input's range (--scale), or scale its weights up and the next layer's down",
+        "divergence": "look for a difference of nearly equal numbers, or cut before it with -on and finish on the host",
+    }
+    merged = [f"    it includes {', '.join(map(wording.quoted, trouble.merged))}"] if trouble.merged else []
+    return [f"  {_headline(trouble)}", *merged, f"    fix: {fixes[trouble.kind]}"]

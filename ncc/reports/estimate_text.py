@@ -1,0 +1,111 @@
+"""An estimate in words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ncc.compiler.errors import printable
+from ncc.reports.layers import Layer
+from ncc.reports.wording import counted, dims, megabytes, paragraphs, percent, quoted, size, table
+
+if TYPE_CHECKING:
+    from ncc.reports.estimate import Estimate
+
+_SHOWN = 5
+
+
+def summary(estimate: Estimate) -> str:
+    return paragraphs([estimate.verdict], _ddr(estimate), _suggestions(estimate))
+
+
+def report(estimate: Estimate, every_layer: bool) -> str:
+    if every_layer:
+        layers = [_layers("Layers, in the order in which they start", estimate.layers, estimate)]
+    else:
+        slowest = sorted(estimate.layers, key=lambda layer: -layer.latency_ms)[:_SHOWN]
+        heaviest = sorted(estimate.layers, key=lambda layer: -layer.weight_bytes)[:_SHOWN]
+        layers = [_layers("Slowest layers", slowest, estimate)]
+        if len(estimate.layers) > _SHOWN:
+            layers.append(_layers("Heaviest layers", [layer for layer in heaviest if layer.weight_bytes], estimate))
+    return paragraphs([summary(estimate)], _chip(estimate), _speed(estimate), *layers, _peak(estimate, every_layer))
+
+
+def ddr_parts(estimate: Estimate) -> list[tuple[str, int, str]]:
+    """Return the label, the bytes and a remark for each use of DDR."""
+    ddr = estimate.ddr
+    ports = f"{size(ddr.input_bytes)} in + {size(ddr.output_bytes)} out"
+    return [
+        ("weights", ddr.weight_bytes, ""),
+        ("program", ddr.blob_bytes - ddr.weight_bytes, f"{counted(estimate.stages, 'stage')}; the blob is these two"),
+        ("scratch", ddr.streams * ddr.scratch_bytes, f"{counted(ddr.streams, 'stream')} of {size(ddr.scratch_bytes)}"),
+        ("queues", ddr.queue_bytes, f"{ddr.queue_depth} deep: {ports}"),
+    ]
+
+
+def allocation_remark(estimate: Estimate) -> str:
+    assert estimate.scratch_peak
+    bound = estimate.scratch_peak.live_bytes
+    over = estimate.ddr.scratch_bytes - bound
+    distance = f"{percent(over / max(bound, 1))} above" if over else "exactly"
+    return f"The scratch is {distance} the {size(bound)} alive at its peak, below which no allocator can go."
+
+
+def _ddr(estimate: Estimate) -> list[str]:
+    ddr = estimate.ddr
+    rows = [(label, size(size_bytes), remark) for label, size_bytes, remark in ddr_parts(estimate)]
+    rows += [("needed", size(ddr.used_bytes), ""), ("available", megabytes(ddr.limit_bytes), ddr.limit_source)]
+    return ["DDR", *table(rows, "<><")]
+
+
+def _suggestions(estimate: Estimate) -> list[str]:
+    lines = [f"  {printable(str(suggestion))}" for suggestion in estimate.suggestions]
+    return ["What would fit", *lines] if lines else []
+
+
+def _chip(estimate: Estimate) -> list[str]:
+    target = estimate.target
+    rows = [
+        ("SHAVEs", str(target.shaves)),
+        (
+            "CMX",
+            f"{counted(target.slices, 'slice')}, {size(target.cmx_bytes)}; tensors use {size(target.cmx_used_bytes)}",
+        ),
+    ]
+    if estimate.engine_mac_share is not None:
+        rows.append(("engine", f"runs {percent(estimate.engine_mac_share)} of the MACs"))
+    assumed = "" if estimate.timeline.lifetimes else " (a blob records neither; see --target and --streams)"
+    return [f"{target.chip}, for each of {counted(target.streams, 'stream')}{assumed}", *table(rows, "<<")]
+
+
+def _speed(estimate: Estimate) -> list[str]:
+    rows = [
+        (
+            "latency",
+            f"{estimate.latency_ms:,.1f} ms",
+            f"{estimate.device_ms:,.1f} on the chip, {estimate.usb_ms:,.1f} on USB",
+        ),
+        ("throughput", f"{estimate.fps:,.{1 if estimate.fps >= 1 else 3}f} fps", f"bound by {estimate.bound}"),
+    ]
+    return ["Speed (estimated, not measured)", *table(rows, "<><")]
+
+
+def _layers(title: str, layers: Sequence[Layer], estimate: Estimate) -> list[str]:
+    rows = [("ms", "share", "bound", "weights", "scratch", "op", "layer")]
+    for layer in layers:
+        sizes = (size(size_bytes) if size_bytes else "-" for size_bytes in (layer.weight_bytes, layer.scratch_bytes))
+        time = (f"{layer.latency_ms:,.2f}", percent(layer.latency_ms / (estimate.device_ms or 1)))
+        rows.append((*time, layer.bound or "-", *sizes, layer.op_type, layer.name))
+    return [title, *table(rows, ">><>><<")] if layers else []
+
+
+def _peak(estimate: Estimate, every_tensor: bool) -> list[str]:
+    peak = estimate.scratch_peak
+    if not peak:
+        return []
+    shown = peak.tensors if every_tensor else peak.tensors[:_SHOWN]
+    rows = [(size(tensor.size_bytes), dims(tensor.shape), tensor.layer) for tensor in shown]
+    if rest := peak.tensors[len(shown) :]:
+        rows.append((size(sum(tensor.size_bytes for tensor in rest)), "", f"{len(rest)} more"))
+    title = f"Alive at the scratch peak, in {quoted(peak.layer)}"
+    return [title, *table(rows, "><<"), f"  {allocation_remark(estimate)}"]

@@ -1,0 +1,154 @@
+"""Time and memory, charged to the user's own layers. A blob names no layers, so there each stage stands for one."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from ncc.backends.myriad.counts import count
+from ncc.backends.myriad.format import Area, Code, Executable, align
+from ncc.backends.myriad.latency import Prediction
+from ncc.backends.myriad.plan import Plan, PlannedTensor
+from ncc.compiler import ops
+from ncc.compiler.graph import Graph, Origin, Value
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`stages` counts those that it leads. Work that runs beside another layer's stage takes no time of its own."""
+
+    name: str
+    op_type: str
+    latency_ms: float
+    bound: str
+    stages: int
+    weight_bytes: int
+    scratch_bytes: int  # its largest tensor in DDR
+
+
+@dataclass(frozen=True)
+class Tensor:
+    layer: str
+    op_type: str
+    shape: tuple[int, ...]
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class ScratchPeak:
+    """The stage at which the most scratch is alive. No allocator can make do with less than `live_bytes`."""
+
+    stage: int
+    layer: str
+    live_bytes: int
+    tensors: tuple[Tensor, ...]
+
+
+def planned_layers(plan: Plan, prediction: Prediction) -> tuple[Layer, ...]:
+    weights: Counter[Origin] = Counter()
+    for constant in plan.constants:
+        weights[constant.origin] += constant.size_bytes
+    scratch: Counter[Origin] = Counter()
+    for tensor in plan.bss:
+        scratch[tensor.origin] = max(scratch[tensor.origin], tensor.size_bytes)
+    led: dict[Origin, list[int]] = defaultdict(list)
+    for index, origin in enumerate(plan.origins):
+        led[origin.host].append(index)
+        if origin.guest:
+            led.setdefault(origin.guest, [])
+    return _layers({origin: led[origin] for origin in (*led, *weights)}, prediction, weights, scratch)
+
+
+def stage_layers(executable: Executable, prediction: Prediction) -> tuple[Layer, ...]:
+    weights: Counter[Origin] = Counter()
+    scratch: Counter[Origin] = Counter()
+    led = {}
+    seen = set()
+    for index, stage in enumerate(executable.stages):
+        origin = Origin(f"stage {index}", " + ".join(part.name for part in stage.parts))
+        led[origin] = [index]
+        for buffer in (buffer for part in stage.parts for buffer in part.buffers):
+            size_bytes = buffer.elements * buffer.dtype.itemsize
+            if buffer.area == Area.BSS:
+                scratch[origin] = max(scratch[origin], size_bytes)
+            elif buffer.area == Area.CONSTANT and buffer.offset not in seen:
+                seen.add(buffer.offset)
+                weights[origin] += size_bytes
+    return _layers(led, prediction, weights, scratch)
+
+
+def _layers(
+    led: Mapping[Origin, Sequence[int]], prediction: Prediction, weights: Counter[Origin], scratch: Counter[Origin]
+) -> tuple[Layer, ...]:
+    layers = []
+    for origin, indices in led.items():
+        times: dict[str, float] = defaultdict(float)
+        for index in indices:
+            times[prediction.stages[index].bound] += prediction.stages[index].ms
+        bound = max(times, key=times.__getitem__, default="")
+        layers.append(Layer(*origin, sum(times.values()), bound, len(indices), weights[origin], scratch[origin]))
+    return tuple(layers)
+
+
+def touched_memory(executable: Executable, area: Area) -> tuple[PlannedTensor, ...]:
+    """Return the stretch of an area that each stage's buffers span, since a blob records no lifetimes."""
+    return tuple(
+        PlannedTensor(Origin(f"stage {index}", part.name), b.shape, b.offset, align(b.end - b.offset), index, index)
+        for index, stage in enumerate(executable.stages)
+        for part in stage.parts
+        for b in part.buffers
+        if b.area == area
+    )
+
+
+def covered_bytes(tensors: Sequence[PlannedTensor]) -> int:
+    """Return how many bytes of an area hold a tensor at some time."""
+    total = reached = 0
+    for tensor in sorted(tensors, key=lambda tensor: tensor.offset):
+        end = max(reached, tensor.offset + tensor.size_bytes)
+        total += end - max(reached, tensor.offset)
+        reached = end
+    return total
+
+
+def scratch_peak(plan: Plan) -> ScratchPeak | None:
+    if not plan.bss:
+        return None
+    changes = [0] * (len(plan.origins) + 1)
+    for tensor in plan.bss:
+        changes[tensor.first] += tensor.size_bytes
+        changes[tensor.last + 1] -= tensor.size_bytes
+    live = list(accumulate(changes))
+    stage = live.index(max(live))
+    alive = sorted((t for t in plan.bss if t.first <= stage <= t.last), key=lambda tensor: -tensor.size_bytes)
+    tensors = tuple(Tensor(*tensor.origin, tensor.shape, tensor.size_bytes) for tensor in alive)
+    return ScratchPeak(stage, plan.origins[stage].host.name, plan.bss_bound_bytes, tensors)
+
+
+def planned_engine_share(plan: Plan, graph: Graph) -> float | None:
+    """Return the share of the graph's MACs on nonzero weights that the engine runs, with no weight packed."""
+    stages = list(zip(plan.executable.stages, count(plan.executable).stages, plan.origins))
+    on_engine = {origin.host for stage, _, origin in stages if stage.code == Code.ENGINE}
+    on_engine -= {origin.host for stage, work, origin in stages if stage.code != Code.ENGINE and work.macs}
+    macs: Counter[bool] = Counter()
+    for node in graph.nodes:
+        macs[not on_engine.isdisjoint(node.origins)] += _macs(node)
+    return macs[True] / macs.total() if macs.total() else None
+
+
+def _macs(node: Value) -> int:
+    match node:
+        case Value(ops.Conv(), (_, weights, _)):
+            uses = node.size // node.shape[1]
+        case Value(ops.ConvTranspose(), (x, weights, _)):
+            uses = x.size // x.shape[1]
+        case Value(ops.MatMul(), (x, weights)):
+            uses = math.ceil(node.size * x.shape[-1] / weights.size)
+        case _:
+            return 0
+    return uses * (weights.size if weights.data is None else int(np.count_nonzero(weights.data != 0)))

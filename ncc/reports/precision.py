@@ -1,0 +1,114 @@
+"""Where fp16 hurts: the graph is run in float32 and, layer by layer beside it, with every result rounded."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.evaluator import evaluate
+from ncc.compiler.graph import Array, DType, Graph, Origin, Value
+
+FP16_MAX = 65504
+FP16_SMALLEST_NORMAL = 2.0**-14
+_FP16_ROUNDS_TO_INFINITY = 65520
+_NOTICEABLE_ERROR = 0.02
+
+Trouble = Literal["overflow", "underflow", "divergence"]
+
+
+@dataclass(frozen=True)
+class LayerTrouble:
+    """`peak` is the layer's largest magnitude in float32, and `error` its relative L2 distance from float32."""
+
+    kind: Trouble
+    layer: str
+    op_type: str
+    merged: tuple[str, ...]  # the user's other nodes that the compiler merged into the layer
+    peak: float
+    error: float
+
+
+def relative_error(found: Array, expected: Array, least_rms: float = 0.0) -> float:
+    """Return ‖found − expected‖ / ‖expected‖. Infinities and NaN must be in the same places in both."""
+    found, expected = np.ravel(found).astype(np.float64), np.ravel(expected).astype(np.float64)
+    finite = np.isfinite(expected)
+    if not finite.all():
+        if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
+            return np.inf
+        found, expected = found[finite], expected[finite]
+    distance = float(np.linalg.norm(found - expected))
+    scale = max(float(np.linalg.norm(expected)), least_rms * expected.size**0.5)
+    if not distance:
+        return 0.0
+    return distance / scale if scale and np.isfinite(distance) else np.inf
+
+
+def peak_of(array: Array) -> float:
+    """Return the largest finite magnitude."""
+    return float(np.abs(array).max(initial=0, where=np.isfinite(array)))
+
+
+def overflows(array: Array) -> bool:
+    return array.dtype.kind == "f" and peak_of(array) >= _FP16_ROUNDS_TO_INFINITY
+
+
+class RoundedRun:
+    """One run of a graph in fp16. `outputs` are its results; `first` has the first layer in each kind of trouble."""
+
+    def __init__(self, graph: Graph, inputs: Mapping[str, Array]) -> None:
+        self.first: dict[Trouble, LayerTrouble] = {}
+        self._rounded: dict[Value, Array] = {}
+        self._unread = Counter(operand for node in graph.nodes for operand in node.inputs)
+        self._unread.update(port.value for port in graph.outputs)
+        with np.errstate(all="ignore"):
+            for port in graph.inputs:
+                given = np.asarray(inputs[port.name], port.value.dtype.value)
+                self._keep(port.value, given, given, (Origin(port.name, "input"),))
+            evaluate(graph, inputs, self._follow)
+            self.outputs = {port.name: self._read(port.value) for port in graph.outputs}
+
+    def _follow(self, node: Value, exact: Array) -> Array:
+        assert node.op is not None
+        has_weights = isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MatMul)
+        operands = [self._read(operand, has_weights) for operand in node.inputs]
+        self._keep(node, exact, np.asarray(node.op.evaluate(*operands), node.dtype.value), node.origins)
+        return exact
+
+    def _read(self, value: Value, as_weights: bool = False) -> Array:
+        if value.data is None:
+            self._unread[value] -= 1
+            return self._rounded[value] if self._unread[value] else self._rounded.pop(value)
+        if value.dtype is not DType.FLOAT:
+            return value.data
+        if as_weights:  # the backend scales small weights up, so they lose digits but not range
+            fraction, exponent = np.frexp(value.data)
+            return np.ldexp(_to_fp16(fraction), exponent)
+        return _to_fp16(np.clip(value.data, -FP16_MAX, FP16_MAX))
+
+    def _keep(self, value: Value, exact: Array, computed: Array, origins: tuple[Origin, ...]) -> None:
+        if value.dtype is not DType.FLOAT:
+            self._rounded[value] = computed
+            return
+        self._rounded[value] = rounded = _to_fp16(computed)
+        peak = peak_of(exact)
+        kind: Trouble = "divergence"
+        if peak >= _FP16_ROUNDS_TO_INFINITY:
+            kind = "overflow"
+        elif 0 < peak < FP16_SMALLEST_NORMAL:
+            kind = "underflow"
+        # Whatever follows the first trouble diverges because of it.
+        if kind in self.first or (kind == "divergence" and self.first):
+            return
+        error = relative_error(rounded, exact)
+        if kind == "overflow" or error > _NOTICEABLE_ERROR:
+            chief, *merged = origins or (Origin("", ""),)
+            self.first[kind] = LayerTrouble(kind, *chief, tuple(origin.name for origin in merged), peak, error)
+
+
+def _to_fp16(array: Array) -> Array:
+    return np.asarray(array).astype(np.float16).astype(np.float32)

@@ -1,0 +1,163 @@
+"""What would make a network fit. Every option offered here has been planned, and found to fit."""
+
+from __future__ import annotations
+
+import shlex
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
+from ncc.compiler.graph import DType, Port
+from ncc.reports.memory import Ddr
+from ncc.reports.wording import counted, dims, megabytes, percent, quoted
+
+if TYPE_CHECKING:
+    from ncc.reports.estimate import Estimate
+
+# Plans the network again with some options changed. None if it then cannot be compiled.
+Replan = Callable[[dict[str, Any]], Ddr | None]
+
+_MOST_SIZES_PLANNED = 8
+_MOST_SIZES_REFUSED = 2
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """`flags` go on the command line, and `options` to `ncc.compile`. Advice to change the model has neither."""
+
+    text: str
+    flags: tuple[str, ...] = ()
+    options: dict[str, Any] | None = None
+    used_bytes: int | None = None
+
+    def __str__(self) -> str:
+        if self.used_bytes is None:
+            return self.text
+        return f"{shlex.join(self.flags)}: {self.text}; needs {megabytes(self.used_bytes)}"
+
+
+def suggest(estimate: Estimate, inputs: Sequence[Port], replan: Replan, by_size_flag: bool) -> tuple[Suggestion, ...]:
+    """`inputs` are the model's own. With `by_size_flag`, a new input size is spelt `-is`, as the user did."""
+    ddr = estimate.ddr
+    images = [port for port in inputs if port.value.rank == 4]
+    found: list[Suggestion] = []
+    if ddr.weight_bytes < min(ddr.limit_bytes, SIZE_LIMIT_BYTES):  # no option makes the weights smaller
+        found += _thriftier_options(ddr, any(port.value.dtype is DType.FLOAT for port in images), replan)
+        if images:
+            found += _largest_size(ddr, images, replan, by_size_flag)
+    return (*found, _what_to_shrink(estimate))
+
+
+def _thriftier_options(ddr: Ddr, has_float_image: bool, replan: Replan) -> list[Suggestion]:
+    def planned(text: str, **options: Any) -> list[Suggestion]:
+        result = replan(options)
+        flags = tuple(word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", str(value)))
+        return [Suggestion(text, flags, options, result.used_bytes)] if result and result.fits else []
+
+    found: list[Suggestion] = []
+    for streams in range(ddr.streams - 1, 0, -1):
+        found = found or planned(f"run {counted(streams, 'inference')} at a time", streams=streams)
+    # Bytes shrink little but the input queues, so they are worth planning only when the excess is less than those.
+    if has_float_image and ddr.excess_bytes < ddr.queue_depth * ddr.input_bytes:
+        found += planned("send pixels as bytes", input_type="u8")
+    if has_float_image and not found and ddr.streams > 1:
+        found += planned("run 1 inference at a time, and send pixels as bytes", streams=1, input_type="u8")
+    return found
+
+
+def _largest_size(ddr: Ddr, images: Sequence[Port], replan: Replan, by_size_flag: bool) -> Iterator[Suggestion]:
+    """Search the sizes of the image's proportions. Memory grows nearly in step with area, so few plans are needed."""
+    height, width = max(map(_image_size, images))
+    images = [port for port in images if _image_size(port) == (height, width)]
+    sizes = _smaller_sizes(height, width)
+    low, high = (0, ddr.weight_bytes / ddr.limit_bytes), (height * width, _load(ddr))
+    best = None
+    refused = 0
+    for _ in range(_MOST_SIZES_PLANNED):
+        if not sizes or refused == _MOST_SIZES_REFUSED:
+            break
+        area = low[0] + (high[0] - low[0]) * (1 - low[1]) / max(high[1] - low[1], 1e-9)
+        index = max(bisect_right(sizes, area, key=lambda size: size[0] * size[1]) - 1, 0)
+        h, w = sizes[index]
+        flags, options = _resized(images, h, w, by_size_flag)
+        result = replan(options)
+        if result is None:
+            refused += 1
+            del sizes[index]
+        elif result.fits:
+            best = Suggestion(
+                f"{w}x{h} is the largest input of this shape found to fit", flags, options, result.used_bytes
+            )
+            low, sizes = (h * w, _load(result)), sizes[index + 1 :]
+        else:
+            high, sizes = (h * w, _load(result)), sizes[:index]
+    if best:
+        yield best
+
+
+def _load(ddr: Ddr) -> float:
+    return max(ddr.used_bytes / ddr.limit_bytes, ddr.largest_area_bytes / SIZE_LIMIT_BYTES)
+
+
+def _image_size(port: Port) -> tuple[int, ...]:
+    return port.value.shape[1:3] if port.channels_last else port.value.shape[2:]
+
+
+def _smaller_sizes(height: int, width: int) -> list[tuple[int, int]]:
+    """Return sizes in rising order. Sides shrink by whole steps, so that a network's strides still divide them."""
+    longer = max(height, width)
+    step = 32 if longer >= 256 else 8 if longer >= 64 else 2
+    stride = step * max(1, longer // (1000 * step))
+    sizes = []
+    for cut in range(stride, longer, stride):
+        h, w = (side - step * min(round(cut * side / longer / step), (side - 1) // step) for side in (height, width))
+        sizes.append((h, w))
+    return sizes[::-1]
+
+
+def _resized(
+    images: Sequence[Port], height: int, width: int, by_size_flag: bool
+) -> tuple[tuple[str, ...], dict[str, Any]]:
+    if by_size_flag:
+        return ("-is", str(width), str(height)), {"input_size": (width, height)}
+    shapes = {}
+    flags: list[str] = []
+    for port in images:
+        batch, first, _, last = port.value.shape
+        shapes[port.name] = (batch, height, width, last) if port.channels_last else (batch, first, height, width)
+        flags += ("--input-shape", f"{port.name}={','.join(map(str, shapes[port.name]))}")
+    return tuple(flags), {"input_shapes": shapes}
+
+
+def _what_to_shrink(estimate: Estimate) -> Suggestion:
+    """Blame the largest of the weights, the scratch and the queues."""
+    ddr = estimate.ddr
+    scratch_bytes = ddr.streams * ddr.scratch_bytes
+    if ddr.blob_bytes >= max(scratch_bytes, ddr.queue_bytes) or ddr.blob_bytes >= ddr.limit_bytes:
+        excess = max(ddr.excess_bytes, ddr.blob_bytes - SIZE_LIMIT_BYTES + 1)
+        if heavy := [layer for layer in estimate.layers if layer.weight_bytes]:
+            layer = max(heavy, key=lambda layer: layer.weight_bytes)
+            name, weight = quoted(layer.name, layer.op_type), megabytes(layer.weight_bytes)
+            if excess < layer.weight_bytes:
+                return Suggestion(f"shrink {name} by {_part(excess, layer.weight_bytes)} of its {weight} of weights")
+            return Suggestion(f"shrink the network by {_part(excess, ddr.used_bytes)}; {name} is heaviest, at {weight}")
+    if scratch_bytes >= ddr.queue_bytes and estimate.scratch_peak:
+        excess = max(-(-ddr.excess_bytes // ddr.streams), ddr.scratch_bytes - SIZE_LIMIT_BYTES + 1)
+        tensor = estimate.scratch_peak.tensors[0]
+        cut = _part(excess, ddr.scratch_bytes) if excess < ddr.scratch_bytes else "all that you can"
+        return Suggestion(
+            f"shrink each stream's scratch by {cut}, starting with {quoted(tensor.layer, tensor.op_type)}: "
+            f"its {dims(tensor.shape)} result takes {megabytes(tensor.size_bytes)}"
+        )
+    excess = max(ddr.excess_bytes, ddr.largest_area_bytes - SIZE_LIMIT_BYTES + 1)
+    return Suggestion(
+        f"shrink the network by {_part(excess, ddr.used_bytes)}"
+        f"; its inputs take {megabytes(ddr.input_bytes)} and its outputs {megabytes(ddr.output_bytes)}, "
+        f"{ddr.queue_depth} times over"
+    )
+
+
+def _part(part_bytes: int, whole_bytes: int) -> str:
+    return f"{megabytes(part_bytes)} ({percent(part_bytes / whole_bytes)})"
