@@ -1,0 +1,80 @@
+"""Activations: merging clips, fusing into the op before, and lowering PRelu."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from ncc.compiler import ops
+from ncc.compiler.graph import DType, Op, Value
+from ncc.compiler.ops import BinaryFn
+from ncc.passes import views
+from ncc.passes.affine import per_channel, scalar
+from ncc.passes.driver import Rewriter, rule
+
+
+def is_fusable(op: Op | None) -> bool:
+    return isinstance(op, ops.LeakyRelu | ops.Clip) or op == ops.RELU
+
+
+def _bounds(op: Op | None) -> tuple[float, float] | None:
+    if isinstance(op, ops.Clip):
+        return min(op.low, op.high), op.high
+    return (0, math.inf) if op == ops.RELU else None
+
+
+@rule(ops.Binary)
+def bound_to_clip(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
+    x, bound = (left, right) if right.data is not None else (right, left)
+    if op.fn not in (BinaryFn.MAX, BinaryFn.MIN) or x.dtype is not DType.FLOAT or x.shape != b.node.shape:
+        return None
+    number = scalar(bound)
+    if number is None or math.isnan(number) or op.activation:
+        return None
+    return b.emit(ops.Clip(number, math.inf) if op.fn is BinaryFn.MAX else ops.Clip(-math.inf, number), x)
+
+
+@rule(ops.Clip, ops.Unary, ops.LeakyRelu)
+def simplify_clip(b: Rewriter, op: ops.Activation, x: Value) -> Value | None:
+    """Two clips are one, which is how `min(relu(x), 6)` becomes Relu6."""
+    if x.dtype is not DType.FLOAT:
+        return None
+    outer, inner = _bounds(op), _bounds(x.op)
+    if outer and inner:
+        return b.emit(ops.Clip(*(min(max(bound, outer[0]), outer[1]) for bound in inner)), *x.inputs)
+    match op:
+        case ops.Clip(0, math.inf) | ops.LeakyRelu(0):
+            return b.emit(ops.RELU, x)
+        case ops.LeakyRelu(1):
+            return x
+    return x if outer == (-math.inf, math.inf) else None
+
+
+@rule(ops.Activation)
+def fuse_activation(b: Rewriter, op: ops.Activation, x: Value) -> Value | None:
+    host = x.op
+    if not isinstance(host, ops.Conv | ops.Binary) or host.activation or x.dtype is not DType.FLOAT:
+        return None
+    if not is_fusable(op) or not b.used_once(x):
+        return None
+    b.credit(x)
+    return b.emit(replace(host, activation=op), *x.inputs)
+
+
+@rule(ops.PRelu)
+def prelu_to_leaky(b: Rewriter, op: ops.PRelu, x: Value, slope: Value) -> Value | None:
+    number = scalar(slope)
+    return b.emit(ops.LeakyRelu(number), x) if number is not None and x.shape == b.node.shape else None
+
+
+@rule(ops.PRelu)
+def lower_prelu(b: Rewriter, op: ops.PRelu, x: Value, slope: Value) -> Value | None:
+    if slope.data is not None and x.shape == b.node.shape:
+        if x.rank == 4 and slope.shape == (1, x.shape[1], 1, 1):
+            return None
+        if result := per_channel(b, op, x, views.compact(slope.data)):
+            return result
+    return b.add(b.emit(ops.RELU, x), b.mul(b.emit(ops.Clip(-math.inf, 0), x), slope))
+
+
+SIMPLIFYING = (bound_to_clip, simplify_clip, prelu_to_leaky)

@@ -1,0 +1,94 @@
+"""The passes in order: from any graph to one that holds only ops that the backend has stages for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ncc.compiler.graph import Graph
+from ncc.passes import (
+    activations,
+    add_n,
+    affine,
+    concat,
+    convolution,
+    dense,
+    engine,
+    folding,
+    fp16,
+    functions,
+    integers,
+    layout,
+    normalization,
+    padding,
+    pooling,
+    recognition,
+    reductions,
+    resize,
+    simplify,
+    upsample,
+    views,
+)
+from ncc.passes.driver import PassOptions, Rule, rewrite
+
+Pass = Callable[[Graph, PassOptions], Graph]
+
+_TIDY = (*views.RULES, *simplify.RULES, *concat.RULES)
+_ARITHMETIC = (*affine.GATHERING, *activations.SIMPLIFYING)
+
+
+def _sweep(*rules: Rule) -> Pass:
+    return lambda graph, options: rewrite(graph, rules, options)
+
+
+def _passes(options: PassOptions) -> Sequence[tuple[str, Pass]]:
+    for_engine = (*engine.RULES, pooling.global_mean_on_engine) if options.has_engine else ()
+    return (
+        # While masks are still as the user wrote them: merged arithmetic cannot be told from a true overflow.
+        ("masks", fp16.saturate_masks),
+        ("add_n", _sweep(add_n.lower_add_n)),
+        # Before reshapes are merged, which would hide the picture that is upsampled.
+        ("find_upsampling", _sweep(upsample.recognize_upsampling)),
+        ("simplify", _sweep(*_TIDY, *_ARITHMETIC, pooling.global_pool_to_reduce)),
+        ("recognize", _sweep(*recognition.RULES, *normalization.RECOGNIZING, *_ARITHMETIC, pooling.merge_reductions)),
+        ("resize", _sweep(*resize.RULES)),
+        (
+            "convolutions",
+            _sweep(*convolution.RULES, dense.matmul_to_conv, pooling.fold_pad_into_pool, pooling.lower_pool),
+        ),
+        # Most transposes cancel here, which leaves less for the search that follows.
+        ("hoist", _sweep(*_TIDY, *_ARITHMETIC, affine.hoist_over_views)),
+        ("layout", layout.choose_layouts),
+        ("fold", _sweep(*_TIDY, *_ARITHMETIC, *folding.RULES, pooling.fold_pad_into_pool, dense.dense_on_map)),
+        ("fuse", _sweep(activations.fuse_activation)),
+        # After folding, so that the padding is final, and after fusion, so that the activation stays inside.
+        ("engine", _sweep(engine.drop_idle_taps, *for_engine, *_TIDY)),
+        (
+            "lower",
+            _sweep(
+                *_TIDY,
+                fp16.saturate_bounds,
+                *integers.RULES,
+                *functions.RULES,
+                *reductions.RULES,
+                padding.lower_pad,
+                normalization.lower_standardize,
+                normalization.lower_lrn,
+                activations.lower_prelu,
+                affine.lower_affine,
+                activations.fuse_activation,
+            ),
+        ),
+        ("constants", fp16.check_constants),
+    )
+
+
+def optimize(graph: Graph, options: PassOptions, observe: Callable[[str, Graph], None] | None = None) -> Graph:
+    """Run every pass. `observe` is given each one's name and result."""
+    with np.errstate(all="ignore"):  # a fold that overflows is refused at the end, by name
+        for name, run in _passes(options):
+            graph = run(graph, options)
+            if observe:
+                observe(name, graph)
+    return graph

@@ -1,0 +1,113 @@
+"""Pools: any rank, dilation and padding as two-dimensional pools, and means over whole maps on the engine."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.errors import NodeError
+from ncc.compiler.graph import DType, Value
+from ncc.compiler.ops import PadMode, PoolFn, ReduceFn
+from ncc.passes import costs
+from ncc.passes.driver import Rewriter, rule
+from ncc.passes.engine import MOST_KERNEL, MOST_STRIDE
+from ncc.passes.fp16 import FP16_MAX
+from ncc.passes.simplify import add_pads
+from ncc.passes.windows import Window, windows
+
+
+@rule(ops.Pool)
+def lower_pool(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
+    """Every pool is separable, so its axes can be taken one or two at a time."""
+    every = windows(op, x, op.kernel)
+    if x.rank == 4 and all(map(_is_plain, every)) and op.kernel != (1, 1):
+        return None
+    if x.rank > 4 and all(map(_is_plain, every[-2:])):
+        planes = ops.Pool(op.fn, op.kernel[-2:], op.strides[-2:], op.pads[-2:])
+        pooled = b.emit(planes, b.reshape(x, (x.shape[0], -1, *x.shape[-2:])))
+        x, every = b.reshape(pooled, x.shape[:-2] + pooled.shape[2:]), every[:-2]
+    for window in every:
+        x = _pool_axis(b, op.fn, x, window)
+    return x
+
+
+def _is_plain(window: Window) -> bool:
+    return window.dilation == 1 and max(window.pads) < window.kernel
+
+
+def _pool_axis(b: Rewriter, fn: PoolFn, x: Value, window: Window) -> Value:
+    outer, inner = x.shape[: window.axis], x.shape[window.axis + 1 :]
+    if _is_plain(window) and window.kernel > 1:
+        if inner:
+            op = ops.Pool(fn, (window.kernel, 1), (window.stride, 1), (window.pads, (0, 0)))
+        else:
+            op = ops.Pool(fn, (1, window.kernel), (window.stride,) * 2, ((0, 0), window.pads))
+        plane = (window.size, math.prod(inner)) if inner else (1, window.size)
+        return b.reshape(b.emit(op, b.reshape(x, (x.shape[0], -1, *plane))), (*outer, -1, *inner))
+    counts = ops.Pool(fn, (window.kernel,), (window.stride,), (window.pads,), (window.dilation,)).real_elements(
+        (1, 1, window.size)
+    )
+    if fn is not PoolFn.MEAN_WITH_PADS and not counts.all():
+        raise NodeError("one of its windows holds nothing but padding")
+    if fn is PoolFn.MAX:
+        return reduce(partial(b.binary, ops.BinaryFn.MAX), window.taps(b, x, -FP16_MAX))
+    mean = reduce(b.add, window.taps(b, b.mul(x, 1 / window.kernel)))
+    return b.mul(mean, np.reshape(window.kernel / counts, (-1, *[1] * len(inner)))) if fn is PoolFn.MEAN else mean
+
+
+@rule(ops.Pool)
+def fold_pad_into_pool(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
+    """Fold padding that a mean would count as zeros, or that can never be a window's maximum."""
+    pad = x.op
+    if not isinstance(pad, ops.Pad) or any(map(any, pad.widths[:2])) or set(op.dilations) != {1}:
+        return None
+    (source,) = x.inputs
+    pads = add_pads(op.pads, pad.widths[2:])
+    if any(max(pair) >= kernel for pair, kernel in zip(pads, op.kernel)):
+        return None
+    constant = pad.value if pad.mode is PadMode.CONSTANT else math.nan
+    if op.fn is PoolFn.MAX:
+        exact = pad.mode is PadMode.EDGE or constant <= _least(source)
+        return b.emit(replace(op, pads=pads), source) if exact else None
+    if constant == 0 and (op.fn is PoolFn.MEAN_WITH_PADS or not any(map(any, op.pads))):
+        return b.emit(replace(op, fn=PoolFn.MEAN_WITH_PADS, pads=pads), source)
+    return None
+
+
+def _least(x: Value) -> float:
+    op = x.op.activation if isinstance(x.op, ops.Conv | ops.Binary) else x.op
+    return min(op.low, op.high) if isinstance(op, ops.Clip) else 0 if op == ops.RELU else -FP16_MAX
+
+
+@rule(ops.Pool)
+def global_pool_to_reduce(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
+    if op.kernel != x.shape[2:] or any(map(any, op.pads)):
+        return None
+    return b.reduce(ReduceFn.MAX if op.fn is PoolFn.MAX else ReduceFn.MEAN, x, range(2, x.rank))
+
+
+@rule(ops.Reduce)
+def merge_reductions(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None:
+    if isinstance(x.op, ops.Reduce) and x.op.fn is op.fn and x.dtype is DType.FLOAT and b.used_once(x):
+        return b.reduce(op.fn, x.inputs[0], x.op.axes + op.axes)
+    return None
+
+
+@rule(ops.Reduce)
+def global_mean_on_engine(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None:
+    """The engine pools 16 channels a cycle. A map too large for one window is first shrunk by a common factor."""
+    if op != ops.Reduce(ReduceFn.MEAN, (2, 3)) or x.rank != 4 or x.dtype is not DType.FLOAT:
+        return None
+    height, width = x.shape[2:]
+    if min(height, width) == 1 or costs.software(x.size) < 2 * costs.STAGE_SECONDS:
+        return None
+    if max(height, width) <= MOST_KERNEL and height % 2 == width % 2:
+        return b.emit(ops.Pool(PoolFn.MEAN_WITH_PADS, (height, width)), x)
+    factor = max(size for size in range(1, MOST_STRIDE + 1) if not height % size and not width % size)
+    if factor == 1:
+        return None
+    return b.emit(op, b.emit(ops.Pool(PoolFn.MEAN_WITH_PADS, (factor, factor), (factor, factor)), x))
