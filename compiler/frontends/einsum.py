@@ -40,7 +40,8 @@ def einsum(b: Builder, equation: str, operands: Sequence[Value]) -> Value:
 def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
     unsuited = NodeError(f"its equation '{printable(equation)}' does not suit operands of rank {list(ranks)}")
     left, arrow, right = equation.replace(" ", "").partition("->")
-    *terms, result = [match for text in [*left.split(","), right] if (match := _TERM.fullmatch(text))] or [None]
+    terms = [match for text in left.split(",") if (match := _TERM.fullmatch(text))]
+    result = _TERM.fullmatch(right)
     if result is None or not len(terms) == len(ranks) == left.count(",") + 1:
         raise unsuited
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, NodeError, printable
@@ -66,8 +66,9 @@ def standard_function(
     from google.protobuf.message import DecodeError
 
     for name, attribute in schema.attributes.items():
-        if attributes[name].kind != int(attribute.type) if name in attributes else attribute.required:
-            raise NodeError(f"it needs an attribute '{name}' of type {attribute.type.name}")
+        kind: Any = attribute.type
+        if attributes[name].kind != kind.value if name in attributes else attribute.required:
+            raise NodeError(f"it needs an attribute '{name}' of type {kind.name}")
     if not schema.min_input <= len(operands) <= schema.max_input or None in operands[: schema.min_input]:
         raise NodeError(f"it has {len(operands)} input(s), which is not a number that the op takes")
     version, depends_on_node = _body_versions(schema, opset)[-1]

@@ -34,7 +34,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 
 class _Axis(NamedTuple):
-    index: int
+    number: int
     old: int
     new: int
     scale: float
@@ -100,7 +100,7 @@ def _taps(axis: _Axis, method: _Method) -> ops.Taps:
             weights = weights * ((indices >= 0) & (indices < axis.old))
         totals = weights.sum(1, keepdims=True)
         weights = weights / np.where(totals, totals, 1)
-    return ops.Taps(axis.index, np.clip(indices, 0, axis.old - 1).astype(np.int64), weights)
+    return ops.Taps(axis.number, np.clip(indices, 0, axis.old - 1).astype(np.int64), weights)
 
 
 def _resized(b: Builder, node: Node, x: Value, axes: Sequence[_Axis], method: _Method) -> Value:
@@ -108,7 +108,7 @@ def _resized(b: Builder, node: Node, x: Value, axes: Sequence[_Axis], method: _M
         raise NodeError(f"it interpolates {node.element(0).label} data", fix="cast the data to float first")
     if not all(axis.new > 0 and axis.scale > 0 and math.isfinite(axis.start + axis.end) for axis in axes):
         raise NodeError(f"it would resize to {[axis.new for axis in axes]}")
-    axes = sorted(axis for axis in axes if axis != _Axis(axis.index, axis.old, axis.old, 1.0))
+    axes = sorted(axis for axis in axes if axis != _Axis(axis.number, axis.old, axis.old, 1.0))
     tables = tuple(_taps(axis, method) for axis in axes)
     if x.dtype is DType.FLOAT:
         x = b.emit(ops.Interpolate(tables), x) if tables else x
@@ -118,7 +118,7 @@ def _resized(b: Builder, node: Node, x: Value, axes: Sequence[_Axis], method: _M
     for axis in axes if method.transform == _CROP else ():
         positions = _positions(axis, _CROP, np.float32)
         if (outside := (positions < 0) | (positions > axis.old - 1)).any():
-            x = b.select(along(b, b.constant(outside), axis.index, x.rank), method.outside_value, x)
+            x = b.select(along(b, b.constant(outside), axis.number, x.rank), method.outside_value, x)
     return x
 
 

@@ -122,7 +122,13 @@ def _pool_windows(node: Node, x: Value) -> tuple[Window, Window]:
 @importer("AveragePool")
 def average_pool(b: Builder, node: Node, x: Value) -> Value:
     stated, window = _pool_windows(node, x)
-    if not node.flag("count_include_pad") or not any(map(any, stated.pads)):
+    with_pads = node.flag("count_include_pad")
+    if with_pads and window != stated and max(window.dilations) > 1:
+        raise NodeError(
+            "ONNX's conformance tests and onnxruntime divide differently where a dilated window overhangs the input",
+            fix="replace ceil_mode with explicit pads",
+        )
+    if not with_pads or not any(map(any, stated.pads)):
         return b.emit(ops.Pool(ops.PoolFn.MEAN, *window), x)
     if window == stated:
         return b.emit(ops.Pool(ops.PoolFn.MEAN_WITH_PADS, *window), x)

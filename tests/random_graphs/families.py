@@ -1,0 +1,126 @@
+"""Seeded random models, each with the options to compile it with."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.random_graphs import layers
+from tests.random_graphs.sketch import Sketch
+
+_MIXED_LAYERS = {
+    layers.conv: 10,
+    layers.activation: 7,
+    layers.pool: 5,
+    layers.join: 5,
+    layers.with_constant: 4,
+    layers.concat: 4,
+    layers.cut: 3,
+    layers.pad: 3,
+    layers.resize: 3,
+    layers.channels_last: 3,
+    layers.conv_transpose: 2,
+    layers.batch_norm: 2,
+    layers.residual: 2,
+    layers.branches: 2,
+    layers.split: 2,
+    layers.transpose: 2,
+    layers.reshape: 2,
+    layers.dense: 2,
+    layers.reduction: 2,
+    **dict.fromkeys([layers.global_pool, layers.normalize, layers.excite, layers.shuffle], 1),
+    **dict.fromkeys([layers.repeat, layers.gather, layers.attend, layers.softmax], 1),
+}
+_LARGE_ELEMENTS = 1_500_000
+_LARGE_MACS = 6e7  # for each element of a kernel
+
+
+class Case(NamedTuple):
+    sketch: Sketch
+    outputs: list
+    options: dict
+    given: tuple = ()  # inner tensors that stand as inputs, in a case that has been shrunk
+
+    def model(self):
+        return self.sketch.model(self.outputs, self.given)
+
+
+def _well_scaled(s, x):
+    peak = float(np.abs(s.values[x]).max())
+    return s.add("Mul", x, 3 / peak) if peak > 12 or 1e-3 < peak < 0.3 else x
+
+
+def _options(s, targets, small_cmx):
+    options = {"target": s.pick(*targets)}
+    if options["target"] == "oak":
+        options["input_type"] = "fp16"
+    if s.chance(small_cmx):
+        shaves = s.between(1, 3)
+        options |= {"shaves": shaves, "slices": s.between(shaves, 4)}
+    if s.chance(0.1):
+        options["lower"] = {"upsample": "pad-add"}
+    return options
+
+
+def mixed(seed):
+    """A small graph of any ops, with branches, views and several outputs."""
+    s = Sketch([0, seed])
+    sizes = [s.pick(s.between(1, 8), s.between(5, 33), s.between(5, 33)) for _ in range(s.pick(2, 2, 2, 2, 2, 2, 1, 0))]
+    shape = (s.pick(1, 1, 1, 1, 2, 3), s.pick(1, 3, 3, 8, 16, s.between(2, 40)), *sizes)
+    tensors = [s.input(shape) for _ in range(s.pick(1, 1, 1, 2))]
+    odds = np.array(list(_MIXED_LAYERS.values())) / sum(_MIXED_LAYERS.values())
+    made, wanted = [], s.between(2, 12)
+    while len(made) < wanted:
+        layer = list(_MIXED_LAYERS)[s.rng.choice(len(odds), p=odds)]
+        y = layer(s, tensors[-1] if s.chance(0.8) else s.pick(*tensors))
+        if y and s.values[y].size <= 60_000 and np.abs(s.values[y]).max() > 1e-3:
+            made.append(_well_scaled(s, y))
+            tensors.append(made[-1])
+    read = {name for node in s.model(made)[0].graph.node for name in node.input}
+    outputs = [name for name in made if name not in read or s.chance(0.1)]
+    return Case(s, outputs, _options(s, ["ncs2", "ncs2", "oak", "ncs"], small_cmx=0.3))
+
+
+def _large_layer(s, x):
+    n, c, h, w = s.shape(x)
+    most = int(max(min(384, _LARGE_ELEMENTS / (n * h * w), _LARGE_MACS / (n * c * h * w)), 1))
+    outputs = min(s.pick(s.between(1, most), s.between(1, most), 8, 16, 32, 64, 128, 256), most)
+    kind = s.pick(*["conv"] * 8, "pool", "pool", "residual", "branches", "grow", "pad", "other")
+    if kind == "conv":
+        x = layers.conv(s, x, outputs)
+        x = layers.batch_norm(s, x) if s.chance(0.2) else x
+        x = layers.activation(s, x) if s.chance(0.8) else x
+        halve = s.chance(0.2) and min(s.shape(x)[2:]) > 1
+        return s.add("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]) if halve else x
+    if kind == "branches":
+        return layers.branches(s, x, max(most // 3, 1))
+    if kind == "grow":
+        if 4 * s.values[x].size > _LARGE_ELEMENTS:
+            return None
+        return layers.resize(s, x) if s.chance(0.5) else layers.conv_transpose(s, x, max(outputs // 4, 1))
+    if kind == "residual":
+        return layers.residual(s, x) if c <= most else None
+    other = s.pick(layers.excite, layers.split, layers.cut, layers.join, layers.shuffle, layers.with_constant)
+    return {"pool": layers.pool, "pad": layers.pad, "other": other}[kind](s, x)
+
+
+def large(seed):
+    """A chain of convolutions on tensors too large for the CMX that it is given, so that it has to be tiled."""
+    s = Sketch([1, seed])
+    height, width = s.pick(
+        (s.between(60, 150), s.between(100, 600)),
+        (s.between(30, 120), s.between(30, 120)),
+        (s.between(7, 40), s.between(7, 40)),
+    )
+    most = min(384, _LARGE_ELEMENTS // (2 * height * width))
+    chain = [s.input((s.pick(1, 1, 1, 1, 1, 2), s.pick(3, s.between(1, most), s.between(1, most)), height, width))]
+    wanted = s.between(2, 7)
+    while len(chain) <= wanted:
+        y = _large_layer(s, chain[-1])
+        if y and math.prod(s.shape(y)) <= 2 * _LARGE_ELEMENTS and s.shape(y)[1] <= 1024:
+            chain.append(_well_scaled(s, y))
+    outputs = [name for name in chain[1:-1] if s.chance(0.1)] + chain[-1:]
+    return Case(s, outputs, _options(s, ["ncs2"] * 5 + ["oak"] * 3 + ["ncs"], small_cmx=0.75))
+
+
+FAMILIES = {"mixed": mixed, "large": large}
