@@ -49,7 +49,7 @@ class Simulator:
 
 
 class _Step:
-    """A stage and its guest. All their reads and writes count as simultaneous: where order would matter, NaN results."""
+    """A stage and its guest. Their reads and writes are simultaneous: where order would matter, NaN results."""
 
     def __init__(self, index: int, stage: Stage, memory: Memory, budget: Budget) -> None:
         self._label = f"stage {index} ({' with '.join(part.name for part in stage.parts)})"
