@@ -72,8 +72,20 @@ class Device(Closing):
             if not self._is_closed:
                 self._is_closed = True
                 steps.callback(self._driver.close)
+                steps.push(self._hurry_if_interrupted)
                 for network in self._networks:
                     steps.callback(network.close)
+
+    def __str__(self) -> str:
+        return "the simulator" if self.name == SIMULATOR else f"stick {self.name} ({self.chip})"
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._hurry_if_interrupted(kind)
+        super().__exit__(kind, *details)
+
+    def _hurry_if_interrupted(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is KeyboardInterrupt:
+            self._driver.interrupt()
 
     def _open_driver(self) -> Driver:
         if self._is_closed:

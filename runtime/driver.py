@@ -57,4 +57,7 @@ class Driver(Protocol):
 
     def memory(self) -> Memory | None: ...
 
+    def interrupt(self) -> None:
+        """Give up all work in flight, so that `close` is quick."""
+
     def close(self) -> None: ...

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 from ncc.backends.myriad.format import Header
 from ncc.compiler.errors import DeviceError, NccError, UsageError
@@ -54,7 +54,14 @@ class Pool(Closing):
         return self._device.load(blob, streams=streams)
 
     def close(self) -> None:
+        """Unload every network and reset every stick."""
         self._device.close()
+
+    def __str__(self) -> str:
+        return f"the pool of {', '.join(self.names)}"
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._device.__exit__(kind, *details)
 
 
 class _Group:
@@ -79,16 +86,21 @@ class _Group:
                 _log.warning("%s; going on with %s", error.message, ", ".join(other.name for other in others))
             return True
 
+    @contextmanager
+    def going_on_without(self, driver: Driver) -> Iterator[None]:
+        try:
+            yield
+        except DeviceError as error:
+            if not self.drop(driver, error):
+                raise
+
     def load(self, blob: bytes, header: Header, streams: int | None) -> _Spread:
         graphs = {}
         with ExitStack() as undo:
             for driver in self.working:
-                try:
+                with self.going_on_without(driver):
                     graphs[driver] = driver.load(blob, header, streams)
                     undo.callback(graphs[driver].unload)
-                except DeviceError as error:
-                    if not self.drop(driver, error):
-                        raise
             undo.pop_all()
         return _Spread(self, graphs)
 
@@ -98,9 +110,14 @@ class _Group:
     def memory(self) -> Memory | None:
         """Each stick has its own."""
 
+    def interrupt(self) -> None:
+        for driver in self._drivers:
+            driver.interrupt()
+
     def close(self) -> None:
         with ExitStack() as steps:
             for driver in self._drivers:
+                steps.enter_context(self.going_on_without(driver))
                 steps.callback(driver.close)
 
 
@@ -110,26 +127,25 @@ class _Spread:
     def __init__(self, group: _Group, graphs: dict[Driver, Loaded]) -> None:
         self._group = group
         self._graphs = graphs
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
         self._in_flight = dict.fromkeys(graphs, 0)
         self._last_used = next(iter(graphs))
         self.streams = sum(graph.streams for graph in graphs.values())
         self.capacity = sum(graph.capacity for graph in graphs.values())
 
     def submit(self, area: bytearray, done: Completion) -> None:
-        with self._changed:
+        with self._lock:
             driver = min(self._group.working, key=self._load_of)
             self._in_flight[driver] += 1
             self._last_used = driver
 
         def finished(result: bytearray | NccError) -> None:
+            with self._lock:
+                self._in_flight[driver] -= 1
             if isinstance(result, NccError) and self._group.drop(driver, result):
                 self.submit(area, done)
             else:
                 done(result)
-            with self._changed:
-                self._in_flight[driver] -= 1
-                self._changed.notify_all()
 
         self._graphs[driver].submit(area, finished)
 
@@ -137,10 +153,9 @@ class _Spread:
         return self._graphs[self._last_used].timings()
 
     def unload(self) -> None:
-        with self._changed:  # an inference may yet have to move to another stick
-            self._changed.wait_for(lambda: not any(self._in_flight.values()))
         with ExitStack() as steps:
-            for graph in self._graphs.values():
+            for driver, graph in self._graphs.items():
+                steps.enter_context(self._group.going_on_without(driver))
                 steps.callback(graph.unload)
 
     def _load_of(self, driver: Driver) -> tuple[float, bool]:

@@ -23,6 +23,9 @@ class SimulatedDevice:
     def memory(self) -> None:
         """The host's memory is the only limit."""
 
+    def interrupt(self) -> None:
+        """Nothing runs in the background."""
+
     def close(self) -> None:
         """Nothing is held open."""
 

@@ -13,12 +13,14 @@ from typing import IO, Any
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from ncc.compiler.errors import InputError, printable
+from ncc.backends.myriad.format import Outline
+from ncc.compiler.errors import BlobError, InputError, printable
 from ncc.runtime.files import write_atomically
 from ncc.runtime.pictures import read_picture
-from ncc.runtime.ports import Port, check_form, check_names, only_input
+from ncc.runtime.ports import Port, PortArea, check_form, check_names, only_input
 
 _INPUT_PREFIX = "in:"  # files that hold a model's inputs and outputs together have `in:NAME` and `out:NAME`
+_MAX_INPUT_BYTES = 512 * 2**20
 _UNNAMED = "arr_0"  # what `numpy.savez` calls an array that was given no name
 
 
@@ -33,6 +35,14 @@ def read_inputs(path: str | os.PathLike[str], ports: Sequence[Port]) -> dict[str
     except Exception as error:  # zipfile, zlib, NumPy and Pillow each have several ways to report a damaged file
         reason = getattr(error, "strerror", None) or f"it is damaged ({printable(str(error)[:200])})"
         raise InputError(f"cannot read {shown}: {reason}") from None
+
+
+def inputs_for(outline: Outline, path: str | os.PathLike[str] | None) -> dict[str, NDArray[Any]]:
+    """Return a file's inputs, or else zeros, checked in full so that no stick is booted for inputs that are wrong."""
+    area = PortArea(outline.inputs, outline.header.batch)
+    if area.size_bytes > _MAX_INPUT_BYTES:
+        raise BlobError(f"the blob takes {area.size_bytes:,} bytes of input, which is more than any device holds")
+    return area.unpack(bytearray(area.size_bytes) if path is None else area.pack(read_inputs(path, area.ports)))
 
 
 def write_outputs(path: str | os.PathLike[str], arrays: Mapping[str, NDArray[Any]]) -> None:

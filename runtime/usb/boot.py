@@ -65,7 +65,7 @@ def reset_abandoned(name: str) -> None:
     sticks = find_sticks()
     stick = next((stick for stick in sticks if stick.is_named(name)), None)
     if stick is None:
-        raise _not_found(name, sticks)
+        raise not_found(name, sticks)
     if not stick.is_booted:
         return
     pipe = Pipe(stick, stick.name)
@@ -92,6 +92,10 @@ def _polls(seconds: float) -> Iterator[None]:
         yield
 
 
+def _lock_path() -> Path:
+    return Path(tempfile.gettempdir(), "ncc-boot.lock")
+
+
 @contextmanager
 def _one_boot_at_a_time() -> Iterator[None]:
     """A booted stick is known only by being new, so two that boot together could be taken for each other.
@@ -103,7 +107,7 @@ def _one_boot_at_a_time() -> Iterator[None]:
             import fcntl
 
             with suppress(OSError):
-                path = Path(tempfile.gettempdir(), "ncc-boot.lock")
+                path = _lock_path()
                 flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | (0 if path.exists() else os.O_CREAT)
                 descriptor = os.open(path, flags, 0o644)
                 cleanup.callback(os.close, descriptor)
@@ -123,10 +127,10 @@ def _discover(name: str | None) -> list[Attached]:
         sticks = find_sticks()
         if any(_is_wanted(stick, name) for stick in sticks):
             return sticks
-    raise _not_found(name, sticks)
+    raise not_found(name, sticks)
 
 
-def _not_found(name: str | None, sticks: list[Attached]) -> DeviceError:
+def not_found(name: str | None, sticks: list[Attached]) -> DeviceError:
     names = ", ".join(stick.name for stick in sticks)
     booted = [stick.name for stick in sticks if stick.is_booted]
     if booted:  # a stick changes its name as it boots, so any of these may be the one that is asked for

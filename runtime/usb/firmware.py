@@ -41,6 +41,10 @@ class Firmware(NamedTuple):
     path: Path
     image: bytes
 
+    def __str__(self) -> str:
+        release = f"OpenVINO {self.release}" if self.release else "unchecked"
+        return f"{printable(str(self.path))} ({self.chip.name}, {release})"
+
     @property
     def release(self) -> str | None:
         return release_of(self.image)

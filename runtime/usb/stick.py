@@ -41,7 +41,9 @@ class Stick:
         atexit.register(self._close_quietly)
         try:
             self._worker.call(lambda: self._open(name))
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                self.interrupt()
             self._close_quietly()
             raise
 
@@ -55,6 +57,10 @@ class Stick:
     def memory(self) -> Memory:
         return Memory(self._worker.call(self._monitors.used_bytes), self._monitors.capabilities.memory_bytes)
 
+    def interrupt(self) -> None:
+        if self._session:
+            self._session[1].fail(DeviceError("interrupted"))
+
     def close(self) -> None:
         """Raise only what goes wrong from here on. Ctrl-C skips the courtesies and goes straight to the reset."""
         atexit.unregister(self._close_quietly)
@@ -62,8 +68,7 @@ class Stick:
         try:
             closed.result()
         except KeyboardInterrupt:
-            if self._session:
-                self._session[1].fail(DeviceError("interrupted"))
+            self.interrupt()
             raise
         finally:
             self._worker.stop()

@@ -200,6 +200,8 @@ class Link:
         seconds: float | None = None,
     ) -> None:
         with self._writing:
+            if error := self.failure:
+                raise error
             self._transmit_answers()
             self._transmit(self._register(request, stream_id, size, name))
             if payload:
@@ -209,7 +211,7 @@ class Link:
 
     def _flush_answers(self) -> None:
         """Whoever holds the lock instead will come here after releasing it."""
-        while self._answers and self._writing.acquire(blocking=False):
+        while self._answers and not self._failure and self._writing.acquire(blocking=False):
             try:
                 self._transmit_answers()
             finally:
@@ -220,8 +222,6 @@ class Link:
             self._transmit(self._answers.popleft())
 
     def _transmit(self, data: bytes | bytearray) -> None:
-        if self._failure:
-            raise self.fail(self._failure)
         try:
             self._pipe.write(data, DEADLINES.transfer)
         except DeviceError as error:

@@ -1,0 +1,202 @@
+"""The commands that use a stick: `run`, `devices`, `firmware`, `benchmark` and `profile`."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ncc.cli import terminal
+from ncc.cli.model_options import add_model_options, model_options
+from ncc.cli.outputs import check_output, is_standard_output
+from ncc.compiler.errors import printable
+from ncc.reports.wording import dims, table
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ncc.cli.parser import Subparsers
+
+_DEVICE_HELP = "a stick from `ncc devices`, or sim for the simulator (default: the first free stick)"
+_INPUT_HELP = "an .npz keyed by input names, an .npy, or a picture"
+_VALUES_SHOWN = 5
+
+
+def add_commands(subparsers: Subparsers) -> None:
+    run = subparsers.add_parser(
+        "run",
+        help="run a blob on a stick or on the simulator",
+        description="Run one inference, and summarise its outputs. A picture is resized to the input, and given\n"
+        "as RGB values from 0 to 255.",
+    )
+    run.add_argument("blob", type=Path, metavar="BLOB", help="from ncc, or from Intel's compiler")
+    run.add_argument("--input", type=Path, required=True, metavar="FILE", help=_INPUT_HELP)
+    run.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs under their names")
+    run.add_argument("--device", metavar="NAME", help=_DEVICE_HELP)
+    run.set_defaults(run=_run)
+
+    devices = subparsers.add_parser(
+        "devices",
+        help="list the sticks, and diagnose what keeps them from working",
+        description="List the attached sticks without booting them, and say how to mend a missing libusb, udev\n"
+        "rule or firmware. The exit status is 1 if no stick is ready.",
+    )
+    devices.add_argument("--reset", metavar="NAME", help="first reset this stick, which a program has left booted")
+    devices.set_defaults(run=_devices)
+
+    firmware = subparsers.add_parser("firmware", help="install the firmware that a stick needs at every boot")
+    install = firmware.add_subparsers(metavar="ACTION", required=True).add_parser(
+        "install",
+        help="fetch Intel's firmware and keep it in the user's cache",
+        description="Fetch Intel's OpenVINO wheel (29 MB) with pip, check its hash, and keep the firmware from it.\n"
+        "The wheel is not installed. The firmware is under Intel's licence.",
+    )
+    install.add_argument("--from", dest="source", type=Path, metavar="FILE", help="a wheel or an image that you have")
+    install.set_defaults(run=_install_firmware)
+
+    benchmark = subparsers.add_parser(
+        "benchmark",
+        help="measure a blob's latency and throughput",
+        description="Time single inferences, and then a stream with several in flight.",
+    )
+    benchmark.add_argument("blob", type=Path, metavar="BLOB", help="from ncc, or from Intel's compiler")
+    benchmark.add_argument("--device", metavar="NAME", help=f"{_DEVICE_HELP}; all pools every free stick")
+    benchmark.add_argument("--streams", type=_count, metavar="N", help="on each stick (default: as many as fit)")
+    benchmark.add_argument("--count", type=_count, metavar="N", help="inferences in each part (default: 2 s of them)")
+    benchmark.set_defaults(run=_benchmark)
+
+    profile = subparsers.add_parser(
+        "profile",
+        help="show the time that each stage takes on a stick",
+        usage="%(prog)s BLOB [--model MODEL [options]] [--device NAME] [--input FILE] [--json]\n"
+        "       %(prog)s MODEL [options] [--device NAME] [--input FILE] [--json]",
+        description="Show the stick's own timer for each stage, beside the estimate. Given the model, stages\n"
+        "are listed under its layer names. The simulator has no timers, and shows only the estimate.",
+    )
+    profile.add_argument("blob", type=Path, metavar="BLOB|MODEL", help="a model is compiled first")
+    profile.add_argument("--model", type=Path, help="the blob's model; give the options that it was compiled with")
+    profile.add_argument("--device", metavar="NAME", help=_DEVICE_HELP)
+    profile.set_defaults(run=_profile)
+
+    for parser in (benchmark, profile):
+        parser.add_argument("--input", type=Path, metavar="FILE", help=f"{_INPUT_HELP} (default: zeros)")
+        parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    for parser in (run, benchmark, profile):
+        parser.add_argument("--timeout", type=_seconds, metavar="S", help="allowed for one inference (default: 20)")
+    add_model_options(profile)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
+    return seconds
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from ncc.runtime import Device
+    from ncc.runtime.network import read_blob
+    from ncc.runtime.tensor_files import inputs_for, write_outputs
+
+    for source in (arguments.blob, arguments.input) if arguments.output else ():
+        check_output(arguments.output, source, "--output")
+    blob, outline = read_blob(arguments.blob)
+    inputs = inputs_for(outline, arguments.input)
+    with Device.open(arguments.device, timeout=arguments.timeout) as device:
+        outputs = device.load(blob).infer(inputs)
+        if arguments.output:
+            write_outputs(arguments.output, outputs)
+        if not (arguments.output and is_standard_output(arguments.output)):
+            rows = [(name, dims(array.shape), array.dtype.name, _glance(array)) for name, array in outputs.items()]
+            print("\n".join(table(rows, "<<<<")))
+    saved = f"; wrote {printable(str(arguments.output))}" if arguments.output else ""
+    print(f"ran on {device}{saved}", file=sys.stderr)
+    return 0
+
+
+def _glance(array: NDArray[Any]) -> str:
+    """Give a few values in full, the largest of a vector such as a classifier's scores, or else the range."""
+    import numpy as np
+
+    values = array.ravel().astype(np.float64)
+    style = ".4g" if array.dtype.kind == "f" else ".0f"
+    if values.size <= _VALUES_SHOWN:
+        return ", ".join(f"{value:{style}}" for value in values)
+    if odd := np.count_nonzero(~np.isfinite(values)):
+        return f"{odd:,} of {values.size:,} values are NaN or infinite; `ncc check MODEL` finds the cause"
+    if values.size == max(array.shape) and array.dtype.kind == "f":
+        largest = np.argsort(-values, kind="stable")[:_VALUES_SHOWN]
+        return "largest: " + ", ".join(f"[{index}] {values[index]:{style}}" for index in largest)
+    return f"from {values.min():{style}} to {values.max():{style}}, mean {values.mean():.4g}"
+
+
+def _devices(arguments: argparse.Namespace) -> int:
+    from ncc.runtime.usb.boot import reset_abandoned
+    from ncc.runtime.usb.diagnosis import diagnose
+
+    if arguments.reset is not None:
+        reset_abandoned(arguments.reset)
+    diagnosis = diagnose()
+    rows = [*diagnosis.sticks, ("sim", "simulator", "ready; used only when asked for by name")]
+    print("\n".join(table(rows, "<<<")))
+    for firmware in diagnosis.firmware:
+        print(f"firmware: {firmware}")
+    sys.stdout.flush()
+    for fault in diagnosis.faults:
+        print(f"{'warning' if diagnosis.is_ready else 'error'}: {fault}", file=sys.stderr)
+    return 0 if diagnosis.is_ready else 1
+
+
+def _install_firmware(arguments: argparse.Namespace) -> int:
+    from ncc.runtime.usb.firmware_install import REQUIREMENT, install_from_file, install_from_index
+
+    with terminal.progress() as progress:
+        progress(f"Fetching {REQUIREMENT} with pip")
+        firmware, licence = install_from_file(arguments.source) if arguments.source else install_from_index()
+    print(f"installed {firmware}")
+    terms = printable(str(licence)) if licence else "EULA.txt in the package that the image came from"
+    print(f"It is Intel's, and using it means accepting Intel's licence: {terms}")
+    return 0
+
+
+def _benchmark(arguments: argparse.Namespace) -> int:
+    from ncc.reports.benchmark import measure
+    from ncc.runtime import Device, Pool
+    from ncc.runtime.network import read_blob
+    from ncc.runtime.tensor_files import inputs_for
+
+    blob, outline = read_blob(arguments.blob)
+    inputs = inputs_for(outline, arguments.input)
+    name, timeout = arguments.device, arguments.timeout
+    with Pool.open(timeout=timeout) if name == "all" else Device.open(name, timeout=timeout) as device:
+        with terminal.progress() as progress:
+            progress("Timing inferences")
+            report = measure(device, device.load(blob, streams=arguments.streams), inputs, arguments.count)
+        print(report.to_json() if arguments.json else report)
+    return 0
+
+
+def _profile(arguments: argparse.Namespace) -> int:
+    from ncc.reports.profile import measure, prepare
+    from ncc.runtime import Device
+    from ncc.runtime.network import read_blob
+    from ncc.runtime.tensor_files import inputs_for
+
+    with terminal.progress() as progress:
+        subject = prepare(arguments.blob, arguments.model, model_options(arguments), progress)
+    inputs = inputs_for(read_blob(subject.blob)[1], arguments.input)
+    with Device.open(arguments.device, timeout=arguments.timeout) as device:
+        report = measure(device, subject, inputs)
+        print(report.to_json() if arguments.json else report)
+    return 0
