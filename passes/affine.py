@@ -154,6 +154,13 @@ def hoist_over_views(b: Rewriter, op: Op, x: Value, *constants: Value) -> Value 
     return views.replay(b, chain, b.emit(op, source, *moved))
 
 
+@rule(Affine, ops.Activation)
+def hoist_into_conv(b: Rewriter, op: Op, x: Value, *constants: Value) -> Value | None:
+    """Once layouts are chosen, only the chance of folding is worth a move."""
+    source, _ = views.trace(b, x, (*views.VIEWS, ops.Slice))
+    return hoist_over_views.apply(b, op, x, *constants) if isinstance(source.op, ops.Conv) else None
+
+
 @rule(Affine)
 def lower_affine(b: Rewriter, op: Affine, x: Value, *constants: Value) -> Value:
     scale, shift = terms(b.node)
@@ -164,6 +171,8 @@ def lower_affine(b: Rewriter, op: Affine, x: Value, *constants: Value) -> Value:
         x, scale = b.emit(ops.Power(peak), x), scale / np.float32(peak)
     if _is(scale, 1):
         return b.add(x, shift)
+    if _is(scale, -1):
+        return b.sub(shift, x)
     if _is(shift, 0):
         return b.mul(x, scale)
     return per_channel(b, ops.ScaleShift(), x, scale, shift) or affine(b, affine(b, x, scale), shift=shift)

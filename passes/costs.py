@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
+from ncc.compiler import ops
+from ncc.compiler.graph import Value
+
 STAGE_SECONDS = 20e-6
 _ELEMENT_SECONDS = 1 / 0.6e9  # on two SHAVEs
-_COPIED_ELEMENT_SECONDS = 4 / 2.5e9  # read from DDR and written back
+_DDR_ELEMENT_SECONDS = 2 / 2.5e9
 _SHAVE_MAC_SECONDS = 1 / (2.6e9 * 7)
 _CYCLE_SECONDS = 1 / 500e6
 
@@ -18,7 +23,18 @@ def software(elements: int) -> float:
 
 
 def copy(elements: int) -> float:
-    return STAGE_SECONDS + elements * _COPIED_ELEMENT_SECONDS
+    return STAGE_SECONDS + 2 * elements * _DDR_ELEMENT_SECONDS
+
+
+def weights(elements: int) -> float:
+    return elements * _DDR_ELEMENT_SECONDS
+
+
+def conv_node(node: Value, *, engine: bool = True) -> float:
+    assert isinstance(node.op, ops.Conv)
+    x, kernel, _ = node.inputs
+    outputs, taps = node.shape[1], math.prod(kernel.shape[2:])
+    return convolution(node.size // outputs, x.shape[1], outputs, taps, node.op.groups, engine=engine)
 
 
 def convolution(pixels: int, inputs: int, outputs: int, taps: int, groups: int = 1, *, engine: bool = True) -> float:

@@ -12,7 +12,7 @@ from ncc.compiler import ops
 from ncc.compiler.graph import Value
 from ncc.passes import costs
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.windows import Window, axis_to_channels, pad_axes, spread, unfold, windows, with_window
+from ncc.passes.windows import Window, axis_to_channels, is_mixer, pad_axes, spread, unfold, windows, with_window
 
 MOST_KERNEL = 15
 MOST_STRIDE = 8
@@ -59,7 +59,8 @@ def remove_dilation(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: V
     by_splitting = math.inf
     if op.strides == (1, 1):
         growth = math.prod(_mosaic_size(window) / window.outputs for window in both)
-        moves = 2 * costs.software(int(x.size * growth)) + costs.software(int(b.node.size * growth))
+        before, after = _narrowest_sides(b, x)
+        moves = 2 * costs.software(int(before * growth)) + costs.software(int(after * growth))
         by_splitting = _seconds(b, op, x, taps) * growth + moves
 
     if by_splitting < min(by_spreading, by_unfolding):
@@ -75,6 +76,14 @@ def remove_dilation(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: V
 def _seconds(b: Rewriter, op: ops.Conv, x: Value, taps: int, channel_factor: int = 1) -> float:
     outputs = b.node.shape[1]
     return costs.convolution(b.node.size // outputs, x.shape[1] * channel_factor, outputs, taps, op.groups)
+
+
+def _narrowest_sides(b: Rewriter, x: Value) -> tuple[int, int]:
+    """Return the elements to move into and out of a mosaic, which can take in a pointwise layer on either side."""
+    readers = b.readers()
+    before = x.inputs[0] if is_mixer(x) and b.used_once(x) else x
+    after = readers[0] if len(readers) == 1 and is_mixer(readers[0]) else b.node
+    return min(before.size, x.size), min(after.size, b.node.size)
 
 
 def _is_centred(window: Window) -> bool:

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from ncc.compiler import ops
-from ncc.compiler.graph import Array, Value
-from ncc.passes import views
+from ncc.compiler.graph import Array, Op, Value
+from ncc.passes import costs, views
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.simplify import add_pads
+from ncc.passes.windows import dense_kernel, parameters
 
 
 def _is_per_channel(data: Array) -> bool:
     return data.size == data.shape[1]
-
-
-def _arrays(b: Rewriter, weights: Value, bias: Value) -> tuple[Array, Array]:
-    return b.known(weights, "weights"), b.known(bias, "bias")
 
 
 @rule(Affine)
@@ -30,8 +28,8 @@ def fold_affine_after_conv(b: Rewriter, op: Affine, x: Value, *constants: Value)
     scaled = bool((scale != 1).any())
     if not scaled and not _is_per_channel(shift):
         return None
-    source, weights, bias = x.inputs
-    kernel, offsets = _arrays(b, weights, bias)
+    source, weights, _ = x.inputs
+    kernel, offsets = parameters(x)
     origins = b.origins
     b.credit(x)
     if scaled:
@@ -54,7 +52,7 @@ def fold_affine_before_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value,
         return None
     if shift.any() and any(map(any, op.pads)):
         return None
-    kernel, offsets = _arrays(b, weights, bias)
+    kernel, offsets = parameters(b.node)
 
     def by_filter(data: Array) -> Array:
         """Give each filter the values of its own group's channels, as [K or 1, C / groups]."""
@@ -77,29 +75,50 @@ def fold_pad_into_conv(b: Rewriter, op: ops.Conv, x: Value, *weights: Value) -> 
 
 
 @rule(ops.Conv)
-def fold_channel_order(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
-    """Reorder the weights instead of channels that are reversed, as red and blue are, or shuffled."""
-    if op.groups > 1:
+def fold_order_before_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+    """Reorder the weights instead of the input channels, such as red and blue."""
+    reordering = _channel_order(b, x) if op.groups == 1 and b.used_once(x) else None
+    if reordering is None:
         return None
-    source, chain = views.trace(b, x)
-    if chain and source.shape == x.shape:
-        order = views.carry(np.arange(x.shape[1]).reshape(1, -1, 1, 1), chain, backwards=False)
-        view = views.View.of(x.shape).then(*(node.op for node in chain))
-        plane = x.shape[2] * x.shape[3]
-        keeps_pixels = view and (plane == 1 or (view.runs[-1][1] == 1 and not view.runs[-1][0] % plane))
-        if order is None or not _is_per_channel(order) or order.size == 1 or not keeps_pixels or x.shape[0] > 1:
-            return None
-    elif isinstance(x.op, ops.Slice) and x.op.ranges == (
-        range(x.shape[0]),
-        range(x.shape[1])[::-1],
-        *map(range, x.shape[2:]),
-    ):
-        source, order = x.inputs[0], np.arange(x.shape[1])[::-1]
-        if source.shape != x.shape:
-            return None
-    else:
+    source, order = reordering
+    return b.emit(op, source, b.constant(parameters(b.node)[0][:, np.argsort(order)]), bias)
+
+
+@rule(ops.Reshape, ops.Slice)
+def fold_order_after_conv(b: Rewriter, op: Op, x: Value) -> Value | None:
+    """Reorder the filters instead of shuffling their results, even if that joins their groups into one."""
+    reordering = _channel_order(b, b.node)
+    if reordering is None:
         return None
-    return b.emit(op, source, b.constant(b.known(weights, "weights")[:, np.argsort(order.ravel())]), bias)
+    conv, order = reordering
+    if not isinstance(conv.op, ops.Conv) or not b.used_once(conv):
+        return None
+    source, engine = conv.inputs[0], b.options.has_engine
+    kernel, offsets = parameters(conv)
+    taps = math.prod(kernel.shape[2:])
+    dense = costs.convolution(conv.size // len(kernel), source.shape[1], len(kernel), taps, engine=engine)
+    if dense > costs.conv_node(conv, engine=engine) + costs.software(conv.size):
+        return None
+    b.credit(conv)
+    weights, bias = b.constant(dense_kernel(kernel, conv.op.groups)[order]), b.constant(offsets[order])
+    return b.emit(replace(conv.op, groups=1), source, weights, bias)
+
+
+def _channel_order(b: Rewriter, x: Value) -> tuple[Value, Array] | None:
+    """If x is another picture with its channels reversed or shuffled, return that one, and where each comes from."""
+    if x.rank != 4 or not isinstance(x.op, ops.Slice | ops.Reshape):
+        return None
+    batch, channels, height, width = x.shape
+    if isinstance(x.op, ops.Slice):
+        reverses = x.op.ranges == (range(batch), range(channels)[::-1], range(height), range(width))
+        return (x.inputs[0], np.arange(channels)[::-1]) if reverses and x.inputs[0].shape == x.shape else None
+    source, chain = views.trace(b, x.inputs[0])
+    view = views.View.of(x.shape).then(*(node.op for node in chain), x.op) if source.shape == x.shape else None
+    axes = view.axes() if view else None
+    straight = views.View.of(x.shape).axes()
+    if not axes or not straight or axes == straight or (axes[0], axes[2:]) != (straight[0], straight[2:]):
+        return None
+    return source, sum(np.ix_(*(np.arange(count) * stride for count, stride in axes[1]))).ravel() // (height * width)
 
 
 @rule(ops.Conv)
@@ -127,4 +146,11 @@ def fold_focus_into_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bi
     return b.emit(wider, source, b.constant(kernel), bias)
 
 
-RULES = (fold_affine_after_conv, fold_pad_into_conv, fold_focus_into_conv, fold_channel_order, fold_affine_before_conv)
+RULES = (
+    fold_affine_after_conv,
+    fold_pad_into_conv,
+    fold_focus_into_conv,
+    fold_order_before_conv,
+    fold_order_after_conv,
+    fold_affine_before_conv,
+)

@@ -11,6 +11,7 @@ from ncc.passes import (
     activations,
     add_n,
     affine,
+    commuting,
     concat,
     convolution,
     dense,
@@ -20,6 +21,7 @@ from ncc.passes import (
     functions,
     integers,
     layout,
+    merging,
     normalization,
     padding,
     pooling,
@@ -60,10 +62,22 @@ def _passes(options: PassOptions) -> Sequence[tuple[str, Pass]]:
         # Most transposes cancel here, which leaves less for the search that follows.
         ("hoist", _sweep(*_TIDY, *_ARITHMETIC, affine.hoist_over_views)),
         ("layout", layout.choose_layouts),
-        ("fold", _sweep(*_TIDY, *_ARITHMETIC, *folding.RULES, pooling.fold_pad_into_pool, dense.dense_on_map)),
-        ("fuse", _sweep(activations.fuse_activation)),
+        (
+            "fold",
+            _sweep(
+                *_TIDY,
+                *_ARITHMETIC,
+                *folding.RULES,
+                *commuting.BEFORE_FOLDING,
+                affine.hoist_into_conv,
+                pooling.fold_pad_into_pool,
+                dense.dense_on_map,
+            ),
+        ),
+        ("fuse", _sweep(activations.fuse_activation, *merging.RULES)),
         # After folding, so that the padding is final, and after fusion, so that the activation stays inside.
-        ("engine", _sweep(engine.drop_idle_taps, *for_engine, *_TIDY)),
+        ("engine", _sweep(engine.drop_idle_taps, *for_engine, *_TIDY, *commuting.AFTER_FUSION)),
+        ("siblings", merging.merge_siblings),
         (
             "lower",
             _sweep(

@@ -52,10 +52,11 @@ def gather_to_slice(b: Rewriter, op: ops.Gather, x: Value, indices: Value) -> Va
 
 @rule(ops.Cast)
 def merge_casts(b: Rewriter, op: ops.Cast, x: Value) -> Value | None:
-    """A cast of booleans or bytes to a wider type loses nothing, so a second cast can start from the source."""
+    """A second cast can start from the source if the first loses nothing. Integers thus never pass through fp16."""
     if isinstance(x.op, ops.Cast):
         (source,) = x.inputs
-        if source.dtype is DType.BOOL or (source.dtype is DType.UINT8 and x.dtype is not DType.BOOL):
+        widened = source.dtype is DType.BOOL or (source.dtype is DType.UINT8 and x.dtype is not DType.BOOL)
+        if widened or (source.dtype, x.dtype, op.to) == (DType.INT, DType.FLOAT, DType.INT):
             return b.cast(source, op.to)
     return None
 
@@ -80,4 +81,17 @@ def select_by_constant(b: Rewriter, op: ops.Select, condition: Value, *branches:
     return b.broadcast(branches[not data.any()], b.node.shape)
 
 
-RULES = (drop_identity, merge_slices, gather_to_slice, merge_casts, merge_pads, select_by_constant)
+@rule(ops.Binary, ops.Select)
+def broadcast_for_free(b: Rewriter, op: Op, *operands: Value) -> Value | None:
+    """Drop a Tile that only does what the op's own broadcasting would."""
+    for position, operand in enumerate(operands):
+        if isinstance(operand.op, ops.Tile):
+            (source,) = operand.inputs
+            others = (*operands[:position], source, *operands[position + 1 :])
+            spreads = all(old in (1, new) for old, new in zip(source.shape, operand.shape))
+            if spreads and ops.broadcast_shapes(*(other.shape for other in others)) == b.node.shape:
+                return b.emit(op, *others)
+    return None
+
+
+RULES = (drop_identity, merge_slices, gather_to_slice, merge_casts, merge_pads, select_by_constant, broadcast_for_free)

@@ -30,7 +30,17 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, shape: Shape) -> View:
-        return cls(shape, _merged([(math.prod(shape), 1)]))
+        return cls.from_runs(shape, [(math.prod(shape), 1)])
+
+    @classmethod
+    def from_runs(cls, shape: Shape, runs: Iterable[Run]) -> View:
+        """Merge the loops that continue one another, so that equal views compare equal."""
+        merged: list[Run] = []
+        for count, stride in runs:
+            if count > 1:
+                outer = merged.pop()[0] if merged and merged[-1][1] == count * stride else 1
+                merged.append((outer * count, stride))
+        return cls(shape, tuple(merged))
 
     @property
     def in_order(self) -> bool:
@@ -70,7 +80,7 @@ class View(NamedTuple):
                 assert isinstance(op, ops.Transpose)
                 axes = [axes[axis] for axis in op.perm]
             shape = tuple(math.prod(count for count, _ in axis) for axis in axes)
-            view = View(shape, _merged(run for axis in axes for run in axis))
+            view = View.from_runs(shape, (run for axis in axes for run in axis))
         return view
 
     def build(self, b: Builder, source: Value) -> Value:
@@ -167,15 +177,6 @@ def _reshaped(data: Array, old: Shape, new: Shape) -> Array | None:
 
 def _long(shape: Shape) -> list[int]:
     return [dim for dim in shape if dim > 1]
-
-
-def _merged(runs: Iterable[Run]) -> tuple[Run, ...]:
-    merged: list[Run] = []
-    for count, stride in runs:
-        if count > 1:
-            outer = merged.pop()[0] if merged and merged[-1][1] == count * stride else 1
-            merged.append((outer * count, stride))
-    return tuple(merged)
 
 
 def _cut(runs: Iterable[Run], edges: Sequence[int]) -> list[Run]:

@@ -1,0 +1,167 @@
+"""Swapping ops that commute, so that the slow one works on the smaller tensor or meets a convolution to fold into."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.graph import DType, Op, Value
+from ncc.compiler.ops import BinaryFn, PoolFn, ResizeMode
+from ncc.passes import costs, views
+from ncc.passes.activations import is_fusable
+from ncc.passes.affine import Affine, affine, terms
+from ncc.passes.driver import Rewriter, rule
+from ncc.passes.views import View
+from ncc.passes.windows import is_mixer, parameters
+
+_NEAREST = (ResizeMode.NEAREST_FLOOR, ResizeMode.NEAREST_HALF_PIXEL)
+
+
+def _then(b: Rewriter, x: Value, activation: ops.Activation | None) -> Value:
+    return b.emit(activation, x) if activation else x
+
+
+@rule(Affine, ops.Activation, ops.PRelu)
+def hoist_over_upsampling(b: Rewriter, op: Op, x: Value, *constants: Value) -> Value | None:
+    """Any op on single elements commutes with a nearest resize, and an affine one with a bilinear resize too."""
+    if not isinstance(x.op, ops.Resize) or not b.used_once(x) or x.inputs[0].size > x.size or x.shape != b.node.shape:
+        return None
+    if any(constant.shape[2:] != (1, 1) for constant in constants):
+        return None
+    return b.redo(x, b.emit(op, *x.inputs, *constants)) if isinstance(op, Affine) or x.op.mode in _NEAREST else None
+
+
+@rule(Affine, ops.Activation)
+def hoist_over_concat(b: Rewriter, op: Op, x: Value, *constants: Value) -> Value | None:
+    """Hand the op to each piece, if every piece is a convolution that can absorb it."""
+    if x.op != ops.Concat(1) or not b.used_once(x, *x.inputs) or not (constants or is_fusable(op)):
+        return None
+    if not all(isinstance(piece.op, ops.Conv) and not piece.op.activation for piece in x.inputs):
+        return None
+    if any(constant.size != constant.shape[1] for constant in constants):
+        return None
+    pieces, start = [], 0
+    for piece in x.inputs:
+        stop = start + piece.shape[1]
+        pieces.append(b.emit(op, piece, *(b.slice(c, 1, start, stop) if c.size > 1 else c for c in constants)))
+        start = stop
+    return b.redo(x, *pieces)
+
+
+@rule(Affine)
+def scale_before_matmul(b: Rewriter, op: Affine, x: Value, *constants: Value) -> Value | None:
+    """Attention's scale is cheaper on the queries than on the scores, which it then also keeps from overflowing."""
+    scale, shift = terms(b.node)
+    if not isinstance(x.op, ops.MatMul) or not b.used_once(x) or scale.size > 1 or shift.any():
+        return None
+    left, right = x.inputs
+    if not 2**-6 <= abs(scale.item()) <= 1 or min(left.size, right.size) > x.size:
+        return None
+    if left.size <= right.size:
+        return b.redo(x, affine(b, left, scale), right)
+    return b.redo(x, left, affine(b, right, scale))
+
+
+@rule(ops.Binary)
+def factor_out_gate(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
+    """`x + x * gate` is `x * (1 + gate)`, one pass over x where the gate is much smaller."""
+    if op.fn is not BinaryFn.ADD or left.dtype is not DType.FLOAT:
+        return None
+    for x, product in ((left, right), (right, left)):
+        if product.op == ops.Binary(BinaryFn.MUL) and x in product.inputs and b.used_once(product):
+            gate = product.inputs[product.inputs[0] is x]
+            if gate.size * 4 <= x.size:
+                return b.emit(replace(op, fn=BinaryFn.MUL), x, affine(b, gate, shift=1))
+    return None
+
+
+@rule(ops.Conv)
+def mix_before_smoothing(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+    """Put a pointwise convolution before a mean pool that it narrows, or before a resize that adds pixels."""
+    if not isinstance(x.op, ops.Pool | ops.Resize) or not is_mixer(b.node) or not b.used_once(x):
+        return None
+    (source,) = x.inputs
+    if isinstance(x.op, ops.Resize):
+        if source.size >= x.size or b.node.size > x.size:
+            return None
+        if x.op.mode in _NEAREST:
+            return b.redo(x, b.emit(op, source, weights, bias))
+    elif x.op.fn is PoolFn.MAX or source.size > x.size:
+        return None
+    if b.node.size * (2 if op.activation else 1) >= x.size:
+        return None
+    linear = replace(op, activation=None)
+    if isinstance(x.op, ops.Pool) and x.op.fn is PoolFn.MEAN_WITH_PADS and any(map(any, x.op.pads)):
+        smooth = b.redo(x, b.emit(linear, source, weights, b.constant(np.zeros(bias.shape))))
+        return _then(b, b.add(smooth, b.reshape(bias, (1, -1, 1, 1))), op.activation)
+    return _then(b, b.redo(x, b.emit(linear, source, weights, bias)), op.activation)
+
+
+@rule(ops.Conv)
+def narrow_before_shuffle(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+    """Move pixels after the pointwise convolution that reads them, if it has fewer channels out than in."""
+    if not is_mixer(b.node) or b.node.size >= x.size:
+        return None
+    crop = x.op if isinstance(x.op, ops.Slice) and b.used_once(x) else None
+    shuffled = x.inputs[0] if crop else x
+    if crop and (crop.ranges[:2] != tuple(map(range, shuffled.shape[:2])) or shuffled.size > 2 * x.size):
+        return None
+    source, chain = views.trace(b, shuffled)
+    view = _pixel_shuffle(source, chain, b.node.shape[1])
+    if view is None or source.rank != 4 or shuffled.shape[2] * shuffled.shape[3] % source.shape[3]:
+        return None
+    narrowed = b.emit(op, b.reshape(source, (*x.shape[:2], -1, source.shape[3])), weights, bias)
+    b.origins = shuffled.origins
+    result = view.build(b, narrowed)
+    return b.emit(ops.Slice((*map(range, result.shape[:2]), *crop.ranges[2:])), result) if crop else result
+
+
+@rule(ops.Reshape)
+def shuffle_before_widening(b: Rewriter, op: ops.Reshape, x: Value) -> Value | None:
+    """Move pixels before the pointwise convolution that makes them, if it has fewer channels in than out."""
+    conv, chain = views.trace(b, x)
+    if not _is_widening(b, conv) or op.shape[:2] != conv.shape[:2]:
+        return None
+    source, weights, bias = conv.inputs
+    view = _pixel_shuffle(conv, [*chain, b.node], source.shape[1])
+    return view and b.redo(conv, view.build(b, source), weights, bias)
+
+
+@rule(ops.Pad)
+def pad_before_widening(b: Rewriter, op: ops.Pad, x: Value) -> Value | None:
+    """Pad the narrow side of a pointwise convolution. Its bias rides on a channel of ones, which pads to zero."""
+    if op.mode is not ops.PadMode.CONSTANT or op.value or any(map(any, op.widths[:2])) or not _is_widening(b, x):
+        return None
+    assert isinstance(x.op, ops.Conv)
+    source = x.inputs[0]
+    keeps_zero = not x.op.activation or not x.op.activation.evaluate(np.zeros(1)).any()
+    added = costs.copy(source.size) + costs.conv_node(x) * (b.node.size / x.size - 1)
+    if not keeps_zero or costs.software(x.size) - costs.software(source.size) < added:
+        return None
+    kernel, offsets = parameters(x)
+    ones = b.emit(op, b.constant(np.ones((source.shape[0], 1, *source.shape[2:]))))
+    weights = b.constant(np.hstack([kernel, offsets.reshape(-1, 1, 1, 1)]))
+    return b.redo(x, b.concat([b.emit(op, source), ones], 1), weights, b.constant(np.zeros_like(offsets)))
+
+
+def _is_widening(b: Rewriter, x: Value) -> bool:
+    return is_mixer(x) and b.used_once(x) and 2 * x.inputs[0].size <= x.size
+
+
+def _pixel_shuffle(source: Value, chain: list[Value], channels: int) -> View | None:
+    """If a chain of views only moves pixels within their channel, return its view for another number of channels."""
+    view = View.of(source.shape).then(*(node.op for node in chain))
+    if view is None or view.in_order or len(view.shape) != 4:
+        return None
+    batch, old_channels, height, width = view.shape
+    plane = height * width
+    axes = View((batch * old_channels, plane), view.runs).axes()
+    if axes is None or axes[0] != [(batch * old_channels, plane)]:
+        return None
+    return View.from_runs((batch, channels, height, width), [(batch * channels, plane), *axes[1]])
+
+
+BEFORE_FOLDING = (hoist_over_upsampling, hoist_over_concat, scale_before_matmul, factor_out_gate)
+AFTER_FUSION = (mix_before_smoothing, narrow_before_shuffle, shuffle_before_widening, pad_before_widening)

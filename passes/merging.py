@@ -1,0 +1,121 @@
+"""Two convolutions as one, where that is cheaper: in a row, summed, or side by side on one input."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.graph import Array, Graph, Value
+from ncc.passes import costs
+from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
+from ncc.passes.windows import dense_kernel, is_pointwise, parameters
+
+_MOST_MERGED_WEIGHTS = 1 << 20  # beyond this the stage saved is nothing beside the layer, and the copy is slow
+_MOST_MERGED_ELEMENTS = 1 << 18  # a larger result would crowd its readers out of on-chip memory
+
+
+def _is_open(b: Rewriter, x: Value) -> bool:
+    """Tell whether x is a convolution that is linear and that nothing else reads."""
+    return isinstance(x.op, ops.Conv) and not x.op.activation and b.used_once(x)
+
+
+@rule(ops.Conv)
+def compose_convs(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+    """Multiply out two convolutions with no activation between them, one of which is pointwise."""
+    if not isinstance(x.op, ops.Conv) or not _is_open(b, x):
+        return None
+    source = x.inputs[0]
+    (first, first_bias), (second, second_bias) = parameters(x), parameters(b.node)
+    if is_pointwise(b.node):
+        window, kernel_shape = x.op, first.shape[2:]
+    elif is_pointwise(x) and not (first_bias.any() and any(map(any, op.pads))):
+        window, kernel_shape = op, second.shape[2:]
+    else:
+        return None
+    inputs, outputs, taps = source.shape[1], len(second), math.prod(kernel_shape)
+    engine = b.options.has_engine
+    together = costs.convolution(b.node.size // outputs, inputs, outputs, taps, engine=engine)
+    size = inputs * outputs * taps
+    if size > _MOST_MERGED_WEIGHTS or together + costs.weights(size) >= sum(
+        costs.conv_node(node, engine=engine) + costs.weights(node.inputs[1].size) for node in (x, b.node)
+    ):
+        return None
+    first, second = dense_kernel(first, x.op.groups), dense_kernel(second, op.groups)
+    kernel = (second.transpose(2, 3, 0, 1) @ first.transpose(2, 3, 0, 1)).transpose(2, 3, 0, 1)
+    offsets = second.sum((2, 3)) @ first_bias + second_bias
+    if not _fits(kernel, offsets):
+        return None
+    return b.emit(replace(window, groups=1, activation=op.activation), source, b.constant(kernel), b.constant(offsets))
+
+
+def _fits(*arrays: Array) -> bool:
+    return all(np.abs(array).max() <= np.finfo(np.float16).max for array in arrays)
+
+
+@rule(ops.Binary)
+def merge_summed_convs(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
+    """Branches that convolve one input and are added up, as in RepVGG, have one kernel: the sum of theirs."""
+    if op.fn is not ops.BinaryFn.ADD or not _is_open(b, left) or not _is_open(b, right) or left.shape != right.shape:
+        return None
+    small, large = sorted((left, right), key=lambda conv: conv.inputs[1].size)
+    assert isinstance(small.op, ops.Conv) and isinstance(large.op, ops.Conv)
+    if small.inputs[0] is not large.inputs[0] or replace(small.op, pads=large.op.pads) != large.op:
+        return None
+    (inner, inner_bias), (outer, outer_bias) = parameters(small), parameters(large)
+    top, left_edge = (wide[0] - narrow[0] for wide, narrow in zip(large.op.pads, small.op.pads))
+    bottom, right_edge = top + inner.shape[2], left_edge + inner.shape[3]
+    if large.op.dilations != (1, 1) or min(top, left_edge, outer.shape[2] - bottom, outer.shape[3] - right_edge) < 0:
+        return None
+    kernel = outer.copy()
+    kernel[:, :, top:bottom, left_edge:right_edge] += inner
+    b.credit(large)
+    merged = replace(large.op, activation=op.activation)
+    return b.emit(merged, large.inputs[0], b.constant(kernel), b.constant(inner_bias + outer_bias))
+
+
+def merge_siblings(graph: Graph, options: PassOptions) -> Graph:
+    """Run like convolutions of one input as one, whose result they share out by channel."""
+    families: dict[object, list[Value]] = {}
+    for node in graph.nodes if options.has_engine else ():
+        if isinstance(node.op, ops.Conv) and node.op.groups == 1:
+            families.setdefault((node.op, node.inputs[0], node.inputs[1].shape[2:]), []).append(node)
+    shares: dict[Value, tuple[list[Value], int]] = {}
+    for family in families.values():
+        if len(family) > 1 and _pays(family):
+            start = 0
+            for member in family:
+                shares[member] = family, start
+                start += member.shape[1]
+    merged: dict[Value, Value] = {}
+
+    @rule(ops.Conv)
+    def take_share(b: Rewriter, op: ops.Conv, x: Value, *own: Value) -> Value | None:
+        if b.found not in shares:
+            return None
+        family, start = shares[b.found]
+        if family[0] not in merged:
+            origins = b.origins
+            for member in reversed(family):
+                b.credit(member)
+            kernel, offsets = (b.constant(np.concatenate(arrays)) for arrays in zip(*map(parameters, family)))
+            merged[family[0]] = b.emit(op, x, kernel, offsets)
+            b.origins = origins
+        return b.slice(merged[family[0]], 1, start, start + b.node.shape[1])
+
+    return rewrite(graph, [take_share], options) if shares else graph
+
+
+def _pays(family: list[Value]) -> bool:
+    weights = family[0].inputs[1]
+    outputs, elements = sum(member.shape[1] for member in family), sum(member.size for member in family)
+    taps = math.prod(weights.shape[2:])
+    if elements > _MOST_MERGED_ELEMENTS or outputs * weights.shape[1] * taps > _MOST_MERGED_WEIGHTS:
+        return False
+    together = costs.convolution(elements // outputs, weights.shape[1], outputs, taps)
+    return together < sum(map(costs.conv_node, family))
+
+
+RULES = (compose_convs, merge_summed_convs)
