@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 REQUIREMENT = "openvino==2021.4.2"
+_LIBPYTHON = "libpython3.9.so.1.0"
 _STEP_TIMEOUT_S = 900
 
 
@@ -42,7 +43,9 @@ def prepare(folder: Path) -> None:
             raise OracleUnavailableError(f"cannot set up {folder}: {error}") from error
     plugin = libraries_of(folder) / "libmyriadPlugin.so"
     probe = "import ctypes, sys, openvino.inference_engine; ctypes.CDLL(sys.argv[1])"
-    _run("load Intel's Myriad plugin, which needs libusb-1.0", python_of(folder), "-I", "-c", probe, plugin)
+    _run(
+        "load Intel's Myriad plugin, which needs libusb-1.0 and libpython", python_of(folder), "-I", "-c", probe, plugin
+    )
 
 
 def _is_ready(folder: Path) -> bool:
@@ -63,7 +66,17 @@ def _install_once(folder: Path) -> None:
                 link.unlink()
         _run("create the environment", base, "-m", "venv", folder)
         _run(f"install {REQUIREMENT}", python_of(folder), "-I", "-m", "pip", "install", "--quiet", REQUIREMENT)
+        _link_libpython(folder)
         (folder / "ready").touch()
+
+
+def _link_libpython(folder: Path) -> None:
+    """The bindings ask for the shared libpython, which a statically linked interpreter has not loaded."""
+    link = libraries_of(folder) / _LIBPYTHON
+    library = python_of(folder).resolve().parents[1] / "lib" / _LIBPYTHON
+    link.unlink(missing_ok=True)
+    if library.exists():
+        link.symlink_to(library)
 
 
 def _find_python39(download_folder: Path) -> Path:
