@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,21 +127,26 @@ class Graph:
         return readers
 
 
-def ancestors(roots: Iterable[Value]) -> list[Value]:
+_Node = TypeVar("_Node")
+
+
+def ancestors(
+    roots: Iterable[_Node], inputs_of: Callable[[_Node], Iterable[_Node]] = attrgetter("inputs")
+) -> list[_Node]:
     """Return the roots and all that they depend on, in depth-first post-order."""
-    order: list[Value] = []
-    seen: set[Value] = set()
+    order: list[_Node] = []
+    seen: set[_Node] = set()
     for root in roots:
         if root in seen:
             continue
         seen.add(root)
-        stack = [(root, iter(root.inputs))]
+        stack = [(root, iter(inputs_of(root)))]
         while stack:
             value, pending = stack[-1]
             for operand in pending:
                 if operand not in seen:
                     seen.add(operand)
-                    stack.append((operand, iter(operand.inputs)))
+                    stack.append((operand, iter(inputs_of(operand))))
                     break
             else:
                 order.append(value)

@@ -11,3 +11,4 @@ MAX_ONNX_FIELDS = 8_000_000  # protobuf fields in one file, where a packed list 
 MAX_TEXT_FILE_BYTES = 2**29  # of a .pbtxt, which is far slower to read than a .pb
 MAX_LOOP_ITERATIONS = 10_000  # of one TensorFlow loop, and the length of a tensor list
 MAX_RESIZED_SIZE = 2**16  # along one axis of a TensorFlow resize
+MAX_STAGES = 100_000  # of a blob, as counted roughly before it is planned

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ncc.backends.myriad.format import Code
+
 
 class Rates(NamedTuple):
     stage_seconds: float
@@ -23,7 +25,21 @@ class Rates(NamedTuple):
 
 YARDSTICK = Rates(20e-6, 500e6, 2.5e9, 0.3e9, 2.6e9)
 
+# Seconds that planning charges for a DDR byte even when its transfer is hidden, since other streams share the bus.
+DDR_CONTENTION = 0.25 / YARDSTICK.ddr_bytes_per_second
+
 _MODE_OVERHEAD = (0, 5, 11, 19, 31)
+_TRANSCENDENTAL = frozenset(
+    {
+        *(Code.SOFTMAX, Code.SIGMOID, Code.TANH, Code.ELU, Code.POW, Code.LOG),
+        *(Code.EXP, Code.ERF, Code.MISH, Code.GELU, Code.SOFT_PLUS, Code.SWISH),
+    }
+)
+
+
+def element_weight(code: int) -> int:
+    """Return how many times each element of a software stage counts."""
+    return 0 if code == Code.COPY else 2 if code in _TRANSCENDENTAL else 1
 
 
 def conv_cycles(mode: int, inputs: int, taps: int, descriptors: int) -> int:

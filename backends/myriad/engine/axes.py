@@ -1,0 +1,88 @@
+"""Cutting one axis of a picture into tiles. The engine's padding is all or nothing, so a cut may produce junk."""
+
+from __future__ import annotations
+
+import math
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Padding(Enum):
+    NONE = auto()
+    ZEROS = auto()  # kernel // 2 before and (kernel - 1) // 2 after, on every tile
+    EDGE = auto()  # a max pool's: the same amounts, but each side of each tile chooses
+    ZEROS_THEN_POOL = auto()  # a 3x3 convolution with its 2x2 max pool
+
+
+class Cut(NamedTuple):
+    """A tile reads inputs [start, stop), and writes `count` outputs from `first` on. Those not asked for are junk."""
+
+    start: int
+    stop: int
+    first: int
+    count: int
+    pads_before: bool = False
+    pads_after: bool = False
+
+    @property
+    def inputs(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def outputs(self) -> tuple[int, int]:
+        return self.first, self.first + self.count
+
+
+class Axis(NamedTuple):
+    size: int
+    outputs: int
+    kernel: int
+    stride: int
+    padding: Padding = Padding.NONE
+    before: int = 0
+    least_inputs: int = 1
+    even_inputs: bool = False
+
+    def cut(self, first: int, stop: int, alignment: int = 1) -> Cut:
+        """Return a tile for outputs [first, stop). It starts at a multiple of `alignment` if `first` is one."""
+        cut = self._cut(first, stop, alignment)
+        while cut.inputs < self.least_inputs or (self.even_inputs and cut.inputs % 2):
+            if stop < self.outputs:
+                stop += 1
+            elif first > 0:
+                first = max(0, first - alignment)
+            else:
+                break
+            cut = self._cut(first, stop, alignment)
+        return cut
+
+    def _cut(self, first: int, stop: int, alignment: int) -> Cut:
+        kernel, stride = self.kernel, self.stride
+        low, high = first * stride - self.before, (stop - 1) * stride + kernel - self.before
+        if self.padding is Padding.NONE:
+            return Cut(low, high, first, stop - first)
+        if self.padding is Padding.ZEROS_THEN_POOL:
+            start, end = max(0, 2 * first - 2), min(self.size, 2 * stop + 2)
+            return Cut(start, end, start // 2, (end - start) // 2, True, True)
+        start, end = max(low, 0), min(high, self.size)
+        if self.padding is Padding.ZEROS:
+            start -= start % math.lcm(stride, alignment)
+            return Cut(start, end, start // stride, (end - start - 1) // stride + 1, True, True)
+        padded = end - start + (self.before if low < 0 else 0) + ((kernel - 1) // 2 if high > end else 0)
+        return Cut(start, end, 0 if low < 0 else first, (padded - kernel) // stride + 1, low < 0, high > end)
+
+    def typical_cut(self, outputs: int) -> Cut:
+        """Return a tile in the middle of the axis, where the junk is worst."""
+        first = (self.outputs - outputs + 1) // 2
+        return self.cut(first, first + outputs)
+
+    def reaches_end_padding(self, cut: Cut) -> bool:
+        before = self.before if cut.pads_before else 0
+        return (cut.count - 1) * self.stride + self.kernel - before > cut.inputs
+
+
+def spans(first: int, stop: int, most: int, multiple: int = 1) -> list[tuple[int, int]]:
+    """Split a range evenly into as few parts as keep to `most`, cutting at multiples of `multiple`."""
+    parts = -(-(stop - first) // most)
+    step = -(-(stop - first) // (parts * multiple)) * multiple
+    return [(start, min(start + step, stop)) for start in range(first, stop, step)]

@@ -1,0 +1,166 @@
+"""An engine layer with its tail: the pointwise stages that take each tile on while the engine makes the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ncc.backends.myriad.cost import element_weight
+from ncc.backends.myriad.engine.axes import Cut, spans
+from ncc.backends.myriad.engine.descriptors import Convolution, Pooling
+from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT
+from ncc.backends.myriad.engine.tiling import Surroundings, Tiling, choose_tiling, rough_tiling
+from ncc.backends.myriad.format import Area, Code, DataType
+from ncc.backends.myriad.program.layers import Band, Layer, Room, Span
+from ncc.backends.myriad.program.pointwise import Pointwise, copy_step
+from ncc.backends.myriad.program.steps import Step, least_shaves
+from ncc.backends.myriad.program.views import ROW_ALIGNMENT, ROW_AXIS, Storage, View, aligned_pitch
+from ncc.backends.myriad.targets import Target
+from ncc.compiler.graph import Origin
+
+_TILE_SHARE = 5  # a layer that cannot write in place is promised this fraction of CMX
+_SPARE_GRAIN_BYTES = 4096  # rounding the room lets equal layers share a search
+
+
+class TailStage(NamedTuple):
+    kernel: Pointwise
+    operands: tuple[View | None, ...]  # None stands for the result of the stage before
+
+
+class EngineLayer(Layer):
+    """A convolution or pool of one batch item. The engine writes only to CMX, and only whole aligned rows."""
+
+    def __init__(
+        self,
+        job: Convolution | Pooling,
+        source: View,
+        tail: Sequence[TailStage],
+        output: View,
+        origin: Origin,
+        target: Target,
+    ) -> None:
+        self.job, self.source, self.tail, self.origin = job, source, tail, origin
+        self.geometry = job.geometry
+        self.output, self.rows = output, output.shape[ROW_AXIS]
+        self._operands = [view for stage in tail for view in stage.operands if view]
+        self.inputs = (source, *self._operands)
+        self.shaves = max((least_shaves(stage.kernel.code, target) for stage in tail), default=0)
+        self._tail_elements = tuple(element_weight(stage.kernel.code) / self.shaves for stage in tail)
+        self._promised_bytes = target.cmx_bytes // _TILE_SHARE
+        # Spare lanes could reach into the result where both lie in one concatenation.
+        self._in_place = not tail and _engine_can_write(output) and output.storage is not source.storage
+
+    def input_rows(self, span: Span) -> Sequence[Span | None]:
+        # Smaller tiles inside the span may have to grow past the span's own cut.
+        axis = self.geometry.rows
+        cuts = [axis.cut(*span)]
+        if axis.least_inputs > 1 or axis.even_inputs:
+            cuts += [axis.cut(span[0], span[0] + 1), axis.cut(span[1] - 1, span[1])]
+            if axis.even_inputs and axis.stride % 2:
+                cuts.append(axis.cut(max(span[0] - 1, 0), min(span[1] + 1, self.rows)))
+        rows = min(cut.start for cut in cuts), max(cut.stop for cut in cuts)
+        return [rows, *(span if view.shape[ROW_AXIS] > 1 else None for view in self._operands)]
+
+    def written_rows(self, span: Span) -> Span:
+        first, stop = self.geometry.rows.cut(*span).outputs
+        return (first, stop) if self._in_place and stop <= self.rows else span
+
+    def tile_bytes(self, rows: int, output_in_cmx: bool) -> int:
+        return self._rough(rows, output_in_cmx).tile_bytes
+
+    def seconds(self, rows: int, output_in_cmx: bool) -> float:
+        return self._rough(rows, output_in_cmx).seconds
+
+    def _rough(self, rows: int, output_in_cmx: bool) -> Tiling:
+        in_place = self._in_place and output_in_cmx
+        around = Surroundings(self._promised_bytes, False, in_place, in_place, self._tail_elements)
+        return rough_tiling(self.geometry, rows, around)
+
+    def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
+        in_place = self._in_place and room.in_cmx(self.output)
+        junk_has_room = self.output.storage in band.buffers
+        off_chip = [view for view in (self.output, *self._operands) if not room.in_cmx(view)]
+        around = Surroundings(
+            room.spare_bytes // _SPARE_GRAIN_BYTES * _SPARE_GRAIN_BYTES,
+            not room.in_cmx(self.source),
+            in_place,
+            junk_has_room,
+            self._tail_elements,
+            2 * sum(view.shape == self.output.shape for view in off_chip),
+        )
+        tiling = choose_tiling(self.geometry, room.rows, around)
+        writable_rows = self.written_rows(span) if junk_has_room else span
+
+        steps: list[Step] = []
+        for rows, row_cut, columns, column_cut in self._tiles(span, tiling):
+            source = band.rows(self.source, (row_cut.start, row_cut.stop)).window(3, column_cut.start, column_cut.stop)
+            clean_rows = row_cut.outputs == (writable_rows if rows == span else rows)
+            direct = in_place and clean_rows and column_cut.outputs == columns
+            result = band.rows(self.output, row_cut.outputs if direct else rows).window(3, *columns)
+            for first in range(0, self.geometry.outputs, tiling.channels):
+                channels = first, min(first + tiling.channels, self.geometry.outputs)
+                destination = result.window(1, *channels)
+                tile = destination if direct else self._tile(destination, row_cut.count, column_cut.count)
+                steps.append(self._engine_step(source, tile, channels, row_cut, column_cut))
+                if not direct:
+                    wanted = tile.window(2, rows[0] - row_cut.first, rows[1] - row_cut.first)
+                    wanted = wanted.window(3, columns[0] - column_cut.first, columns[1] - column_cut.first)
+                    steps += self._tail_steps(wanted, destination, band, (channels, rows, columns), room)
+        return steps
+
+    def _tiles(self, span: Span, tiling: Tiling) -> Iterator[tuple[Span, Cut, Span, Cut]]:
+        geometry = self.geometry
+        width = geometry.columns.outputs
+        column_spans = [(first, min(first + tiling.columns, width)) for first in range(0, width, tiling.columns)]
+        column_cuts = [geometry.columns.cut(*columns, COLUMN_ALIGNMENT) for columns in column_spans]
+        pending = spans(*span, tiling.rows)[::-1]
+        while pending:
+            first, stop = pending.pop()
+            row_cut = geometry.rows.cut(first, stop)
+            if stop - first > 1 and not geometry.allows(row_cut, column_cuts[0]):
+                pending += [((first + stop + 1) // 2, stop), (first, (first + stop + 1) // 2)]
+                continue
+            for columns, column_cut in zip(column_spans, column_cuts):
+                yield (first, stop), row_cut, columns, column_cut
+
+    def _tile(self, destination: View, rows: int, columns: int) -> View:
+        """Make a tile in CMX. With its destination's pitch, the tail can treat its rows as one."""
+        pitch = aligned_pitch(columns)
+        if self.tail and destination.suits_engine and destination.strides[ROW_AXIS] == pitch + ROW_ALIGNMENT:
+            pitch += ROW_ALIGNMENT
+        return Storage.of((*destination.shape[:2], rows, columns), DataType.FP16, self.origin, Area.CMX, pitch).view()
+
+    def _engine_step(self, source: View, tile: View, channels: Span, rows: Cut, columns: Cut) -> Step:
+        part = self.geometry.part(*channels)
+        assert part is not None
+        read = source.window(1, part.first_input, part.first_input + part.inputs)
+        if source.storage.shape[0] > 1 and part.first_input + part.inputs > source.shape[1]:
+            read = read.described(read.shape, read.strides)  # spare lanes reach into the next batch item
+        params, constants = self.job.stage(channels, part, rows, columns)
+        cycles = part.cycles * rows.count * columns.count
+        return Step(Code.ENGINE, params, (read, *constants, tile), tile, (read,), self.origin, cycles)
+
+    def _tail_steps(
+        self, flowing: View, destination: View, band: Band, box: tuple[Span, Span, Span], room: Room
+    ) -> list[Step]:
+        if not self.tail:
+            return [copy_step(destination, flowing, self.origin)]
+        channels, rows, columns = box
+
+        def piece(view: View) -> View:
+            view = band.rows(view, rows) if view.shape[2] > 1 else view
+            view = view.window(1, *channels) if view.shape[1] > 1 else view
+            return view.window(3, *columns) if view.shape[3] > 1 else view
+
+        steps: list[Step] = []
+        for stage in self.tail:
+            result = destination if stage is self.tail[-1] else self._tile(destination, *destination.shape[2:])
+            operands = [piece(view) if view else flowing for view in stage.operands]
+            steps += stage.kernel.steps(result, operands, room, channels[0])
+            flowing = result
+        return steps
+
+
+def _engine_can_write(view: View) -> bool:
+    """The engine may overwrite the bytes from a row's end to the next 16-byte boundary."""
+    return view.suits_engine and (view.shape[-1] % COLUMN_ALIGNMENT == 0 or view.owns_row_padding)

@@ -1,0 +1,165 @@
+"""Choosing an engine layer's tiles by cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from ncc.backends.myriad.cost import DDR_CONTENTION, YARDSTICK
+from ncc.backends.myriad.engine.axes import Cut, spans
+from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT, Geometry, Part
+from ncc.backends.myriad.program.views import aligned_pitch
+
+
+class Surroundings(NamedTuple):
+    """What happens to each tile, besides the engine's work on it."""
+
+    spare_bytes: int
+    source_in_ddr: bool = False
+    in_place: bool = False  # a tile without junk can go straight into the result
+    junk_has_room: bool = False
+    tail_elements: tuple[float, ...] = ()  # for each stage after the engine: one SHAVE's work for each element
+    tail_ddr_bytes: int = 0  # for each element
+
+
+UNLIMITED = Surroundings(2**62, in_place=True, junk_has_room=True)
+
+
+class Tiling(NamedTuple):
+    seconds: float
+    channels: int
+    rows: int
+    columns: int
+    tile_bytes: int  # of the tiles alive at one time
+
+
+class _Block(NamedTuple):
+    """A way to split the output channels."""
+
+    channels: int
+    count: int
+    part: Part
+    total: Part  # the sums over all stages
+    most_columns: int
+
+
+@lru_cache(maxsize=1024)
+def _blocks(geometry: Geometry) -> list[_Block]:
+    blocks = []
+    for channels in geometry.blocks():
+        count = -(-geometry.outputs // channels)
+        full, last = geometry.part(0, channels), geometry.part((count - 1) * channels, geometry.outputs)
+        # Near the end of the tensor there may be no room for a stage's spare lanes.
+        near_end = geometry.part(max(count - 2, 0) * channels, max(count - 1, 1) * channels)
+        if full and last and near_end and (columns := geometry.most_columns(max(full.inputs, last.inputs))):
+            total = Part._make(each * (count - 1) + rest for each, rest in zip(full, last))
+            blocks.append(_Block(channels, count, full, total, columns))
+    return blocks
+
+
+def can_tile(geometry: Geometry) -> bool:
+    return bool(_blocks(geometry))
+
+
+@lru_cache(maxsize=4096)
+def choose_tiling(geometry: Geometry, rows: int, around: Surroundings) -> Tiling:
+    """Return the fastest tiling of a band of `rows` that fits, or else the smallest."""
+    tried: list[Tiling] = []
+    for narrowing in (1, 2, 4, 16, 256):
+        for block in _blocks(geometry):
+            tried += _row_splits(geometry, rows, around, block, _columns(geometry, block, narrowing))
+        if fitting := [tiling for tiling in tried if tiling.tile_bytes <= around.spare_bytes]:
+            return min(fitting)
+    return min(tried, key=lambda tiling: (tiling.tile_bytes, tiling.seconds))
+
+
+@lru_cache(maxsize=4096)
+def rough_tiling(geometry: Geometry, rows: int, around: Surroundings) -> Tiling:
+    """Estimate `choose_tiling` cheaply, from the way to split channels that is best for the whole layer."""
+    whole = choose_tiling(geometry, geometry.rows.outputs, UNLIMITED)
+    block = next(block for block in _blocks(geometry) if block.channels == whole.channels)
+    tried = list(_row_splits(geometry, rows, around, block, whole.columns, extra_splits=0))
+    if tried[-1].tile_bytes <= around.spare_bytes and tried[-1].rows == rows:
+        return tried[-1]
+    return choose_tiling(geometry, rows, around)
+
+
+def _columns(geometry: Geometry, block: _Block, narrowing: int) -> int:
+    most = block.most_columns
+    if narrowing > 1 and geometry.may_cut_columns:
+        most = min(most, max(most // narrowing // COLUMN_ALIGNMENT, 1) * COLUMN_ALIGNMENT)
+    return spans(0, geometry.columns.outputs, most, COLUMN_ALIGNMENT)[0][1]
+
+
+def _row_splits(
+    geometry: Geometry, rows: int, around: Surroundings, block: _Block, columns: int, extra_splits: int = 3
+) -> Iterator[Tiling]:
+    """Yield tilings with ever fewer rows, up to a few past the first that fits."""
+    first_column = columns if columns < geometry.columns.outputs else 0
+    last_column = min(first_column + columns, geometry.columns.outputs)
+    column_cut = geometry.columns.cut(first_column, last_column, COLUMN_ALIGNMENT)
+    if last_column - first_column < columns:  # the second tile is also the last, and narrower than the first
+        column_cut = max(column_cut, geometry.columns.cut(0, columns), key=lambda cut: cut.count)
+    parts = 1
+    while True:
+        height = -(-rows // parts)
+        row_cut = geometry.rows.typical_cut(height)
+        if height > 1 and not geometry.allows(row_cut, column_cut):
+            parts += 1 + parts // 4
+            continue
+        tiling = _cost(geometry, rows, around, block, (height, row_cut), (columns, column_cut))
+        yield tiling
+        if height == 1:
+            return
+        if tiling.tile_bytes > around.spare_bytes:
+            parts = max(parts + 1, parts * tiling.tile_bytes // max(around.spare_bytes, 1))
+        elif extra_splits and tiling.tile_bytes:
+            parts += 1 + parts // 2
+            extra_splits -= 1
+        else:
+            return
+
+
+def _cost(
+    geometry: Geometry,
+    band_rows: int,
+    around: Surroundings,
+    block: _Block,
+    rows: tuple[int, Cut],
+    columns: tuple[int, Cut],
+) -> Tiling:
+    (height, row_cut), (width, column_cut) = rows, columns
+    row_tiles, column_tiles = -(-band_rows // height), -(-geometry.columns.outputs // width)
+    tiles = row_tiles * column_tiles
+    stages = tiles * block.count
+    # The last tile along an axis may be smaller than the others.
+    made = (band_rows + (row_cut.count - height) * row_tiles) * (
+        geometry.columns.outputs + (column_cut.count - width) * column_tiles
+    )
+    engine_bytes = float(block.total.weight_bytes * tiles)
+    if around.source_in_ddr:
+        engine_bytes += (
+            2 * block.total.inputs * made * row_cut.inputs * column_cut.inputs / row_cut.count / column_cut.count
+        )
+    clean_rows = row_cut.count == height or (around.junk_has_room and row_tiles == 1)
+    cycles = block.total.cycles * made
+
+    if around.in_place and clean_rows and column_cut.count == width:
+        seconds = stages * YARDSTICK.seconds(cycles / stages, engine_bytes / stages)
+        return Tiling(seconds + DDR_CONTENTION * engine_bytes, block.channels, height, width, 0)
+
+    # The heaviest stage of a tile's tail rides with the next tile. The others, and the last tile's, run alone.
+    elements = geometry.outputs * band_rows * geometry.columns.outputs / stages
+    rider, *others = sorted(around.tail_elements, reverse=True) or [0]
+    tail_bytes = around.tail_ddr_bytes * elements
+    seconds = (
+        YARDSTICK.seconds(cycles / stages, engine_bytes / stages)
+        + (stages - 1) * YARDSTICK.seconds(cycles / stages, engine_bytes / stages + tail_bytes, rider * elements)
+        + YARDSTICK.seconds(0, tail_bytes, rider * elements)
+        + stages * sum(YARDSTICK.seconds(0, 0, other * elements) for other in others)
+        + DDR_CONTENTION * (engine_bytes + stages * tail_bytes)
+    )
+    alive = min(stages, 2) + bool(others)
+    tile_bytes = alive * block.channels * row_cut.count * aligned_pitch(column_cut.count)
+    return Tiling(seconds, block.channels, height, width, tile_bytes)

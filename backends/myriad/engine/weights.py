@@ -1,0 +1,82 @@
+"""Scaling and packing a convolution's weights for the engine."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from ncc.backends.myriad.engine.geometry import Part
+from ncc.backends.myriad.format import DataType, align
+from ncc.backends.myriad.program.views import View, constant
+from ncc.compiler.graph import Array, Origin
+
+_SMALLEST_NORMAL = np.float32(2.0**-14)
+_LEAST_PEAK_EXPONENT = -3  # a channel whose largest weight is below 2**-4 is scaled up to that
+_MOST_BIAS_EXPONENT = 11
+_MOST_SHIFT = 10  # the scale, even with a leaky slope in it, stays a normal fp16 number
+_CHUNK_ELEMENTS = 2**16
+
+
+class EngineWeights:
+    """The constants of one convolution. They are packed on demand, for the channels of each stage.
+
+    The engine takes no subnormal weights, so a channel of small weights is multiplied by a power of two that its
+    scale then undoes. The shift is the least that does this, because the sum before the scale must stay below 65504.
+    """
+
+    def __init__(self, weights: Array, bias: Array, groups: int, slope: float, origin: Origin) -> None:
+        self._weights, self._groups, self._origin = weights, groups, origin
+        axes = (1, 2, 3)
+        peak = np.maximum(weights.max(axes), -weights.min(axes))
+        room = np.where(bias == 0, _MOST_SHIFT, _MOST_BIAS_EXPONENT - np.frexp(bias)[1])
+        shift = np.clip(np.minimum(_LEAST_PEAK_EXPONENT - np.frexp(peak)[1], room), 0, _MOST_SHIFT)
+        self._factors = np.ldexp(np.float32(1), shift)
+        self._biases = bias * self._factors
+        self._scales = slope / self._factors
+        self._packed: dict[tuple[int, int, int], tuple[View, View | None, View | None]] = {}
+
+    def buffers(self, first: int, stop: int, part: Part) -> tuple[View, View | None, View | None]:
+        """Return the weights, biases and scales for output channels [first, stop)."""
+        key = first, stop, part.inputs
+        if key not in self._packed:
+            taps = self._weights.shape[2] * self._weights.shape[3]
+            shape = (align(stop - first, 8) // 8, part.inputs, taps, 8)
+            self._packed[key] = (
+                constant(shape, DataType.FP16, self._origin, partial(self._pack, first, stop, shape)),
+                self._vector(self._biases[first:stop], 0),
+                self._vector(self._scales[first:stop], 1),
+            )
+        return self._packed[key]
+
+    def _vector(self, values: Array, neutral: float) -> View | None:
+        if (values == neutral).all():
+            return None
+        padded = np.full(align(len(values), 8), neutral, np.float16)
+        padded[: len(values)] = values
+        return constant(padded.shape, DataType.FP16, self._origin, lambda: padded)
+
+    def _pack(self, first: int, stop: int, shape: tuple[int, int, int, int]) -> Array:
+        _, inputs, taps, _ = shape
+        outputs, per_group = stop - first, self._weights.shape[1]
+        dense = np.zeros((align(outputs, 8), inputs, taps), np.float16)
+        group = np.arange(outputs) // (len(self._weights) // self._groups)
+        step = max(1, _CHUNK_ELEMENTS // (per_group * taps))  # small enough to stay in the cache
+        for start in range(0, outputs, step):
+            rows = slice(start, min(start + step, outputs))
+            chosen = slice(first + rows.start, first + rows.stop)
+            scaled = self._weights[chosen].reshape(-1, per_group, taps) * self._factors[chosen, None, None]
+            if self._groups == 1:
+                dense[rows, :per_group] = _without_subnormals(scaled)
+            else:
+                columns = group[rows, None] * per_group + np.arange(per_group)
+                dense[np.arange(outputs)[rows, None], columns] = _without_subnormals(scaled)
+        return np.ascontiguousarray(dense.reshape(-1, 8, inputs, taps).transpose(0, 2, 3, 1))
+
+
+def _without_subnormals(weights: Array) -> Array:
+    """Round tiny weights to zero or to the smallest normal number, in place. That also keeps the cast to fp16 fast."""
+    tiny = np.abs(weights) < _SMALLEST_NORMAL
+    if tiny.any():
+        weights[tiny] = np.rint(weights[tiny] / _SMALLEST_NORMAL) * _SMALLEST_NORMAL
+    return weights

@@ -1,0 +1,157 @@
+"""Copies, activations and eltwise stages. Each can run on any window, described so that it meets its envelope."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ncc.backends.myriad.cost import YARDSTICK, element_weight
+from ncc.backends.myriad.format import ELTWISE_CODES, Area, Code, DataType
+from ncc.backends.myriad.format.params import NO_POST_OP, NoParams
+from ncc.backends.myriad.program.layers import Band, Layer, Room, Span
+from ncc.backends.myriad.program.steps import Step, least_shaves
+from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View, constant, merge_axes, row_major_strides
+from ncc.backends.myriad.targets import Target
+from ncc.compiler.graph import Array, Origin
+
+
+@dataclass(eq=False)
+class Pointwise:
+    """A stage without its buffers. `vectors` have one value for each channel of an NCHW picture."""
+
+    code: Code
+    params: Any
+    origin: Origin
+    vectors: tuple[Array, ...] = ()
+    _constants: dict[Span, tuple[View, ...]] = field(default_factory=dict)
+
+    @property
+    def has_post_op(self) -> bool:
+        return self.code in ELTWISE_CODES and self.params.post_op != NO_POST_OP
+
+    def steps(self, output: View, inputs: Sequence[View], room: Room, first_channel: int = 0) -> list[Step]:
+        """Return the stage, with copies before or after it if no description of these views suits it."""
+
+        def temporary() -> View:
+            area = Area.CMX if output.data_bytes <= room.spare_bytes else Area.BSS
+            return Storage.of(output.shape, output.dtype, self.origin, area).view()
+
+        if self.vectors:
+            return self._per_channel(output, inputs[0], first_channel, temporary)
+        views = [output, *inputs]
+        if self.has_post_op:
+            compact = _with_compact_output(views)
+            if compact is None:
+                result = temporary()
+                return [*self.steps(result, inputs, room), copy_step(output, result, self.origin)]
+            views = compact
+        is_activation = self.code is not Code.COPY and self.code not in ELTWISE_CODES
+        result, first, *rest = _with_tight_planes(views) if is_activation else _of_low_rank(views)
+        absent = [None] * (2 - len(rest)) if self.code in ELTWISE_CODES else []
+        return [Step(self.code, self.params, (first, result, *rest, *absent), output, tuple(inputs), self.origin)]
+
+    def _per_channel(self, output: View, source: View, first: int, temporary: Callable[[], View]) -> list[Step]:
+        channels = (first, first + output.shape[1])
+        if channels not in self._constants:
+            self._constants[channels] = tuple(
+                constant(output.shape[1:2], DataType.FP16, self.origin, partial(np.float16, vector[slice(*channels)]))
+                for vector in self.vectors
+            )
+        read, written = (view if _has_tight_planes(view) else temporary() for view in (source, output))
+        steps = [
+            Step(self.code, self.params, (read, written, *self._constants[channels]), written, (read,), self.origin)
+        ]
+        if read is not source:
+            steps.insert(0, copy_step(read, source, self.origin))
+        if written is not output:
+            steps.append(copy_step(output, written, self.origin))
+        return steps
+
+
+def copy_step(output: View, source: View, origin: Origin) -> Step:
+    written, read = _of_low_rank([output, source])
+    return Step(Code.COPY, NoParams(), (read, written), output, (source,), origin)
+
+
+def _of_low_rank(views: list[View]) -> list[View]:
+    return views if len(views[0].shape) <= 4 else merge_axes(views)
+
+
+def _has_tight_planes(view: View) -> bool:
+    return len(view.shape) < 3 or view.strides[-3] == view.strides[-2] * view.shape[-2]
+
+
+def _widened(views: list[View]) -> list[View] | None:
+    """Take the output's row padding as more columns, so that rows join up. What is computed there is never used."""
+    output = views[0]
+    if len(output.shape) < 2 or not output.owns_row_padding:
+        return None
+    pitch = output.strides[-2]
+    widened = []
+    for view in views:
+        if view is not output and view.shape[-1] == 1 and len(views) > 2:
+            widened.append(view)  # an eltwise operand broadcasts
+        elif view.start is not None and view.start[-1] == 0 and view.strides[-2] >= pitch:
+            widened.append(view.described((*view.shape[:-1], pitch // view.strides[-1]), view.strides))
+        else:
+            return None
+    return widened
+
+
+def _with_compact_output(views: list[View]) -> list[View] | None:
+    """The vendor gives an eltwise stage a post-op only when its output is compact."""
+    candidates = views if views[0].is_compact else _widened(views)
+    if candidates is None or not candidates[0].is_compact:
+        return None
+    output, *inputs = candidates
+    return [output.described(output.shape, row_major_strides(output.shape, output.dtype)), *inputs]
+
+
+def _with_tight_planes(views: list[View]) -> list[View]:
+    """Activations allow a gap after each row, but none after each plane. So a band of rows becomes one long row."""
+    if len(views[0].shape) <= 4 and all(map(_has_tight_planes, views)):
+        return views
+    merged = merge_axes(views)
+    if not all(map(_has_tight_planes, merged)) and (widened := _widened(views)):
+        merged = min(merged, merge_axes(widened), key=lambda candidate: len(candidate[0].shape))
+    if all(map(_has_tight_planes, merged)):
+        return merged
+    # The gap moves out to the batch axis, where the envelope allows any stride.
+    return [
+        view.described(
+            (*view.shape[:-2], 1, *view.shape[-2:]),
+            (*view.strides[:-2], view.strides[-2] * view.shape[-2], *view.strides[-2:]),
+        )
+        for view in merged
+    ]
+
+
+class PointwiseLayer(Layer):
+    """A pointwise stage on its own. Inputs have the output's rank, and may broadcast."""
+
+    def __init__(self, kernel: Pointwise, output: View, inputs: Sequence[View], target: Target) -> None:
+        self.kernel = kernel
+        self.output, self.inputs = output, tuple(inputs)
+        self.shaves = least_shaves(kernel.code, target)
+        self.rows = output.shape[ROW_AXIS] if len(output.shape) == 4 else 1
+
+    def input_rows(self, span: Span) -> Sequence[Span | None]:
+        return [span if self.rows > 1 and view.shape[ROW_AXIS] > 1 else None for view in self.inputs]
+
+    def tile_bytes(self, rows: int, output_in_cmx: bool) -> int:
+        needs_copy = rows < self.rows and (self.kernel.vectors or (self.kernel.has_post_op and not output_in_cmx))
+        return self.output.data_bytes * rows // self.rows if needs_copy else 0
+
+    def seconds(self, rows: int, output_in_cmx: bool) -> float:
+        elements = self.output.size * rows / self.rows * element_weight(self.kernel.code)
+        return YARDSTICK.seconds(0, 0, elements / max(self.shaves, 1))
+
+    def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
+        if self.rows == 1:
+            return self.kernel.steps(self.output, self.inputs, room)
+        inputs = [band.rows(view, rows) if rows else view for view, rows in zip(self.inputs, self.input_rows(span))]
+        return self.kernel.steps(band.rows(self.output, span), inputs, room)

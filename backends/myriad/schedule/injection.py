@@ -1,0 +1,160 @@
+"""Pairing software stages with hardware stages, so that the two run at the same time.
+
+A software stage waits for the next hardware stage that does not depend on it. Failing that, it joins a recent one.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ncc.backends.myriad.cost import YARDSTICK, element_weight
+from ncc.backends.myriad.format import SPECS, Area, Code, ShaveClass
+from ncc.backends.myriad.program.steps import Step, least_shaves
+from ncc.backends.myriad.program.views import Storage
+from ncc.backends.myriad.targets import SLICE_BYTES, Target
+
+_MOST_WAITING = 4
+_LOOK_BACK = 6
+
+
+class Job(NamedTuple):
+    """A step, and what pairing needs to know about it."""
+
+    step: Step
+    layer: int
+    shaves: int
+    in_cmx: frozenset[Storage]
+
+    @staticmethod
+    def of(step: Step, layer: int, on_chip: Set[Storage], target: Target) -> Job:
+        storages = (view.storage for view in step.views)
+        in_cmx = frozenset(storage for storage in storages if storage.area is Area.CMX or storage in on_chip)
+        return Job(step, layer, least_shaves(step.code, target), in_cmx)
+
+    @property
+    def ddr_bytes(self) -> int:
+        return sum(view.data_bytes for view in self.step.buffers if view and view.storage not in self.in_cmx)
+
+    @property
+    def elements(self) -> int:
+        return max(view.size for view in self.step.views) * element_weight(self.step.code)
+
+
+@dataclass(slots=True)
+class Slot:
+    """One entry of the blob's list of stages."""
+
+    host: Job
+    guest: Job | None
+    live_bytes: int  # of CMX
+
+    @property
+    def jobs(self) -> tuple[Job, ...]:
+        return (self.host, self.guest) if self.guest else (self.host,)
+
+    @property
+    def shaves(self) -> int:
+        return (self.guest or self.host).shaves
+
+
+def inject(jobs: Sequence[Job], target: Target, cmx_bytes: Sequence[int]) -> list[Slot]:
+    """`cmx_bytes` is what data and SHAVEs may take together during each layer."""
+    pairing = _Pairing(jobs, target, cmx_bytes)
+    for job in jobs:
+        pairing.add(job)
+    pairing.flush(len(pairing.waiting))
+    return pairing.slots
+
+
+class _Pairing:
+    def __init__(self, jobs: Sequence[Job], target: Target, cmx_bytes: Sequence[int]) -> None:
+        self.slots: list[Slot] = []
+        self.waiting: list[Job] = []
+        self._target, self._cmx_bytes = target, cmx_bytes
+        self._uses_left = Counter(storage for job in jobs for storage in job.in_cmx)
+        self._born: dict[Storage, int] = {}
+        self._live_bytes = 0
+
+    def add(self, job: Job) -> None:
+        if job.step.code is not Code.ENGINE:
+            self.waiting.append(job)
+            can_ride = self._target.chip.has_engine and SPECS[job.step.code].shaves is not ShaveClass.ALL
+            self.flush(len(self.waiting) - (_MOST_WAITING if can_ride else 0))
+            return
+        conflicts = [count for count, waiter in enumerate(self.waiting, 1) if waiter.step.conflicts(job.step)]
+        self.flush(max(conflicts, default=0))
+        while self.waiting and not self._fits([job, *self.waiting]):
+            self.flush(1)
+        gains = [self._gain(job, waiter) for waiter in self.waiting]
+        if max(gains, default=0) <= 0:
+            self.flush(len(self.waiting))
+            self._run(job, None)
+            return
+        chosen = gains.index(max(gains))
+        # Stages ahead of the chosen one keep waiting, if it does not depend on them.
+        guest = self.waiting[chosen]
+        ahead = [count for count, waiter in enumerate(self.waiting[:chosen], 1) if waiter.step.conflicts(guest.step)]
+        self.flush(max(ahead, default=0))
+        self._run(job, self.waiting.pop(chosen - max(ahead, default=0)))
+
+    def flush(self, count: int) -> None:
+        """Stop waiting for a later host, for the first `count` stages."""
+        for _ in range(count):
+            job = self.waiting.pop(0)
+            if not self._join_earlier_host(job):
+                self._run(job, None)
+
+    def _new_bytes(self, jobs: Iterable[Job], by_slot: int) -> int:
+        storages = {storage for job in jobs for storage in job.in_cmx}
+        return sum(storage.size_bytes for storage in storages if self._born.get(storage, by_slot + 1) > by_slot)
+
+    def _fits(self, jobs: Sequence[Job]) -> bool:
+        needed = self._live_bytes + self._new_bytes(jobs, len(self.slots)) + SLICE_BYTES * max(j.shaves for j in jobs)
+        return needed <= min(self._cmx_bytes[job.layer] for job in jobs)
+
+    def _gain(self, host: Job, guest: Job) -> float:
+        """Return the time saved by the pair. Alone, a flexible stage could have every free SHAVE."""
+        shaves = alone = max(guest.shaves, 1)
+        if SPECS[guest.step.code].shaves is ShaveClass.FLEXIBLE:
+            free_slices = (self._target.cmx_bytes - self._live_bytes) // SLICE_BYTES
+            alone = max(shaves, min(self._target.shaves, free_slices))
+        host_bytes, guest_bytes, elements = host.ddr_bytes, guest.ddr_bytes, guest.elements
+        apart = YARDSTICK.seconds(host.step.cycles, host_bytes) + YARDSTICK.seconds(0, guest_bytes, elements / alone)
+        return apart - YARDSTICK.seconds(host.step.cycles, host_bytes + guest_bytes, elements / shaves)
+
+    def _run(self, host: Job, guest: Job | None) -> None:
+        slot = Slot(host, guest, 0)
+        self._live_bytes += self._new_bytes(slot.jobs, len(self.slots))
+        slot.live_bytes = self._live_bytes
+        for job in slot.jobs:
+            self._record(job, len(self.slots))
+        self.slots.append(slot)
+
+    def _record(self, job: Job, index: int) -> None:
+        for storage in job.in_cmx:
+            self._born[storage] = min(self._born.get(storage, index), index)
+            self._uses_left[storage] -= 1
+            if not self._uses_left[storage]:
+                self._live_bytes -= storage.size_bytes
+
+    def _join_earlier_host(self, job: Job) -> bool:
+        if not self._target.chip.has_engine or SPECS[job.step.code].shaves is ShaveClass.ALL:
+            return False
+        for index in range(len(self.slots) - 1, max(len(self.slots) - _LOOK_BACK, 0) - 1, -1):
+            slot = self.slots[index]
+            is_free = slot.host.step.code is Code.ENGINE and slot.guest is None
+            needed = slot.live_bytes + self._new_bytes([job], index)
+            limit = self._cmx_bytes[slot.host.layer]
+            if needed + SLICE_BYTES * slot.shaves > limit or any(job.step.conflicts(j.step) for j in slot.jobs):
+                return False
+            if is_free and needed + SLICE_BYTES * job.shaves <= limit and self._gain(slot.host, job) > 0:
+                for later in range(index, len(self.slots)):
+                    self.slots[later].live_bytes += self._new_bytes([job], later)
+                self._live_bytes += self._new_bytes([job], len(self.slots))
+                slot.guest = job
+                self._record(job, index)
+                return True
+        return False

@@ -1,0 +1,168 @@
+"""Cutting the layers into runs. A run makes its result in bands of rows, and what lies inside it never leaves CMX.
+
+Bands overlap by the rows that kernels need, and those are computed twice. In return no band depends on another, and
+the junk rows that the engine writes at a cut always have room.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ncc.backends.myriad.cost import YARDSTICK
+from ncc.backends.myriad.program.layers import Layer
+from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
+
+_LONGEST_RUN = 16  # keeps the search linear; whole tensors can still stay in CMX between runs
+_BAND_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 44, 64, 96, 128, 192, 256, 384, 512)
+_MOST_FOREIGN_ROWS = 16
+# Most DDR traffic hides behind the engine's work, and a small tensor between two runs will probably get CMX.
+_SECONDS_PER_DDR_BYTE = 0.7 / YARDSTICK.ddr_bytes_per_second
+_SMALL_SHARE, _SMALL_DISCOUNT = 4, 0.3
+
+
+class Run(NamedTuple):
+    first: int
+    stop: int
+    bands: int
+
+
+def layer_lifetimes(layers: Sequence[Layer]) -> dict[Storage, tuple[int, int]]:
+    """Return the first and the last layer that touch each scratch storage."""
+    lifetimes: dict[Storage, tuple[int, int]] = {}
+    for position, layer in enumerate(layers):
+        for view in (layer.output, *layer.inputs):
+            if view.storage.is_scratch:
+                lifetimes[view.storage] = lifetimes.get(view.storage, (position,))[0], position
+    return lifetimes
+
+
+def follows_rows(view: View) -> bool:
+    """Whether a band of the view is a band of its storage: it is a window of nearly all the rows of a picture."""
+    return (
+        view.start is not None
+        and len(view.shape) == 4
+        and view.storage.shape[ROW_AXIS] - view.shape[ROW_AXIS] <= _MOST_FOREIGN_ROWS
+    )
+
+
+def writes_rows(layer: Layer) -> bool:
+    return layer.output_axis == ROW_AXIS and follows_rows(layer.output)
+
+
+class _Read(NamedTuple):
+    storage: Storage
+    rows: int  # for one band; 0 if it is not read by rows
+    seconds: float  # for one band, if the storage is in DDR; for all bands if `rows` is 0
+
+
+class _Sample(NamedTuple):
+    """A layer's needs for one band in the middle of its picture."""
+
+    seconds: float
+    tile_bytes: int
+    written_rows: int
+    write_seconds: float
+    reads: tuple[_Read, ...]
+
+
+class RunSearch:
+    """Finds the cheapest cut by dynamic programming. Samples are kept, since a tighter search may follow."""
+
+    def __init__(self, layers: Sequence[Layer], cmx_bytes: int) -> None:
+        self._layers = layers
+        self._small_bytes = cmx_bytes // _SMALL_SHARE
+        self._writes_rows = [writes_rows(layer) for layer in layers]
+        self._samples: dict[tuple[int, int, bool], _Sample] = {}
+        self.lifetimes = layer_lifetimes(layers)
+
+    def best_runs(self, capacity: Sequence[int]) -> list[Run]:
+        """`capacity` is the CMX that may hold data during each layer."""
+        best: list[tuple[float, int, int]] = [(0, 0, 0)]
+        for stop in range(1, len(self._layers) + 1):
+            choices = []
+            for bands in _BAND_COUNTS:
+                costs, ran_out_of_cmx = self._costs(stop, bands, capacity)
+                # A run of one layer needs no bands: its own tiles do the same.
+                choices += [(best[first][0] + cost, first, bands) for first, cost in costs[bands > 1 :]]
+                if not ran_out_of_cmx:
+                    break
+            best.append(min(choices))
+        runs, stop = [], len(self._layers)
+        while stop:
+            _, first, bands = best[stop]
+            runs.append(Run(first, stop, bands))
+            stop = first
+        return runs[::-1]
+
+    def _costs(self, stop: int, bands: int, capacity: Sequence[int]) -> tuple[list[tuple[int, float]], bool]:
+        """Grow a run backwards from `stop`. Return the cost from each first layer, and whether CMX ended it."""
+        costs: list[tuple[int, float]] = []
+        total = 0.0
+        free: dict[int, int] = {}
+        needed_rows: dict[Storage, int] = {}
+        held_rows: dict[Storage, int] = {}
+        traffic: dict[Storage, float] = {}
+        unbanded: set[Storage] = set()
+        for position in range(stop - 1, max(stop - _LONGEST_RUN, 0) - 1, -1):
+            layer = self._layers[position]
+            storage = layer.output.storage
+            if bands > 1:
+                if not self._writes_rows[position]:
+                    unbanded.add(storage)
+                if layer.rows < bands or (storage in unbanded and storage in traffic):
+                    break
+            first, last = self.lifetimes.get(storage, (0, stop))
+            rows = needed_rows.get(storage, 0) if last < stop else max(needed_rows.get(storage, 0), 1)
+            rows = min(layer.rows, max(rows, -(-layer.rows // bands)))
+            sample = self._sample(position, rows, last < stop)
+
+            total += bands * (sample.seconds + sample.write_seconds)
+            traffic[storage] = traffic.get(storage, 0) + bands * sample.write_seconds
+            held_rows[storage] = max(held_rows.get(storage, 0), sample.written_rows, needed_rows.get(storage, 0))
+            for read in sample.reads:
+                seconds = read.seconds * (bands if read.rows else 1)
+                total += seconds
+                traffic[read.storage] = traffic.get(read.storage, 0) + seconds
+                needed_rows[read.storage] = max(needed_rows.get(read.storage, 0), read.rows)
+                if not read.rows:
+                    unbanded.add(read.storage)
+
+            free[position] = capacity[position] - sample.tile_bytes
+            if first == position and last < stop:
+                size = storage.size_bytes
+                if bands > 1:
+                    size = size * held_rows[storage] // storage.shape[ROW_AXIS]
+                for during in range(first, last + 1):
+                    free[during] -= size
+                    if free[during] < 0 and costs:
+                        return costs, True
+                total -= traffic[storage]
+            costs.append((position, total))
+        return costs, False
+
+    def _sample(self, position: int, rows: int, output_in_cmx: bool) -> _Sample:
+        key = position, rows, output_in_cmx
+        if key not in self._samples:
+            layer = self._layers[position]
+            span = (layer.rows - rows) // 2, (layer.rows + rows) // 2
+            reads = []
+            for view, read in zip(layer.inputs, layer.input_rows(span)):
+                if read and follows_rows(view):
+                    count = max(read[1] - read[0], 1)
+                    reads.append(_Read(view.storage, count, self._ddr_seconds(view) * count / view.shape[ROW_AXIS]))
+                else:
+                    reads.append(_Read(view.storage, 0, self._ddr_seconds(view)))
+            written = layer.written_rows(span)
+            self._samples[key] = _Sample(
+                layer.seconds(rows, output_in_cmx),
+                layer.tile_bytes(rows, output_in_cmx),
+                written[1] - written[0],
+                self._ddr_seconds(layer.output) * rows / layer.rows,
+                tuple(reads),
+            )
+        return self._samples[key]
+
+    def _ddr_seconds(self, view: View) -> float:
+        is_small = view.storage.is_scratch and view.storage.size_bytes <= self._small_bytes
+        return view.data_bytes * _SECONDS_PER_DDR_BYTE * (_SMALL_DISCOUNT if is_small else 1)

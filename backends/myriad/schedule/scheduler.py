@@ -1,0 +1,81 @@
+"""The scheduling phases in order, repeated with less CMX wherever the allocator finds no room."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ncc.backends.myriad.allocator import Block, allocate_within_limits
+from ncc.backends.myriad.format import Code
+from ncc.backends.myriad.program.layers import Layer
+from ncc.backends.myriad.program.views import Storage
+from ncc.backends.myriad.schedule.bands import cut_bands
+from ncc.backends.myriad.schedule.injection import Job, Slot, inject
+from ncc.backends.myriad.schedule.residency import assign_rooms
+from ncc.backends.myriad.schedule.runs import Run, RunSearch
+from ncc.backends.myriad.targets import SLICE_BYTES, Target
+from ncc.compiler.errors import InternalError
+
+_SLACK_SHARE = 32  # of CMX, left for fragmentation
+_ATTEMPTS = 12
+_CHEAP_SPILL_BYTES = 16 * 1024
+
+
+class Schedule(NamedTuple):
+    slots: list[Slot]
+    cmx_offsets: dict[Storage, int]  # every other scratch storage is in BSS
+
+
+def schedule(layers: Sequence[Layer], target: Target) -> Schedule:
+    usable = target.cmx_bytes - target.cmx_bytes // _SLACK_SHARE if target.chip.has_engine else 0
+    budget = [usable] * len(layers)
+    search = RunSearch(layers, target.cmx_bytes)
+    for attempt in range(_ATTEMPTS):
+        slots = inject(_jobs(layers, search, budget, target), target, budget)
+        offsets, crowded = _place_in_cmx(slots, target)
+        if not crowded:
+            return Schedule(slots, offsets)
+        # The cuts double, so the last attempts keep nothing in CMX but small tiles, and those always fit.
+        for position in crowded if attempt < _ATTEMPTS - 2 else range(len(layers)):
+            budget[position] -= target.cmx_bytes // _SLACK_SHARE << attempt
+    raise InternalError(f"no tiles of '{layers[min(crowded)].output.storage.origin.name}' fit in CMX")
+
+
+def _jobs(layers: Sequence[Layer], search: RunSearch, budget: Sequence[int], target: Target) -> list[Job]:
+    capacity = [size - SLICE_BYTES * layer.shaves for size, layer in zip(budget, layers)]
+    has_engine = target.chip.has_engine
+    runs = search.best_runs(capacity) if has_engine else [Run(0, len(layers), 1)]
+    cut = [(run, cut_bands(run, layers, search.lifetimes)) for run in runs]
+    rooms, on_chip = assign_rooms(layers, cut, search.lifetimes, capacity)
+    return [
+        Job.of(step, position, on_chip, target)
+        for _, bands in cut
+        for band, spans in bands
+        for position, span in spans.items()
+        for step in layers[position].steps(band, span, rooms[position])
+    ]
+
+
+def _place_in_cmx(slots: Sequence[Slot], target: Target) -> tuple[dict[Storage, int], set[int]]:
+    """Return the offsets, and the layers during which something found no room."""
+    lifetimes: dict[Storage, tuple[int, int]] = {}
+    for index, slot in enumerate(slots):
+        for job in slot.jobs:
+            for view in job.step.views:
+                if view.storage in job.in_cmx:
+                    lifetimes[view.storage] = lifetimes.get(view.storage, (index,))[0], index
+    shaves = [slot.shaves for slot in slots]
+    # SHAVEs own the bottom of CMX, so blocks are placed by their depth below its top.
+    blocks = [
+        Block(storage.size_bytes, first, last, target.cmx_bytes - SLICE_BYTES * max(shaves[first : last + 1]))
+        for storage, (first, last) in lifetimes.items()
+    ]
+    engine_outputs = {slot.host.step.output.storage for slot in slots if slot.host.step.code is Code.ENGINE}
+    offsets: dict[Storage, int] = {}
+    crowded: set[int] = set()
+    for storage, block, depth in zip(lifetimes, blocks, allocate_within_limits(blocks)):
+        if depth is not None:
+            offsets[storage] = target.cmx_bytes - depth - block.size
+        elif storage in engine_outputs or (block.size > _CHEAP_SPILL_BYTES and block.size <= block.limit):
+            crowded.update(job.layer for slot in slots[block.first : block.last + 1] for job in slot.jobs)
+    return offsets, crowded

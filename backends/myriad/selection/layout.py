@@ -1,0 +1,112 @@
+"""Where each task should write its result, so that concats, pads and outputs need no copy, and the engine can read it.
+
+A destination is only a wish. Whoever cannot write there, or cannot read from there, makes a copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ncc.backends.myriad.cost import YARDSTICK
+from ncc.backends.myriad.format import DataType
+from ncc.backends.myriad.program.views import Storage, View, aligned_pitch
+from ncc.backends.myriad.selection.kernels import device_type, origin_of
+from ncc.backends.myriad.selection.tasks import Task
+from ncc.compiler import ops
+from ncc.compiler.graph import Graph, Value
+
+_ELEMENTWISE = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift)
+
+
+class Layout(NamedTuple):
+    destinations: dict[Value, View]
+    frames: dict[Value, View]  # for each Pad that is done by copies, the inside of its result
+
+
+def lay_out(graph: Graph, tasks: Sequence[Task], ports: Mapping[Value, View], use_engine: bool) -> Layout:
+    """`ports` are the output ports that hold a value as it is."""
+    pitched = _pitched_values(graph, tasks)
+    outputs = {port.value for port in graph.outputs}
+    layout = Layout({value: port for value, port in ports.items() if not graph.readers.get(value)}, {})
+    framed: set[Storage] = set()
+
+    def offer(value: Value, home: View) -> None:
+        # Others may read a tensor that lies in a window of channels. Any other home would make them copy it.
+        shareable = home.storage.is_scratch and home.storage not in framed and home.shape[2:] == home.storage.shape[2:]
+        if (len(graph.readers[value]) == 1 and value not in outputs) or (
+            shareable and (value not in pitched or home.suits_engine)
+        ):
+            layout.destinations.setdefault(value, home)
+
+    for value in [*(task.result for task in reversed(tasks)), *(port.value for port in graph.inputs)]:
+        if use_engine and isinstance(value.op, ops.Pad) and _frame_pays(value, value.op, graph):
+            layout.destinations[value], inside = _frame(value, value.op)
+            layout.frames[value] = inside
+            framed.add(inside.storage)
+            offer(value.inputs[0], inside)
+            continue
+        home = layout.destinations.get(value)
+        if isinstance(value.op, ops.Reshape) and home and (reshaped := home.reshaped(value.inputs[0].shape)):
+            offer(value.inputs[0], reshaped)
+        if home is None:
+            pitch = aligned_pitch(value.shape[-1]) if value in pitched else 0
+            home = layout.destinations[value] = Storage.of(
+                value.shape, device_type(value), origin_of(value), pitch=pitch
+            ).view()
+        if isinstance(value.op, ops.Concat):
+            for part, window in zip(value.inputs, concat_windows(value, value.op, home)):
+                offer(part, window)
+    return layout
+
+
+def concat_windows(node: Value, op: ops.Concat, whole: View) -> list[View]:
+    windows, first = [], 0
+    for part in node.inputs:
+        windows.append(whole.window(op.axis, first, first + part.shape[op.axis]))
+        first += part.shape[op.axis]
+    return windows
+
+
+def _pitched_values(graph: Graph, tasks: Sequence[Task]) -> set[Value]:
+    """Return the values whose rows should start at 16-byte boundaries: those on the way to and from the engine."""
+    pitched = {task.head.inputs[0] for task in tasks if task.geometry}
+    for task in reversed(tasks):
+        node = task.result
+        if node in pitched and isinstance(node.op, ops.Slice | ops.Reshape) and _keeps_rows(node):
+            pitched.add(node.inputs[0])
+    for task in tasks:
+        node = task.result
+        follows = isinstance(node.op, (*_ELEMENTWISE, ops.Concat, ops.Slice)) and any(
+            operand in pitched and operand.shape[-1:] == node.shape[-1:] for operand in node.inputs
+        )
+        if (task.geometry or follows) and not any(map(_needs_compact_input, graph.readers[node])):
+            pitched.add(node)
+    return {value for value in pitched if value.rank > 1 and device_type(value) is DataType.FP16}
+
+
+def _keeps_rows(node: Value) -> bool:
+    return isinstance(node.op, ops.Slice) or node.shape[-1:] == node.inputs[0].shape[-1:]
+
+
+def _needs_compact_input(reader: Value) -> bool:
+    return isinstance(reader.op, ops.Gather) or (isinstance(reader.op, ops.Reshape) and not _keeps_rows(reader))
+
+
+def _frame_pays(node: Value, op: ops.Pad, graph: Graph) -> bool:
+    """A frame costs one copy for each side, and one for an inside that cannot be written in place."""
+    if op.mode is not ops.PadMode.CONSTANT or any(map(any, op.widths[:2])):
+        return False
+    (source,) = node.inputs
+    in_place = source.op is not None and len(graph.readers[source]) == 1 and not op.widths[3][0]
+    copies = sum(map(bool, (*op.widths[2], *op.widths[3]))) + (not in_place)
+    return copies * YARDSTICK.stage_seconds < YARDSTICK.seconds(0, 0, node.size / 2)
+
+
+def _frame(node: Value, op: ops.Pad) -> tuple[View, View]:
+    """The right border lies in the row padding, which the inside's writer may overwrite before it is filled."""
+    (top, _), (left, right) = op.widths[2:]
+    *outer, width = node.shape
+    storage = Storage.of((*outer, width - right), DataType.FP16, origin_of(node), pitch=aligned_pitch(width))
+    inside = storage.view().window(2, top, top + node.inputs[0].shape[2]).window(3, left, width - right)
+    return storage.view().window(3, 0, width), inside

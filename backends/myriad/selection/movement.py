@@ -1,0 +1,83 @@
+"""Layers for the ops that move data. Where strides allow, they are views and cost nothing."""
+
+from __future__ import annotations
+
+import math
+
+from ncc.backends.myriad.format import Code, DataType
+from ncc.backends.myriad.format import params as p
+from ncc.backends.myriad.program.layers import WholeLayer
+from ncc.backends.myriad.program.movement import FrameLayer, PermuteLayer, permute_step
+from ncc.backends.myriad.selection.context import Context
+from ncc.backends.myriad.selection.layout import concat_windows
+from ncc.compiler import ops
+from ncc.compiler.graph import Value
+
+
+def select_reshape(c: Context, node: Value, op: ops.Reshape) -> None:
+    source, destination = c.view(node.inputs[0]), c.layout.destinations[node]
+    home = destination.reshaped(source.shape)
+    if home == source:
+        c.views[node] = destination
+    elif view := source.reshaped(op.shape):
+        c.views[node] = view
+    elif home:
+        c.copy(home, source)
+        c.views[node] = destination
+    else:
+        c.views[node] = c.compact(source, op.shape or (1,))
+
+
+def select_concat(c: Context, node: Value, op: ops.Concat) -> None:
+    for part, window in zip(node.inputs, concat_windows(node, op, c.result(node))):
+        c.copy(window, c.view(part))
+
+
+def select_slice(c: Context, node: Value, op: ops.Slice) -> None:
+    view = c.view(node.inputs[0])
+    for axis, kept in enumerate(op.ranges):
+        view = view.window(axis, min(kept[0], kept[-1]), max(kept[0], kept[-1]) + 1)
+    steps = [kept.step if len(kept) > 1 else 1 for kept in op.ranges]
+    for axis, step in enumerate(steps):
+        if step > 1 and (stepped := view.stepped(axis, step)):
+            view, steps[axis] = stepped, 1
+    if all(step == 1 for step in steps):
+        c.views[node] = view
+        return
+    # A set bit means that the bound is used. A backward slice runs to the start, which no end index can say.
+    begins = [0 if step > 0 else size - 1 for step, size in zip(steps, view.shape)]
+    ends = [size if step > 0 else 0 for step, size in zip(steps, view.shape)]
+    masks = p.StridedSliceParams(2 ** len(steps) - 1, sum(1 << axis for axis, step in enumerate(steps) if step > 0))
+    vectors = [c.constant(vector, DataType.S32) for vector in (begins, ends, steps)]
+    c.stage(Code.STRIDED_SLICE, masks, c.result(node), view, *vectors, output_last=True)
+
+
+def select_transpose(c: Context, node: Value, op: ops.Transpose) -> None:
+    source, output = c.view(node.inputs[0]), c.result(node)
+    if node.rank == 4:
+        c.layers.append(PermuteLayer(output, source, op.perm, c.origin, c.target))
+    else:
+        c.layers.append(WholeLayer(permute_step(output, source, op.perm, c.origin), c.target))
+
+
+def select_pad(c: Context, node: Value, op: ops.Pad) -> None:
+    source, output = c.view(node.inputs[0]), c.result(node)
+    if inside := c.layout.frames.get(node):
+        c.layers.append(FrameLayer(output, c.copy(inside, source), op.value, c.origin))
+    else:
+        widths = tuple(width for pair in reversed(op.widths) for width in pair)
+        value = op.value if op.mode is ops.PadMode.CONSTANT else 0
+        c.stage(Code.PAD, p.PadParams(widths, value, p.PadMode[op.mode.name]), output, source)
+
+
+def select_tile(c: Context, node: Value, op: ops.Tile) -> None:
+    count = max(op.repeats)
+    c.stage(Code.TILE, p.TileParams(op.repeats[::-1].index(count), count), c.result(node), c.view(node.inputs[0]))
+
+
+def select_gather(c: Context, node: Value, op: ops.Gather) -> None:
+    data, indices = node.inputs
+    outer, inner = math.prod(data.shape[: op.axis]), math.prod(data.shape[op.axis + 1 :])
+    table = c.compact(c.view(data), (outer, data.shape[op.axis], inner))
+    chosen = c.compact(c.view(indices), (indices.size,))
+    c.stage(Code.GATHER, p.AxisParams(1), c.compact_result(node, (outer, indices.size, inner)), table, chosen)

@@ -1,0 +1,100 @@
+"""The phases of selection in order, and the function that selects each op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ncc.backends.myriad.format import Area, BlobPort
+from ncc.backends.myriad.program.layers import Layer
+from ncc.backends.myriad.selection import elementwise, movement, rank_rules, software, window_rules
+from ncc.backends.myriad.selection.context import Context, convertible
+from ncc.backends.myriad.selection.hardware import select_engine_task
+from ncc.backends.myriad.selection.kernels import device_type, kernel_for, origin_of
+from ncc.backends.myriad.selection.layout import lay_out
+from ncc.backends.myriad.selection.ports import make_ports
+from ncc.backends.myriad.selection.tasks import Task, make_tasks
+from ncc.backends.myriad.targets import Target
+from ncc.compiler import ops
+from ncc.compiler.errors import InternalError, Refusal, UnsupportedError
+from ncc.compiler.graph import Graph, Value
+from ncc.compiler.limits import MAX_STAGES
+from ncc.passes.driver import PassOptions, rewrite
+
+_SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
+    ops.Cast: elementwise.select_cast,
+    ops.Reshape: movement.select_reshape,
+    ops.Concat: movement.select_concat,
+    ops.Slice: movement.select_slice,
+    ops.Transpose: movement.select_transpose,
+    ops.Pad: movement.select_pad,
+    ops.Tile: movement.select_tile,
+    ops.Gather: movement.select_gather,
+    ops.Conv: software.select_conv,
+    ops.Pool: software.select_pool,
+    ops.Resize: software.select_resize,
+    ops.Lrn: software.select_lrn,
+    ops.MatMul: software.select_matmul,
+    ops.Softmax: software.select_softmax,
+    ops.Reduce: software.select_reduce,
+    ops.TopK: software.select_top_k,
+}
+_TILE_SHARE = 4  # of CMX, for a rough count of tiles
+
+
+class Program(NamedTuple):
+    layers: list[Layer]
+    inputs: tuple[BlobPort, ...]
+    outputs: tuple[BlobPort, ...]
+
+
+def select(graph: Graph, target: Target) -> Program:
+    inputs, input_views = make_ports(graph.inputs, Area.INPUT)
+    outputs, output_views = make_ports(graph.outputs, Area.OUTPUT)
+    use_engine = target.chip.has_engine and _tiles_are_countable(graph, target)
+    graph = rewrite(graph, [*window_rules.RULES, *rank_rules.RULES], PassOptions(has_engine=use_engine))
+    # With one slice, a stage that needs a SHAVE would destroy the tile that it is meant to read.
+    tasks = make_tasks(graph, use_engine, with_tails=target.slices > 1)
+    direct = {
+        port.value: view for port, view in zip(graph.outputs, output_views) if view.dtype is device_type(port.value)
+    }
+    c = Context(lay_out(graph, tasks, direct, use_engine), target)
+
+    used = {port.value for port in graph.outputs} | graph.readers.keys()
+    for port, view in zip(graph.inputs, input_views):
+        c.origin, c.views[port.value] = view.storage.origin, view
+        if port.value in used and view.dtype is not device_type(port.value):
+            c.convert(c.result(port.value, convertible), view)
+    for task in tasks:
+        _select_task(c, task)
+    for port, view in zip(graph.outputs, output_views):
+        c.origin = origin_of(port.value) if port.value.origins else view.storage.origin
+        source = c.view(port.value)
+        (c.copy if source.dtype is view.dtype else c.convert)(view, source)
+    return Program(c.layers, inputs, outputs)
+
+
+def _select_task(c: Context, task: Task) -> None:
+    node = task.head
+    c.origin = origin_of(node)
+    if task.geometry:
+        select_engine_task(c, task)
+    elif selector := _SELECTORS.get(type(node.op)):
+        selector(c, node, node.op)
+    elif kernel := kernel_for(node):
+        elementwise.select_pointwise(c, node, kernel)
+    else:
+        raise InternalError(f"lowering left {node}, which has no stage")
+
+
+def _tiles_are_countable(graph: Graph, target: Target) -> bool:
+    """Pictures far beyond any device's memory are planned whole, on the SHAVEs, so that the report comes quickly."""
+    items = tiles = 0
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Conv | ops.Pool | ops.Lrn):
+            items += node.shape[0]
+            tiles += 2 * max(node.size, node.inputs[0].size) * _TILE_SHARE // target.cmx_bytes
+            if items > MAX_STAGES:
+                reason = f"each batch item of each layer takes a stage, and the limit of {MAX_STAGES:,} is passed here"
+                raise UnsupportedError([Refusal(*origin_of(node), reason, "compile for a smaller batch")])
+    return tiles <= MAX_STAGES

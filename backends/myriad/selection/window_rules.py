@@ -1,0 +1,151 @@
+"""Rewrites that leave every convolution and pool in a form that one kind of stage can run."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ncc.backends.myriad.cost import YARDSTICK
+from ncc.backends.myriad.engine.axes import spans
+from ncc.backends.myriad.engine.descriptors import engine_activation
+from ncc.backends.myriad.engine.forms import conv_geometry, engine_stride, pool_geometry, reached_pads
+from ncc.backends.myriad.engine.geometry import ConvGeometry, most_inputs
+from ncc.backends.myriad.engine.tiling import Surroundings, can_tile, choose_tiling
+from ncc.compiler import ops
+from ncc.compiler.graph import Value
+from ncc.compiler.ops import PoolFn
+from ncc.passes.driver import Rewriter, rule
+from ncc.passes.fp16 import FP16_MAX
+
+_NO_PADS = ((0, 0), (0, 0))
+_MOST_GROUP_OUTPUTS = 64  # a stage makes whole groups, and its tile has to fit in CMX
+_TYPICAL_ROOM = Surroundings(spare_bytes=384 * 1024, in_place=True, junk_has_room=True)
+_LARGEST_AVERAGE_AS_CONV = 49  # taps
+
+
+@rule(ops.Conv)
+def shape_convolution(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+    kernel = weights.shape[2:]
+    if not b.options.has_engine or engine_stride(op, x.shape, kernel) is None:
+        return _for_shaves(b, op, x, weights, bias)
+    if op.activation and engine_activation(op.activation) is None:
+        return b.emit(op.activation, b.emit(replace(op, activation=None), x, weights, bias))
+    geometry = conv_geometry(op, x.shape, weights.shape)
+    if geometry is None:
+        return b.emit(replace(op, pads=_NO_PADS), _padded(b, x, reached_pads(op, x.shape, kernel), 0), weights, bias)
+    if op.groups > 1:
+        fits = can_tile(geometry) and geometry.outputs // op.groups <= _MOST_GROUP_OUTPUTS
+        return None if fits else _group_by_group(b, op, x, weights, bias)
+    return _summed_over_inputs(b, op, geometry, x, weights, bias)
+
+
+def _padded(b: Rewriter, x: Value, pads: ops.Pads, value: float) -> Value:
+    return b.emit(ops.Pad((*_NO_PADS, *pads), value=value), x)
+
+
+def _group_by_group(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value:
+    def share(value: Value, axis: int, group: int) -> Value:
+        size = value.shape[axis] // op.groups
+        return b.slice(value, axis, group * size, (group + 1) * size)
+
+    dense = replace(op, groups=1)
+    return b.concat(
+        [b.emit(dense, share(x, 1, g), share(weights, 0, g), share(bias, 0, g)) for g in range(op.groups)], 1
+    )
+
+
+def _for_shaves(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+    """The software stages are dense or depthwise, and the bias stage after them can apply a ReLU."""
+    if op.activation and not (op.activation == ops.RELU or isinstance(op.activation, ops.LeakyRelu)):
+        return b.emit(op.activation, b.emit(replace(op, activation=None), x, weights, bias))
+    batch, channels, *size = x.shape
+    outputs = weights.shape[0]
+    if op.groups == 1 or op.groups == channels == outputs:
+        return None
+    if op.groups < channels:
+        return _group_by_group(b, op, x, weights, bias)
+    repeated = b.emit(ops.Tile((1, outputs // channels, 1)), b.reshape(x, (batch * channels, 1, -1)))
+    return b.emit(replace(op, groups=outputs), b.reshape(repeated, (batch, outputs, *size)), weights, bias)
+
+
+def _summed_over_inputs(
+    b: Rewriter, op: ops.Conv, geometry: ConvGeometry, x: Value, weights: Value, bias: Value
+) -> Value | None:
+    """Split the input channels where the engine cannot hold them, or would need tiles so narrow that sums cost less."""
+    width = _best_input_width(geometry)
+    if width >= geometry.inputs:
+        return None
+    total = None
+    for first in range(0, geometry.inputs, width):
+        operands = (b.slice(value, 1, first, first + width) for value in (x, weights))
+        part = b.emit(replace(op, activation=None), *operands, b.constant(np.zeros(bias.shape)) if first else bias)
+        activation = op.activation if first + width >= geometry.inputs else None
+        total = b.emit(ops.Binary(ops.BinaryFn.ADD, activation), total, part) if total else part
+    return total
+
+
+def _best_input_width(geometry: ConvGeometry) -> int:
+    inputs, rows = geometry.inputs, geometry.rows.outputs
+    if can_tile(geometry) and geometry.most_columns(inputs) == geometry.columns.outputs:
+        return inputs
+    elements = geometry.outputs * rows * geometry.columns.outputs
+    sum_seconds = YARDSTICK.seconds(0, 0, elements / 2)
+    choices: list[tuple[float, int]] = []
+    most = min(inputs, most_inputs(geometry.taps))
+    while most and len(choices) < 4:
+        multiple = 16 if most >= 16 and most < inputs else 1
+        width = spans(0, inputs, most // multiple * multiple, multiple)[0][1]
+        parts = -(-inputs // width)
+        piece = geometry._replace(inputs=width, readable_inputs=width + 15)
+        if can_tile(piece):
+            choices.append(
+                (parts * choose_tiling(piece, rows, _TYPICAL_ROOM).seconds + (parts - 1) * sum_seconds, width)
+            )
+        most = min(width - 1, math.ceil(width * 0.8))
+    return min(choices)[1]
+
+
+@rule(ops.Pool)
+def shape_pool(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
+    pads = reached_pads(op, x.shape, op.kernel)
+    is_padded = any(map(any, pads))
+    if b.options.has_engine:
+        if pool_geometry(op, x.shape):
+            return None
+        if result := _pool_on_engine(b, op, x, pads):
+            return result
+    if b.node.shape[2:] == (1, 1) and all(
+        k - before >= size for k, (before, _), size in zip(op.kernel, pads, x.shape[2:])
+    ):
+        whole = b.reduce(ops.ReduceFn.MAX if op.fn is PoolFn.MAX else ops.ReduceFn.MEAN, x, (2, 3))
+        share = math.prod(x.shape[2:]) / math.prod(op.kernel)
+        return b.emit(ops.Power(share), whole) if op.fn is PoolFn.MEAN_WITH_PADS and is_padded else whole
+    # The software stage counts padding only if there is some on the left or the top.
+    if op.fn is PoolFn.MEAN_WITH_PADS and is_padded and not any(before for before, _ in pads):
+        return b.emit(replace(op, pads=_NO_PADS), _padded(b, x, pads, 0))
+    return None
+
+
+def _pool_on_engine(b: Rewriter, op: ops.Pool, x: Value, pads: ops.Pads) -> Value | None:
+    is_max = op.fn is PoolFn.MAX
+    counting = op if is_max else replace(op, fn=PoolFn.MEAN_WITH_PADS)
+    unpadded = replace(counting, pads=_NO_PADS)
+    padded_shape = (*x.shape[:2], *(size + sum(pair) for size, pair in zip(x.shape[2:], pads)))
+    taps = math.prod(op.kernel)
+    if pool_geometry(counting, x.shape):
+        result = b.emit(counting, x)
+    elif any(map(any, pads)) and pool_geometry(unpadded, padded_shape):
+        result = b.emit(unpadded, _padded(b, x, pads, -FP16_MAX if is_max else 0))
+    elif not is_max and taps <= _LARGEST_AVERAGE_AS_CONV and engine_stride(op, x.shape, op.kernel):
+        channels = x.shape[1]
+        weights = b.constant(np.full((channels, 1, *op.kernel), 1 / taps))
+        result = b.emit(ops.Conv(op.strides, op.pads, groups=channels), x, weights, b.constant(np.zeros(channels)))
+    else:
+        return None
+    # The engine always divides by the whole window, so the borders of a mean of real pixels need correcting.
+    return b.mul(result, taps / op.real_elements(x.shape)) if op.fn is PoolFn.MEAN and any(map(any, pads)) else result
+
+
+RULES = (shape_convolution, shape_pool)
