@@ -102,11 +102,12 @@ def estimate_blob(source: str, blob: bytes, wanted: Target, streams: int | None)
         )
     target = resolve_target(wanted.name, shaves, slices, streams, wanted.ddr_bytes)
     prediction = predict(executable, target.chip, target.streams)
+    bss, cmx = (layers.touched_memory(executable, area) for area in (Area.BSS, Area.CMX))
     details = _Details(
         layers.stage_layers(executable, prediction),
         engine_share(executable, constants),
         None,
-        Timeline(*(layers.touched_memory(executable, area) for area in (Area.BSS, Area.CMX)), lifetimes=False),
+        Timeline(bss, cmx, lifetimes=False),
     )
     return _estimate(source, executable, target, Ddr.of(executable, len(blob), target), prediction, details)
 

@@ -91,7 +91,7 @@ def _speed(estimate: Estimate) -> list[str]:
 
 
 def _layers(title: str, layers: Sequence[Layer], estimate: Estimate) -> list[str]:
-    rows = [("ms", "share", "bound", "weights", "scratch", "op", "layer")]
+    rows: list[tuple[str, ...]] = [("ms", "share", "bound", "weights", "scratch", "op", "layer")]
     for layer in layers:
         sizes = (size(size_bytes) if size_bytes else "-" for size_bytes in (layer.weight_bytes, layer.scratch_bytes))
         time = (f"{layer.latency_ms:,.2f}", percent(layer.latency_ms / (estimate.device_ms or 1)))

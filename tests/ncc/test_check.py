@@ -1,0 +1,115 @@
+"""`check` passes sound models, and fails real faults by the name of the layer."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import ncc
+from ncc import pipeline
+from tests.ncc import models
+from tests.ncc.models import CASES, node, random
+
+
+def test_the_error_is_the_distance_from_the_framework(convnet):
+    inputs = {"image": random(1, 3, 16, 24)}
+    found = models.simulate(ncc.compile(convnet), inputs)["last"]
+
+    report = ncc.check(convnet, input=inputs)
+
+    assert (report.passed, report.layers) == (True, ())
+    expected = models.distance(found, models.framework_outputs(convnet, inputs)["last"])
+    assert report.outputs[0].error == pytest.approx(expected, rel=0.01)
+
+
+def test_inputs_come_from_an_archive_an_array_a_picture_or_a_seed(run, convnet):
+    pixels = np.random.default_rng(0).integers(0, 256, (16, 24, 3), np.uint8)
+    Image.fromarray(pixels).save("x.png")
+    np.save("x.npy", pixels.transpose(2, 0, 1))
+    np.savez("x.npz", image=pixels.transpose(2, 0, 1)[None])
+
+    def outputs(*flags):
+        outcome = run("check", convnet, "--target", "oak", "--scale", 255, "--json", *flags)
+        assert outcome.status == 0
+        return json.loads(outcome.out)["outputs"]
+
+    assert outputs("--input", "x.png") == outputs("--input", "x.npy") == outputs("--input", "x.npz") != outputs()
+    assert outputs() == outputs()
+
+
+def test_an_overflow_in_the_middle_is_named_with_its_peak(run, tmp_path):
+    model = models.convnet(tmp_path / "m.onnx", gains=(1000, 1000, 1e-6))
+    np.savez("x.npz", image=random(1, 3, 16, 24))
+    cut = models.convnet(tmp_path / "cut.onnx", gains=(1000, 1000, 1e-6))
+    peak = _peak_of(cut, "relu1", {"image": random(1, 3, 16, 24)})
+
+    outcome = run("check", model, "--input", "x.npz")
+    report = json.loads(run("check", model, "--input", "x.npz", "--json").out)
+
+    assert outcome.status == 3
+    assert all(word in outcome.out.splitlines()[0] for word in ("'middle'", "overflows", "65504"))
+    assert (report["passed"], report["layers"][0]["kind"]) == (False, "overflow")
+    assert report["layers"][0]["peak"] == pytest.approx(peak, rel=1e-3)
+
+
+def _peak_of(path, tensor, inputs):
+    model = models.onnx.load(path)
+    model.graph.output[0].name = tensor
+    return np.abs(models.framework_outputs(model.SerializeToString(), inputs)[tensor]).max()
+
+
+def test_an_overflow_fails_even_where_the_output_hides_it(tmp_path):
+    nodes = [node("Exp", "grow", "x"), node("Tanh", "y", "grow")]
+
+    report = ncc.check(models.save(tmp_path / "m.onnx", nodes, {"x": (1, 4)}), input=np.float32([[0, 1, 2, 20]]))
+
+    assert not report.passed
+    assert (report.layers[0].kind, report.layers[0].layer) == ("overflow", "grow")
+
+
+def test_an_underflow_is_named(tmp_path):
+    report = ncc.check(models.convnet(tmp_path / "m.onnx", gains=(1e-3, 1e-5, 1e4)))
+
+    assert not report.passed
+    assert (report.layers[0].kind, report.layers[0].layer) == ("underflow", "middle")
+
+
+def test_a_cancellation_is_named_as_a_divergence(tmp_path):
+    nodes = [node("Add", "lift", "x", "big"), node("Sub", "cancel", "lift", "big"), node("Tanh", "y", "cancel")]
+    model = models.save(tmp_path / "m.onnx", nodes, {"x": (1, 64), "big": (1, 64)})
+
+    report = ncc.check(model, input={"x": random(1, 64), "big": np.full((1, 64), 4096.0)})
+
+    assert not report.passed
+    assert [(trouble.kind, trouble.layer) for trouble in report.layers] == [("divergence", "cancel")]
+
+
+@pytest.mark.parametrize("case", ["tf_overflow_folds_away.pb", "onnx_attention_mask.onnx", "tf_embedding_lookup.pb"])
+def test_large_numbers_that_do_no_harm_pass(case):
+    assert ncc.check(CASES / case).passed
+
+
+def test_probabilities_that_are_all_nearly_zero_pass(tmp_path):
+    model = models.save(tmp_path / "m.onnx", [node("Sigmoid", "y", "x")], {"x": (1, 8)})
+
+    assert ncc.check(model, input=np.full((1, 8), -25.0)).passed
+
+
+def test_a_blob_that_is_five_percent_wrong_fails_with_no_layer_blamed(convnet, tmp_path, monkeypatch):
+    other = bytes(ncc.compile(models.convnet(tmp_path / "other.onnx", gains=(1, 1.05, 1))))
+    monkeypatch.setattr(pipeline, "emit", lambda plan: other)
+
+    report = ncc.check(convnet)
+
+    assert (report.passed, report.layers) == (False, ())
+    assert report.outputs[0].error == pytest.approx(0.05, abs=0.005)
+    assert "'last'" in str(report).splitlines()[0]
+
+
+def test_a_wrong_input_or_a_blob_is_status_1(run, convnet):
+    np.savez("x.npz", picture=random(1, 3, 16, 24))
+    run("compile", convnet)
+
+    assert run("check", convnet, "--input", "x.npz").status == 1
+    assert run("check", "convnet.blob").status == 1
