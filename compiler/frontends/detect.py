@@ -138,7 +138,7 @@ def _identify(path: Path, data: bytes) -> Framework | _Verdict:
 
 
 def _identify_text(text: str) -> Framework | _Verdict | None:
-    text = re.sub(r"(?m)^[ \t]*#.*", "", text).strip()
+    text = "\n".join(line for line in text.splitlines() if not line.lstrip().startswith("#")).strip()
     if not text:
         return "empty but for blank lines or comments", _DOWNLOAD
     if re.match(r"(node|library|versions)\s*:?\s*[{<\[]", text):

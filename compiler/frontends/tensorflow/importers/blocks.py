@@ -130,6 +130,8 @@ def _as_dilated(
     blocked = [axis if size > 1 or any(pads[axis] + crops[axis]) else None for axis, size in enumerate(block)]
 
     replay = _Replay(b, image, (batch * math.prod(block), *outer, rest), [None, *blocked, None])
+    if not isinstance(chain[-1].op, ops.Reshape):  # the builder left out a reshape that changed nothing
+        chain.append(Value(x.shape, x.dtype, ops.Reshape(x.shape), (x,), origins=x.origins))
     for value in reversed(chain):
         b.origins = value.origins
         if not replay.follow(value, block, inner):

@@ -40,7 +40,8 @@ def strided_slice(b: Builder, node: Node, x: Value, begin: Value, end: Value, st
     skipped = x.rank - (len(starts) - len(ellipsis | new_axis))
     if skipped < 0 or len(ellipsis) > 1:
         raise NodeError(f"its subscript does not suit a tensor of shape {list(x.shape)}")
-    ranges, shape, axis = [range(dim) for dim in x.shape], [], 0
+    ranges, axis = [range(dim) for dim in x.shape], 0
+    shape: list[int] = []
     for item, (start, stop, step) in enumerate(zip(starts, stops, steps)):
         if item in ellipsis:
             shape += x.shape[axis : axis + skipped]

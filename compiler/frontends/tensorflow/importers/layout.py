@@ -30,8 +30,8 @@ def to_channels_last(b: Builder, x: Value) -> Value:
 
 
 def _transpose(b: Builder, x: Value, perm: Shape) -> Value:
-    if isinstance(x.op, ops.Transpose):
-        return b.transpose(x.inputs[0], [x.op.perm[axis] for axis in perm])
+    if isinstance(x.op, ops.Transpose) and [x.op.perm[axis] for axis in perm] == sorted(perm):
+        return x.inputs[0]
     return b.transpose(x, perm)
 
 

@@ -52,7 +52,7 @@ def transpose(b: Builder, node: Node, x: Value, perm: Value) -> Value:
 
 @importer("ConcatV2")
 def concat(b: Builder, node: Node, first: Value, second: Value, *rest: Value) -> Value:
-    *parts, axis = first, second, *rest
+    *parts, axis = [first, second, *rest]
     return b.concat(parts, known_integer(b, axis, "axis"))
 
 

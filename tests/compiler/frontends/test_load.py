@@ -1,0 +1,113 @@
+"""Telling files apart by their contents."""
+
+import gzip
+import io
+import pickle
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from ncc.compiler import limits
+from ncc.compiler.errors import ModelError
+from ncc.compiler.frontends.load import describe_model
+
+DATA = Path(__file__).parents[2] / "cases" / "data"
+GRAPH = (DATA / "tf_elu.pb").read_bytes()
+
+
+def zipped(member):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(member, GRAPH)
+    return buffer.getvalue()
+
+
+def field(number, payload):
+    assert len(payload) < 128
+    return bytes([number << 3 | 2, len(payload)]) + payload
+
+
+SMALL_GRAPH = field(1, field(1, b"x") + field(2, b"Placeholder"))
+WRONG_FILES = {
+    "blank": (b" \r\n", "empty"),
+    "gzip": (gzip.compress(GRAPH), "gzip archive"),
+    "tar": (tarfile.TarInfo("model.pb").tobuf() + GRAPH, "archive"),
+    "zip": (zipped("model.pb"), "zip archive"),
+    "torch": (zipped("archive/data.pkl"), "PyTorch"),
+    "pickle": (pickle.dumps({"weights": [1.0]}, 2), "PyTorch"),
+    "keras": (zipped("model.weights.h5"), "Keras"),
+    "keras json": (b'{"class_name": "Sequential"}', "Keras"),
+    "meta graph": (
+        field(1, field(2, field(1, field(1, b"Add"))) + field(5, b"1.15")) + field(2, SMALL_GRAPH),
+        "MetaGraph",
+    ),
+    "versioned meta graph": (
+        field(1, field(1, b"v1") + field(2, field(1, b"op"))) + field(2, SMALL_GRAPH),
+        "MetaGraph",
+    ),
+    "checkpoint list": (b'model_checkpoint_path: "model.ckpt"\n', "checkpoint"),
+    "checkpoint index": (b"\0\0\6" + bytes(40) + bytes.fromhex("57fb808b247547db"), "checkpoint"),
+    "saved model text": (b"saved_model_schema_version: 1\nmeta_graphs {}", "SavedModel"),
+    "prototxt": (b'name: "LeNet"\nlayer {\n  type: "Input"\n}', "Caffe"),
+    "caffemodel": (field(1, b"LeNet") + b"\xa2\x06\x06" + field(1, b"data"), "Caffe"),
+    "openvino": (b'<?xml version="1.0" ?>\n<net name="m" version="10">', "OpenVINO IR"),
+    "blob": (b"\x7fELF" + bytes(100), "compiled blob"),
+    "picture": (b"\x89PNG\r\n", "picture"),
+    "label map": (b"item {\n  id: 1\n}", "label map"),
+    "prose": (b"Not Found", "neither"),
+    "zeros": (bytes(1000), "neither"),
+    "zero tail": (GRAPH + bytes(1000), "damaged"),
+    "few bytes": (GRAPH[:6], "truncated"),
+}
+
+
+@pytest.mark.parametrize("kind", WRONG_FILES)
+def test_wrong_file_is_named_with_the_next_step(kind, tmp_path):
+    data, expected = WRONG_FILES[kind]
+    (tmp_path / "model.pb").write_bytes(data)
+
+    with pytest.raises(ModelError) as caught:
+        describe_model(tmp_path / "model.pb")
+
+    assert expected in caught.value.message.replace(str(tmp_path), "")
+    assert caught.value.fix
+
+
+@pytest.mark.parametrize(
+    ("present", "given", "expected"),
+    [
+        (["saved_model.pb"], ".", "SavedModel"),
+        (["frozen.pb", "m.ckpt.index"], ".", "such as .*frozen.pb"),
+        (["m.ckpt.index"], ".", "holds a TensorFlow checkpoint"),
+        (["m.ckpt.index"], "m.ckpt", "prefix of a TensorFlow checkpoint"),
+        (["m.data-00000-of-00001"], "m.data-00000-of-00001", "part of a TensorFlow checkpoint"),
+        (["m.xml", "m.bin"], "m.bin", "OpenVINO IR"),
+        ([], ".", "is a folder"),
+        ([], "lost.pb", "no such file"),
+        (["file"], "file/model.pb", "cannot read"),
+    ],
+)
+def test_wrong_path_is_explained(present, given, expected, tmp_path):
+    for name in present:
+        (tmp_path / name).write_bytes(bytes(16))
+    with pytest.raises(ModelError, match=expected):
+        describe_model(tmp_path / given)
+
+
+def test_file_past_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)
+    with pytest.raises(ModelError, match="the limit is 100"):
+        describe_model(DATA / "tf_elu.pb")
+
+
+def test_graph_def_loads_without_onnx():
+    script = (
+        "import sys, pathlib; from ncc.compiler.frontends.load import describe_model;"
+        "print(describe_model(pathlib.Path(sys.argv[1])).framework, 'onnx' in sys.modules)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, DATA / "tf_elu.pb"], text=True)
+    assert output.split() == ["tensorflow", "False"]

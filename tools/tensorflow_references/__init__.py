@@ -1,0 +1,1 @@
+"""The graphs that tools/make_tensorflow_references.py runs in TensorFlow."""
