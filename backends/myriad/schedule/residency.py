@@ -62,4 +62,5 @@ def assign_rooms(
             on_chip.add(storage)
             for position in span:
                 free[position] -= size
-    return [Room(count, max(spare, _LEAST_SPARE_BYTES), on_chip) for count, spare in zip(rows, free)], on_chip
+    in_cmx = on_chip | banded.keys()
+    return [Room(count, max(spare, _LEAST_SPARE_BYTES), in_cmx) for count, spare in zip(rows, free)], on_chip
