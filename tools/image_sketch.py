@@ -109,6 +109,16 @@ class Sketch:
     def concat(self, *parts: Image) -> Image:
         return self.op("Concat", *parts, axis=1)._replace(channels=sum(part.channels for part in parts))
 
+    def halves(self, x: Image) -> tuple[Image, Image]:
+        half = x.channels // 2
+        bounds = ((0, half, 1), (half, x.channels, 1))
+        first, second = (self.op("Slice", x, *(self.constant([n], np.int64) for n in each)) for each in bounds)
+        return first._replace(channels=half), second._replace(channels=half)
+
+    def double(self, x: Image) -> Image:
+        modes = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return self.op("Resize", x, self.constant([]), self.constant([1, 1, 2, 2]), **modes)._replace(side=2 * x.side)
+
     def dense(self, x: Image, units: int, then: str | None = None) -> Image:
         weights = self.random(units, x.channels * x.side**2), self.random(units)
         return self.activate(Image(self.op("Gemm", self.op("Flatten", x), *weights, transB=1).name, units, 1), then)

@@ -9,7 +9,7 @@ import numpy as np
 from ncc.backends.myriad.cost import YARDSTICK, conv_cycles
 from ncc.backends.myriad.format import Area, Buffer, Code, EngineOp, Executable, Stage
 
-_TRANSCENDENTAL = frozenset(
+TRANSCENDENTAL_CODES = frozenset(
     {
         *(Code.SOFTMAX, Code.SIGMOID, Code.TANH, Code.ELU, Code.POW, Code.LOG),
         *(Code.EXP, Code.ERF, Code.MISH, Code.GELU, Code.SOFT_PLUS, Code.SWISH),
@@ -18,6 +18,7 @@ _TRANSCENDENTAL = frozenset(
 # No published timing covers these. The weight is set so that leaving the engine earns no reward.
 _DEPTHWISE = frozenset({Code.DEPTH_CONV, Code.DEPTH_DECONV})
 _DEPTHWISE_WEIGHT = 8
+TRANSCENDENTAL_WEIGHT = 2
 
 
 class StageCounts(NamedTuple):
@@ -57,16 +58,20 @@ def count(executable: Executable) -> Counts:
 def count_stage(stage: Stage) -> StageCounts:
     cycles = ddr_bytes = elements = macs = 0
     for part in stage.parts:
-        ddr_bytes += sum(b.elements * b.dtype.itemsize for b in part.buffers if b.area not in (Area.NONE, Area.CMX))
+        ddr_bytes += bytes_in_ddr(*part.buffers)
         if part.code == Code.ENGINE:
             cycles += _engine_cycles(part)
         elif part.code != Code.COPY:
             largest = max((buffer.elements for buffer in part.buffers[:2]), default=0)
-            elements += largest * (2 if part.code in _TRANSCENDENTAL else 1)
+            elements += largest * (TRANSCENDENTAL_WEIGHT if part.code in TRANSCENDENTAL_CODES else 1)
             weights, uses = _weights_and_uses(part)
             if weights:
                 macs += weights.elements * uses * (_DEPTHWISE_WEIGHT if part.code in _DEPTHWISE else 1)
     return StageCounts(cycles, ddr_bytes, elements, macs, stage.shaves)
+
+
+def bytes_in_ddr(*buffers: Buffer) -> int:
+    return sum(b.elements * b.dtype.itemsize for b in buffers if b.area not in (Area.NONE, Area.CMX))
 
 
 def engine_share(executable: Executable, constants: memoryview) -> float | None:

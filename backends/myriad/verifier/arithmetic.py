@@ -62,8 +62,6 @@ def _eltwise(audit: Audit, stage: Stage) -> None:
     if params.post_op != NO_POST_OP:
         fusable = params.post_op in _POST_OPS and all_fp16 and code != Code.SELECT
         audit.require(fusable, "params", "Relu, LeakyRelu and Clamp ride on FP16 stages other than Select")
-        padded = not is_tight(result, 1) and result.dims[1] > 1
-        audit.note(padded, "untested", "the vendor fuses no activation into a stage whose output has padded rows")
 
 
 def _check_broadcast(audit: Audit, inputs: tuple[Buffer, ...], result: Buffer) -> None:

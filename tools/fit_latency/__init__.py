@@ -1,0 +1,1 @@
+"""Fits the latency model to timings that others have published."""
