@@ -158,6 +158,6 @@ def check_table(elements: int) -> None:
         raise NodeError(f"it needs a table of {elements:,} elements; the limit is {limits.MAX_FOLDED_ELEMENTS:,}")
 
 
-def check_unrolling(nodes: int) -> None:
+def check_unrolling(nodes: float) -> None:
     if nodes > limits.MAX_NODES:
-        raise NodeError(f"it unrolls into about {nodes:,} nodes; the limit is {limits.MAX_NODES:,}")
+        raise NodeError(f"unrolled, it passes the limit of {limits.MAX_NODES:,} nodes")

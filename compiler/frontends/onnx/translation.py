@@ -34,8 +34,8 @@ def translate(b: Builder, importer: Importer, node: Node) -> list[Typed | None]:
 
 def wrap(b: Builder, x: Value, element: Element) -> Value:
     """Bring integers into their type's range as two's complement does, and into its carrier."""
-    if element.bits < 64:
-        low, _ = element.bounds
+    low, high = element.bounds
+    if element.bits < 64 and (x.data is None or x.data.min(initial=0) < low or x.data.max(initial=0) > high):
         rest = b.binary(ops.BinaryFn.FLOOR_MOD, b.sub(x, low) if low else x, 2**element.bits)
         x = b.add(rest, low) if low else rest
     return b.cast(x, element.carrier)
@@ -73,6 +73,7 @@ def _typed(b: Builder, result: Value, operands: Sequence[Typed | None], narrow: 
     """Unless its importer says otherwise, a result has the type of the first operand of its kind."""
     for operand in operands:
         if operand and isinstance(operand.value, Value) and operand.value.dtype is result.dtype:
-            wraps = operand.element.can_wrap and narrow is not Narrow.KEPT
-            return Typed(wrap(b, result, operand.element) if wraps else result, operand.element)
+            element = operand.element
+            wraps = narrow is not Narrow.KEPT and (element.can_wrap if result.data is None else element.is_integer)
+            return Typed(wrap(b, result, element) if wraps else result, element)
     return Typed(result, USUAL[result.dtype])

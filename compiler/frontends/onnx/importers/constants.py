@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.onnx.elements import Element, element_of
@@ -89,21 +90,26 @@ def _cast(b: Builder, node: Node, x: Value, target: Element) -> Typed:
     if source is target:
         return Typed(x, target)
     if target.is_integer:
-        (low, high), (least, most) = target.bounds, source.bounds
-        if source is Element.BOOL or (source.is_integer and low <= least and most <= high):
-            return Typed(b.cast(x, target.carrier), target)
-        # A float outside the target's range has no defined result, so only integers wrap.
-        wraps = x.data is not None or (source.is_integer and target.can_wrap)
-        if wraps and x.data is None and target.bits > 8:
-            raise NodeError(f"the device would not wrap {source.label} round as a cast to {target.label} does")
-        whole = b.cast(x, DType.INT)
-        return Typed(wrap(b, whole, target) if wraps else b.cast(whole, target.carrier), target)
+        return Typed(_to_integer(b, x, source, target), target)
     x = b.cast(x, target.carrier)
     if target in (Element.BOOL, Element.FLOAT, Element.DOUBLE) or (x.data is None and target is Element.FLOAT16):
         return Typed(x, target)
     if x.data is None and target is Element.BFLOAT16:
         return Typed(x, target)  # a model's working precision, for which fp16 stands in as it does for float32
     return Typed(b.constant(round_to(b.known(x, f"{target.label} result"), target, saturate)), target)
+
+
+def _to_integer(b: Builder, x: Value, source: Element, target: Element) -> Value:
+    (low, high), (least, most) = target.bounds, (0, 1) if source is Element.BOOL else source.bounds
+    if (source.is_integer or source is Element.BOOL) and low <= least and most <= high:
+        return b.cast(x, target.carrier)
+    whole = b.cast(x, DType.INT)
+    clipped = isinstance(x.op, ops.Clip) and low <= x.op.low and x.op.high <= high
+    if x.data is not None or (target.bits <= 8 and not clipped):
+        return wrap(b, whole, target)
+    if source.is_integer and target.can_wrap and not clipped:  # a float out of range has no defined result
+        raise NodeError(f"the device would not wrap {source.label} round as a cast to {target.label} does")
+    return b.cast(whole, target.carrier)
 
 
 def round_to(data: Array, target: Element, saturate: bool) -> Array:

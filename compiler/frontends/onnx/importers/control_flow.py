@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ncc.compiler.builder import Builder
@@ -37,14 +38,14 @@ def loop(
     b: Builder, node: Node, trips: Value | None = None, condition: Value | None = None, *carried: Value
 ) -> list[Typed]:
     body, states = node.graph("body"), [typed for typed in node.operands[2:] if typed]
-    if trips is None and condition is None:
-        raise NodeError("it has neither a trip count nor a condition, so it never ends")
-    limit = None if trips is None else integer(b, as_tensor(trips), "trip count")
+    limit = math.inf if trips is None else integer(b, as_tensor(trips), "trip count")
     going = Typed(b.constant(True) if condition is None else condition, Element.BOOL)
     rounds: list[list[Typed]] = []
-    while (limit is None or len(rounds) < limit) and (condition is None or _holds(b, going.value)):
-        check_unrolling((len(rounds) if condition is not None or limit is None else limit) * (len(body.nodes) + 1))
-        going, *results = node.scope.run_subgraph(body, [Typed(b.constant(len(rounds)), Element.INT64), going, *states])
+    while len(rounds) < limit and (condition is None or _holds(b, going.value)):
+        before, count = going, Typed(b.constant(len(rounds)), Element.INT64)
+        going, *results = node.scope.run_subgraph(body, [count, going, *states])
+        counted = condition is None or going == before  # so that only the trip count can end it
+        check_unrolling((limit if counted else len(rounds)) * (len(body.nodes) + 1))
         states = results[: len(carried)]
         rounds.append(results[len(carried) :])
     return states + [_stacked(b, column, 0) for column in zip(*rounds)]

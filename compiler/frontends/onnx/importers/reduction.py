@@ -18,6 +18,7 @@ from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 
 SMALLEST_NORMAL = 2.0**-14  # of fp16
+_FINITE = ops.Clip(-3.4e38, 3.4e38)  # for a maximum that is to be subtracted, since inf - inf is NaN
 _LONGEST_SUM = 2**15  # of numbers up to 1, that stays well inside fp16
 
 
@@ -51,7 +52,7 @@ def _log_sum_exp(b: Builder, shifted: Value, axes: Sequence[int]) -> Value:
 
 
 def _reduce_log_sum_exp(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    top = b.reduce(ReduceFn.MAX, x, axes)
+    top = b.emit(_FINITE, b.reduce(ReduceFn.MAX, x, axes))
     return b.add(_log_sum_exp(b, b.sub(x, top), axes), top)
 
 
@@ -156,6 +157,6 @@ def log_cum_sum_exp(b: Builder, node: Node, x: Value) -> Value:
     for doubling in range((x.shape[axis] - 1).bit_length()):
         early, late = b.slice(x, axis, None, -(2**doubling)), b.slice(x, axis, 2**doubling, None)
         high, low = b.binary(BinaryFn.MAX, early, late), b.binary(BinaryFn.MIN, early, late)
-        joined = b.add(high, b.unary(UnaryFn.SOFTPLUS, b.sub(low, high)))
+        joined = b.add(high, b.unary(UnaryFn.SOFTPLUS, b.sub(low, b.emit(_FINITE, high))))
         x = b.concat([b.slice(x, axis, None, 2**doubling), joined], axis)
     return x

@@ -25,9 +25,10 @@ _TRANSFORMS = (
     "tf_half_pixel_for_nn",
     _CROP,
 )
+_TIE = 1e-6  # this near to halfway counts as halfway, as in onnxruntime
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5 - _TIE),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
