@@ -38,7 +38,6 @@ class Stick:
         self._is_closing = threading.Event()
         self._watchdog = threading.Thread(target=self._watch, name="ncc watchdog", daemon=True)
         self._worker = Worker()
-        atexit.register(self._close_quietly)
         try:
             self._worker.call(lambda: self._open(name))
         except BaseException as error:
@@ -63,15 +62,16 @@ class Stick:
 
     def close(self) -> None:
         """Raise only what goes wrong from here on. Ctrl-C skips the courtesies and goes straight to the reset."""
-        atexit.unregister(self._close_quietly)
-        closed = self._worker.start(self._close)
+        if self._worker.is_stopped:
+            return
         try:
-            closed.result()
+            self._worker.call(self._close)
         except KeyboardInterrupt:
             self.interrupt()
             raise
         finally:
             self._worker.stop()
+            atexit.unregister(self._close_quietly)
 
     def _close_quietly(self) -> None:
         with suppress(DeviceError):
@@ -83,6 +83,8 @@ class Stick:
         self.name, self.chip = booted.pipe.name, self._chip.name
         link = Link(booted.pipe, booted.firmware.dialect, on_failure=self._abandon_inferences)
         self._session = booted, link
+        # Only now, so that it runs before the exit hook with which pyusb frees the handle and shuts libusb down.
+        atexit.register(self._close_quietly)
         link.ping(DEADLINES.reappearance)
         # In dialect A, two streams that the two ends open at the same moment can get the same id.
         link.holds_within(lambda: False, DEADLINES.settling)

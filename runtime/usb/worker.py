@@ -22,18 +22,18 @@ class Worker:
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._lock = threading.Lock()
-        self._is_stopped = False
+        self.is_stopped = False
         self._thread = threading.Thread(target=self._work, name="ncc worker", daemon=True)
         self._thread.start()
 
     def post(self, job: Callable[[], object]) -> None:
         """Queue a job that raises nothing."""
         with self._lock:
-            if self._is_stopped:
+            if self.is_stopped:
                 raise DeviceError("the device is closed")
             self._jobs.put(job)
 
-    def start(self, job: Callable[[], _Result]) -> Future[_Result]:
+    def call(self, job: Callable[[], _Result]) -> _Result:
         future: Future[_Result] = Future()
 
         def run() -> None:
@@ -43,15 +43,12 @@ class Worker:
                 future.set_exception(error)
 
         self.post(run)
-        return future
-
-    def call(self, job: Callable[[], _Result]) -> _Result:
-        return self.start(job).result()
+        return future.result()
 
     def stop(self) -> None:
         """Take no more jobs, and wait for those in the queue."""
         with self._lock:
-            self._is_stopped = True
+            self.is_stopped = True
             self._jobs.put(None)
         self._thread.join()
 

@@ -72,9 +72,9 @@ def test_the_session_matches_the_transcript(dialect):
 
 def test_it_boots_intels_firmware_and_runs_the_vendors_blob(vendor):
     sketch, model = small_network()
-    stick = VirtualStick()
+    stick, blob = VirtualStick(), vendor.compile(model)
     with attach(stick, firmware=(vendor.libraries / "usb-ma2x8x.mvcmd").read_bytes()):
-        assert_matches_onnxruntime(vendor.compile(model), model, sketch.feeds)
+        assert_matches_onnxruntime(blob, model, sketch.feeds)
 
     sha256 = "faf33388b88708177a358fcb4704eba04b1cf9e88d6a047f90c833d686140a2e"
     assert stick.record.images == [Image(sha256, watchdog=1, ddr_type=0, dialect="B")]
