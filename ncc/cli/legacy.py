@@ -1,0 +1,180 @@
+"""`mvNCCompile`, `mvNCCheck` and `mvNCProfile`: NCSDK's commands, with its flags and defaults, over ncc."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ncc.cli import terminal
+from ncc.cli.failures import exit_status_of
+from ncc.cli.outputs import check_output, is_standard_output
+from ncc.cli.parser import Parser
+from ncc.compiler.errors import DoesNotFitError, UsageError, printable
+
+_FAILED = DoesNotFitError.exit_status
+_SIMULATOR = "sim"
+_PROFILE_PAGE = Path("output_report.html")
+_TARGETS = {"ncs2": "the Neural Compute Stick 2 (NCS2)", "ncs": "the first Neural Compute Stick (Myriad 2)"}
+
+_REFUSALS = {
+    "-w": ("it names Caffe weights, and ncc reads no Caffe models", "convert the model to ONNX"),
+    "-ec": ("ncc always places a concatenation's parts where they belong, and cannot be told not to", "leave it out"),
+    "--tf-ssd-config": (
+        "ncc builds no SSD post-processing into a graph",
+        "stop at the box and class tensors with -on, and decode them on the host",
+    ),
+    "--accuracy_adjust": ("ncc scales the weights of hardware layers by itself", "leave it out, and run mvNCCheck"),
+}
+# Each command refuses the others' flags by name, or argparse would take `-o` for `-on`.
+_OWN_FLAGS = {"mvNCCompile": ("-o",), "mvNCCheck": ("-i", "-id", "-S", "-M", "-cs")}
+
+
+def compile_main(argv: Sequence[str] | None = None) -> int:
+    return _run(compile_parser(), _compile, argv)
+
+
+def check_main(argv: Sequence[str] | None = None) -> int:
+    return _run(check_parser(), _check, argv)
+
+
+def profile_main(argv: Sequence[str] | None = None) -> int:
+    return _run(profile_parser(), _profile, argv)
+
+
+def compile_parser() -> argparse.ArgumentParser:
+    parser = _parser("mvNCCompile", "Compile a model to a graph file.", "compile")
+    parser.add_argument("-o", type=Path, default=Path("graph"), metavar="FILE", help="the output (default: graph)")
+    return parser
+
+
+def check_parser() -> argparse.ArgumentParser:
+    parser = _parser("mvNCCheck", "Run a model's graph file, and compare its outputs with float32.", "check")
+    parser.add_argument("-i", metavar="FILE", help="a picture, read as 0 to 1, or an .npy (default: a seeded input)")
+    parser.add_argument("-id", type=int, metavar="N", help="fail unless this class comes first")
+    parser.add_argument("-S", type=float, metavar="X", help="multiply the input by this: 255 gives 0 to 255")
+    parser.add_argument("-M", metavar="MEAN", help="then subtract this: a number, one for each channel, or an .npy")
+    parser.add_argument("-cs", metavar="A,B,C", help="channel order: 2,1,0 is BGR (default), 0,1,2 is RGB")
+    parser.add_argument("--device", metavar="NAME", help="run on a stick from `ncc devices` (default: the simulator)")
+    return parser
+
+
+def profile_parser() -> argparse.ArgumentParser:
+    parser = _parser("mvNCProfile", f"Show the time of each layer, and write {_PROFILE_PAGE}.", "profile")
+    parser.add_argument("--device", metavar="NAME", help="measure on a stick from `ncc devices` (default: estimate)")
+    return parser
+
+
+class _Refuse(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        reason, fix = self.const
+        raise UsageError(f"{option_string} is not supported: {reason}", fix=fix)
+
+
+def _parser(name: str, description: str, successor: str) -> argparse.ArgumentParser:
+    parser = Parser(
+        prog=name,
+        description=f"{description}\nIt takes NCSDK's flags; `ncc {successor}` has more.",
+        epilog=f"NCSDK's {', '.join(_REFUSALS)} are refused.",
+    )
+    parser.add_argument("network", type=Path, help="a TensorFlow frozen graph, or an ONNX model")
+    parser.add_argument("-in", dest="inputs", action="append", metavar="NODE", help="start at this node")
+    parser.add_argument("-on", dest="outputs", action="append", metavar="NODE", help="stop at this node")
+    parser.add_argument("-is", dest="input_size", nargs=2, type=int, metavar=("W", "H"), help="the input's size")
+    parser.add_argument("-s", dest="shaves", type=int, metavar="N", help="SHAVE cores (default: 1)")
+    parser.add_argument("--target", choices=_TARGETS, help="ncs2 (default), or ncs for the first stick")
+    parser.add_argument("--ma2480", action="store_true", help="the same as --target ncs2")
+    foreign = {
+        flag: (f"it is a flag of {owner}", "leave it out")
+        for owner, flags in _OWN_FLAGS.items()
+        for flag in flags
+        if owner != name
+    }
+    for flag, refusal in (_REFUSALS | foreign).items():
+        parser.add_argument(flag, action=_Refuse, nargs="?", const=refusal, help=argparse.SUPPRESS)
+    return parser
+
+
+def _run(
+    parser: argparse.ArgumentParser,
+    command: Callable[[argparse.Namespace, dict[str, Any]], int],
+    argv: Sequence[str] | None,
+) -> int:
+    def run() -> int:
+        arguments = parser.parse_args(argv)
+        return command(arguments, _options(arguments))
+
+    return exit_status_of(run)
+
+
+def _options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the keyword options of `ncc.compile`, and say what was assumed."""
+    if arguments.ma2480 and arguments.target == "ncs":
+        raise UsageError("--ma2480 means --target ncs2, and cannot go with --target ncs")
+    target = arguments.target or "ncs2"
+    _note(f"Targeting {_TARGETS[target]}." + " For the first stick, add --target ncs." * (not arguments.target))
+    if arguments.shaves is None:
+        _note("Using 1 SHAVE, as NCSDK did. -s 12 is faster.")
+    shaves = 1 if arguments.shaves is None else arguments.shaves
+    cut = {keyword: getattr(arguments, keyword) for keyword in ("inputs", "outputs", "input_size")}
+    return {**cut, "target": target, "shaves": shaves}
+
+
+def _compile(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
+    from ncc.options import Options
+    from ncc.pipeline import compile_model
+    from ncc.reports.compiled import describe_compiled
+
+    check_output(arguments.o, arguments.network, "-o")
+    with terminal.progress() as progress:
+        compiled = compile_model(arguments.network, Options.of(options), progress)
+    compiled.blob.save(arguments.o)
+    print(describe_compiled(compiled, arguments.o), file=sys.stderr if is_standard_output(arguments.o) else sys.stdout)
+    return 0
+
+
+def _check(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
+    import ncc
+    from ncc.cli.legacy_input import prepare_inputs, top_classes
+    from ncc.runtime import Device
+
+    if arguments.device is None:
+        _note("Running on the simulator. To run on a stick, add --device with a name from `ncc devices`.")
+    device_name = arguments.device or _SIMULATOR
+    inputs = classes = None
+    if any(getattr(arguments, flag.lstrip("-")) is not None for flag in _OWN_FLAGS["mvNCCheck"]):
+        blob = ncc.compile(arguments.network, **options)
+        inputs = prepare_inputs(blob.inputs, arguments.i, arguments.S, arguments.cs, arguments.M)
+        if arguments.id is not None:
+            with Device.open(device_name) as device:
+                classes = top_classes(device.load(blob).infer(inputs), arguments.id)
+    report = ncc.check(arguments.network, input=inputs, device=device_name, **options)
+    terminal.show(str(report), good=report.passed)
+    passed = report.passed
+    if classes:
+        passed &= next(iter(classes)) == arguments.id
+        ranking = ", ".join(f"{index} ({score:.4g})" for index, score in classes.items())
+        print(f"\nExpected class {arguments.id} first. The top classes are {ranking}.")
+    print(f"\nResult: {'Pass' if passed else 'Fail'}")
+    return 0 if passed else _FAILED
+
+
+def _profile(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
+    from ncc.cli.legacy_profile import profile
+    from ncc.runtime.files import write_atomically
+
+    if arguments.device is None:
+        _note("Estimating. To measure on a stick, add --device with a name from `ncc devices`.")
+    table, estimate = profile(arguments.network, options, arguments.device)
+    print(table)
+    write_atomically(_PROFILE_PAGE, estimate.to_html().encode())
+    _note(f"Wrote {_PROFILE_PAGE}, whose times are estimates.")
+    if not estimate.fits:
+        raise DoesNotFitError(estimate.verdict)
+    return 0
+
+
+def _note(text: str) -> None:
+    print(printable(text), file=sys.stderr)

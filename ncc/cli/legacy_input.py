@@ -1,0 +1,82 @@
+"""The input that `mvNCCheck` prepares with -i, -S, -cs and -M, and the ranking that -id checks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ncc.compiler.errors import InputError, UsageError, printable
+from ncc.compiler.graph import Array
+from ncc.options import Options
+from ncc.reports.seeded_input import seeded_inputs
+from ncc.runtime.ports import Outputs, Port, only_input
+from ncc.runtime.tensor_files import read_inputs
+
+_BGR = "2,1,0"
+_CLASSES_SHOWN = 5
+
+
+def prepare_inputs(
+    ports: Sequence[Port], file: str | None, scale: float | None, order: str | None, mean: str | None
+) -> dict[str, Array]:
+    """As NCSDK did: read a picture as RGB from 0 to 1, multiply by the scale, reorder, and subtract the mean."""
+    inputs = read_inputs(file, ports) if file else seeded_inputs(ports, Options.of({}))
+    is_picture = bool(file) and Path(file or "").suffix.lower() not in (".npy", ".npz")
+    if (scale, order, mean) == (None, None, None) and not is_picture and not any(map(_is_colour, ports)):
+        return inputs
+    port = only_input(ports, "one image to prepare")
+    if port.dtype.kind != "f":
+        raise UsageError(f"-S, -M, -cs and pictures are for an input of floats, and the model's is {port}")
+    axis = _channel_axis(port)
+    values = np.moveaxis(inputs[port.name].astype(np.float32), axis, -1)
+    values = values / (255 if is_picture else 1) * (1 if scale is None else scale)
+    if order is not None or _is_colour(port):
+        values = _reordered(values, order or _BGR)
+    if mean is not None:
+        values = values - _channel_means(mean, values.shape[-1])
+    return {port.name: np.moveaxis(values, -1, axis)}
+
+
+def top_classes(outputs: Outputs, expected: int) -> dict[int, float]:
+    """Return the highest scores by class, best first."""
+    if len(outputs) != 1:
+        raise UsageError(f"-id needs one output, and the model has {len(outputs)}", fix="choose one with -on")
+    (scores,) = (array.astype(np.float32).ravel() for array in outputs.values())
+    if not 0 <= expected < scores.size:
+        raise UsageError(f"-id {expected} is not among the model's {scores.size} classes")
+    return {int(index): float(scores[index]) for index in np.argsort(-scores, kind="stable")[:_CLASSES_SHOWN]}
+
+
+def _channel_axis(port: Port) -> int:
+    return 1 if port.layout == "NCHW" else -1
+
+
+def _is_colour(port: Port) -> bool:
+    return len(port.shape) == 4 and port.shape[_channel_axis(port)] == 3 and port.dtype.kind == "f"
+
+
+def _reordered(values: Array, order: str) -> Array:
+    places = [place.strip() for place in order.split(",")]
+    if sorted(places) != ["0", "1", "2"]:
+        raise UsageError(f"-cs must be 0, 1 and 2 in some order, such as {_BGR}, not {printable(order)!r}")
+    if values.shape[-1] not in (1, 3):
+        raise UsageError(f"-cs orders 3 channels, and the model's input has {values.shape[-1]}")
+    return values[..., np.argsort(places)] if values.shape[-1] == 3 else values  # grey is the same in any order
+
+
+def _channel_means(text: str, channels: int) -> Array:
+    """A file holds one value for each channel, or a mean picture as [C, H, W], which is averaged."""
+    try:
+        means = np.array([float(item) for item in text.split(",")])
+    except ValueError:
+        try:
+            stored = np.lib.format.open_memmap(text, mode="r")
+            means = np.asarray(stored, np.float32).reshape(len(stored) if stored.ndim else 1, -1).mean(axis=1)
+        except (OSError, ValueError, TypeError) as error:
+            reason = getattr(error, "strerror", None) or "it is not an .npy file of numbers"
+            raise InputError(f"-M {printable(text)} is not a number, and cannot be read: {reason}") from None
+    if len(means) not in (1, channels):
+        raise UsageError(f"-M gives {len(means)} means, and the model's input has {channels} channel(s)")
+    return means

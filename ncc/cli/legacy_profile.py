@@ -1,0 +1,61 @@
+"""The table that `mvNCProfile` prints."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import ncc
+from ncc.backends.myriad.counts import count
+from ncc.backends.myriad.latency import predict
+from ncc.compiler import ops
+from ncc.compiler.graph import Value
+from ncc.options import Options
+from ncc.pipeline import plan_model
+from ncc.reports import wording
+from ncc.reports.estimate import Estimate, estimate_plan
+from ncc.reports.seeded_input import seeded_inputs
+from ncc.runtime import Device
+
+
+def profile(model: Path, keywords: dict[str, Any], device_name: str | None) -> tuple[str, Estimate]:
+    """Return the table, measured on the device if one is named, and the estimate."""
+    options = Options.of(keywords)
+    planned = plan_model(model, options)
+    plan = planned.plan
+    stages_ms = tuple(stage.ms for stage in predict(plan.executable, plan.target.chip, plan.target.streams).stages)
+    source = "estimated, not measured"
+    if device_name is not None:
+        with Device.open(device_name) as device:
+            network = device.load(ncc.compile(model, **keywords))
+            network.infer(seeded_inputs(network.inputs, options))
+            if (timings := network.timings()).measured:
+                stages_ms, source = timings.stages_ms, f"measured on {device.name}"
+
+    flops: dict[str, int] = defaultdict(int)
+    for node in planned.graph.nodes:
+        flops[node.name] += 2 * _multiplications(node)
+    times_ms: dict[str, float] = defaultdict(float)
+    ddr_bytes: dict[str, int] = defaultdict(int)
+    for origin, ms, counts in zip(plan.origins, stages_ms, count(plan.executable).stages):
+        times_ms[origin.host.name] += ms
+        ddr_bytes[origin.host.name] += counts.ddr_bytes
+    rows: list[tuple[object, ...]] = [("#", "Name", "MFLOPs", "Bandwidth MB/s", "time(ms)")]
+    for index, (name, ms) in enumerate(times_ms.items()):
+        bandwidth = f"{ddr_bytes[name] / ms / 1e3:.1f}" if ms else "-"
+        rows.append((index, name, f"{flops[name] / 1e6:.3f}", bandwidth, f"{ms:.3f}"))
+    rows.append(("", "Total inference time", "", "", f"{sum(stages_ms):.3f}"))
+    table = "\n".join([f"Detailed Per Layer Profile ({source})", *wording.table(rows, "><>>>")])
+    return table, estimate_plan(model.name, plan, planned.graph, planned.ddr)
+
+
+def _multiplications(node: Value) -> int:
+    match node:
+        case Value(ops.Conv(), [_, weights, _]):
+            return node.size * weights.size // weights.shape[0]
+        case Value(ops.ConvTranspose(), [x, weights, _]):
+            return x.size * weights.size // weights.shape[0]
+        case Value(ops.MatMul(), [left, _]):
+            return node.size * left.shape[-1]
+    return 0
