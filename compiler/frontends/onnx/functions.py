@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, NodeError, printable
+from ncc.compiler.frontends.onnx.message import Message
 from ncc.compiler.frontends.onnx.model import Attribute, Function, Model, NodeDef, read_attributes, read_function
 from ncc.compiler.frontends.onnx.node import Typed
-from ncc.compiler.frontends.onnx.wire import Message
 from ncc.compiler.graph import Value
 
 if TYPE_CHECKING:
@@ -90,9 +90,9 @@ def standard_function(
             body = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     except (DecodeError, RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError) as error:
         raise NodeError(f"the standard gives no meaning to its attributes: {printable(str(error))}") from None
-    function = read_function(Message(memoryview(body)))
+    function = read_function(Message.of(body))
     if not function.body.nodes:
         raise NodeError("the standard gives no meaning to its attributes and operands")
     stated = [item.default_value for item in schema.attributes.values() if item.default_value.name]
-    defaults = read_attributes(Message(memoryview(default.SerializeToString())) for default in stated)
+    defaults = read_attributes(Message.of(default.SerializeToString()) for default in stated)
     return Function(function.body, version, frozenset(schema.attributes), defaults)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, printable
+from ncc.compiler.frontends.onnx.message import Message, damaged
 from ncc.compiler.frontends.onnx.tensors import SparseTensor, StoredTensor
-from ncc.compiler.frontends.onnx.wire import Message, damaged
 
 
 class Kind(IntEnum):
@@ -141,7 +141,7 @@ class Model(NamedTuple):
 
 
 def read_model(data: bytes) -> Model:
-    model = Message(memoryview(data))
+    model = Message.of(data)
     if not model.count(7):
         raise damaged("it holds no graph")
     message = model.message(7)

@@ -11,7 +11,7 @@ import numpy as np
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, NodeError, printable
 from ncc.compiler.frontends.onnx.elements import Element, element_of
-from ncc.compiler.frontends.onnx.wire import Message, damaged
+from ncc.compiler.frontends.onnx.message import Message, damaged
 from ncc.compiler.graph import Array, Shape
 
 _DIMS, _TYPE, _SEGMENT, _FLOATS, _INT32S, _INT64S, _NAME, _RAW, _DOUBLES, _UINT64S = 1, 2, 3, 4, 5, 7, 8, 9, 10, 11

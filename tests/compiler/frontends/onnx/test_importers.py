@@ -1,7 +1,5 @@
 """Importers against onnxruntime, above all in the old opsets and the corners that ONNX's own cases leave out."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -160,12 +158,12 @@ def test_attention_with_a_run_time_mask(causal, boolean):
     assert_matches_onnxruntime(*one_node("Attention", 23, *operands, is_causal=causal))
 
 
-@pytest.mark.parametrize(("first", "second"), list(itertools.product(["uint8", "int8"], repeat=2))[::3])
-def test_quantised_ops_between_quantise_and_dequantise(first, second):
+@pytest.mark.parametrize("kind", ["uint8", "int8"])
+def test_quantised_ops_between_quantise_and_dequantise(kind):
     model = parsed(f"""
         test (float[1,2,3,3] x) => (float[] y, float[] z)
-        <float s = {{0.02}}, {first} z0 = {{9}}, {second}[2,2,1,1] w = {{3,90,17,40}}, {second}[3,2] m = {{1,2,3,4,5,60}},
-         float ws = {{0.01}}, {second} wz = {{20}}, int32[2] bias = {{1000, -500}}, float t = {{0.013}}> {{
+        <float s = {{0.02}}, {kind} z0 = {{9}}, {kind}[2,2,1,1] w = {{3,90,17,40}}, {kind}[3,2] m = {{1,2,3,4,5,60}},
+         float ws = {{0.01}}, {kind} wz = {{20}}, int32[2] bias = {{1000, -500}}, float t = {{0.013}}> {{
             q = QuantizeLinear(x, s, z0)
             c = QLinearConv(q, s, z0, w, ws, wz, t, z0, bias)
             p = MaxPool<kernel_shape = [2, 1]>(c)

@@ -11,6 +11,7 @@ from onnx import helper
 from ncc.compiler.errors import ModelError, UnsupportedError
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.frontends.onnx import summarize
+from ncc.compiler.frontends.summary import TensorSummary
 from ncc.compiler.graph import DType, Origin
 from tests.compiler.frontends.onnx.models import assert_matches_onnxruntime, imported, noise, parsed
 
@@ -35,8 +36,14 @@ def test_local_functions_bind_attributes_and_optional_inputs():
             [first] y = local.Outer<slope = 0.3>(x)
             z = local.Inner(x)
         }}
-        {LOCAL} Outer<slope>(a) => (b) {{ t = Constant<value_float = 0.1>() b = local.Inner<alpha: float = @slope>(a, t) }}
-        {LOCAL} Inner<alpha: float = 0.7>(a, top) => (b) {{ c = LeakyRelu<alpha: float = @alpha>(a) b = Clip(c, , top) }}
+        {LOCAL} Outer<slope>(a) => (b) {{
+            t = Constant<value_float = 0.1>()
+            b = local.Inner<alpha: float = @slope>(a, t)
+        }}
+        {LOCAL} Inner<alpha: float = 0.7>(a, top) => (b) {{
+            c = LeakyRelu<alpha: float = @alpha>(a)
+            b = Clip(c, , top)
+        }}
     """)
     assert_matches_onnxruntime(model, {"x": noise(2, 3)})
     assert imported(model).outputs[0].value.origins == (Origin("first/b/b", "Clip"),)
@@ -50,7 +57,8 @@ def test_every_value_names_the_users_node():
 def test_only_the_branch_taken_has_to_compile():
     model = parsed("""test (float[2,2] x, bool flag) => (float[] y) {
         a = Relu(x)
-        y = If(flag) <then_branch = yes () => (float[] t) { t = Neg(a) }, else_branch = no () => (float[] e) { e = Det(x) }>
+        y = If(flag) <then_branch = yes () => (float[] t) { t = Neg(a) },
+                      else_branch = no () => (float[] e) { e = Det(x) }>
     }""")
     graph = imported(model, fixed={"flag": np.array(True)})
     np.testing.assert_array_equal(evaluate(graph, {"x": noise(2, 2)})["y"], -np.maximum(noise(2, 2), 0))
@@ -60,7 +68,8 @@ def test_only_the_branch_taken_has_to_compile():
 
 def test_a_counted_loop_is_unrolled():
     model = parsed("""test (float[3,2] x) => (float[] y, float[] all) <int64 n = {3}, float[2] zero = {0, 0}> {
-        y, all = Loop(n, , zero) <body = step (int64 i, bool go, float[2] sum) => (bool on, float[2] next, float[2] row) {
+        y, all = Loop(n, , zero) <
+        body = step (int64 i, bool go, float[2] sum) => (bool on, float[2] next, float[2] row) {
             on = Identity(go)
             row = Gather(x, i)
             next = Add(sum, row)
@@ -123,7 +132,7 @@ def test_refusals_inside_a_function_behind_another_are_found():
 
 def test_a_summary_needs_no_compilable_model():
     summary = summarize(Path("model.onnx"), parsed(DETECTOR).SerializeToString())
-    assert [(port.name, port.shape, port.dtype) for port in summary.inputs][0] == ("x", (1, 5, 4), "float32")
+    assert summary.inputs[0] == TensorSummary("x", (1, 5, 4), "float32")
     assert summary.unsupported == {"NonMaxSuppression": 1, "local.Mystery": 1}
     assert (summary.version, sum(summary.op_counts.values()), summary.weight_bytes) == ("opset 18", 5, 8)
 
@@ -148,7 +157,8 @@ def _calls(levels, body):
         (_calls(70, "b = {callee}(a)"), "nest deeper"),
         (
             """test (float[3] x) => (float[] y) <int64 n = {1000000000000}, bool yes = {1}> {
-                y = Loop(n, yes, x) <body = step (int64 i, bool go, float[3] a) => (bool go, float[3] b) { b = Relu(a) }>
+                y = Loop(n, yes, x) <
+                body = step (int64 i, bool go, float[3] a) => (bool go, float[3] b) { b = Relu(a) }>
             }""",
             "limit",
         ),
