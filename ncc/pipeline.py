@@ -126,7 +126,7 @@ def _estimate(model: Path | Graph, options: Options, planned: Planned, progress:
     if estimate.fits:
         return estimate
     progress("Looking for what would fit")
-    return replace(estimate, suggestions=suggest(estimate, planned.inputs, replan, "input_size" in options.given))
+    return replace(estimate, suggestions=suggest(estimate, planned, replan, "input_size" in options.given))
 
 
 def _dumping(folder: Path, observe: Observer) -> Observer:

@@ -34,10 +34,11 @@ def report(estimate: Estimate, every_layer: bool) -> str:
 def ddr_parts(estimate: Estimate) -> list[tuple[str, int, str]]:
     """Return the label, the bytes and a remark for each use of DDR."""
     ddr = estimate.ddr
+    stages = counted(estimate.stages, "stage")
     ports = f"{size(ddr.input_bytes)} in + {size(ddr.output_bytes)} out"
     return [
         ("weights", ddr.weight_bytes, ""),
-        ("program", ddr.blob_bytes - ddr.weight_bytes, f"{counted(estimate.stages, 'stage')}; the blob is these two"),
+        ("program", ddr.blob_bytes - ddr.weight_bytes, f"{stages}; with the weights, a blob of {size(ddr.blob_bytes)}"),
         ("scratch", ddr.streams * ddr.scratch_bytes, f"{counted(ddr.streams, 'stream')} of {size(ddr.scratch_bytes)}"),
         ("queues", ddr.queue_bytes, f"{ddr.queue_depth} deep: {ports}"),
     ]

@@ -20,7 +20,7 @@ from ncc.compiler.graph import Graph, Origin, Value
 
 @dataclass(frozen=True)
 class Layer:
-    """`stages` counts those that it leads. Work that runs beside another layer's stage takes no time of its own."""
+    """Where two layers share a stage, one on the engine and one on the SHAVEs, the slower is charged with it."""
 
     name: str
     op_type: str
@@ -56,12 +56,12 @@ def planned_layers(plan: Plan, prediction: Prediction) -> tuple[Layer, ...]:
     scratch: Counter[Origin] = Counter()
     for tensor in plan.bss:
         scratch[tensor.origin] = max(scratch[tensor.origin], tensor.size_bytes)
-    led: dict[Origin, list[int]] = defaultdict(list)
+    led: dict[Origin, list[int]] = {}
     for index, origin in enumerate(plan.origins):
-        led[origin.host].append(index)
-        if origin.guest:
-            led.setdefault(origin.guest, [])
-    return _layers({origin: led[origin] for origin in (*led, *weights)}, prediction, weights, scratch)
+        for part in filter(None, origin):
+            led.setdefault(part, [])
+        led[origin.guest if origin.guest and prediction.stages[index].bound == "SHAVE" else origin.host].append(index)
+    return _layers({origin: led.get(origin, []) for origin in (*led, *weights)}, prediction, weights, scratch)
 
 
 def stage_layers(executable: Executable, prediction: Prediction) -> tuple[Layer, ...]:

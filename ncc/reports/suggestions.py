@@ -9,18 +9,22 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
+from ncc.backends.myriad.targets import MYRIAD_X, SLICE_BYTES
 from ncc.compiler.graph import DType, Port
 from ncc.reports.memory import Ddr
 from ncc.reports.wording import counted, dims, megabytes, percent, quoted
 
 if TYPE_CHECKING:
+    from ncc.pipeline import Planned
     from ncc.reports.estimate import Estimate
 
 # Plans the network again with some options changed. None if it then cannot be compiled.
 Replan = Callable[[dict[str, Any]], Ddr | None]
 
-_MOST_SIZES_PLANNED = 8
-_MOST_SIZES_REFUSED = 2
+_ALL_CMX_BYTES = MYRIAD_X.slices * SLICE_BYTES
+_MOST_SIZES_PLANNED = 10
+_MOST_SIZES_INTERPOLATED = 4
+_MOST_SIZES_REFUSED = 3
 
 
 @dataclass(frozen=True)
@@ -38,20 +42,22 @@ class Suggestion:
         return f"{shlex.join(self.flags)}: {self.text}; needs {megabytes(self.used_bytes)}"
 
 
-def suggest(estimate: Estimate, inputs: Sequence[Port], replan: Replan, by_size_flag: bool) -> tuple[Suggestion, ...]:
-    """`inputs` are the model's own. With `by_size_flag`, a new input size is spelt `-is`, as the user did."""
+def suggest(estimate: Estimate, planned: Planned, replan: Replan, by_size_flag: bool) -> tuple[Suggestion, ...]:
+    """With `by_size_flag`, a new input size is spelt `-is`, as the user did."""
     ddr = estimate.ddr
-    images = [port for port in inputs if port.value.rank == 4]
+    images = [port for port in planned.inputs if port.value.rank == 4]
     found: list[Suggestion] = []
     if ddr.weight_bytes < min(ddr.limit_bytes, SIZE_LIMIT_BYTES):  # no option makes the weights smaller
         found += _thriftier_options(ddr, any(port.value.dtype is DType.FLOAT for port in images), replan)
         if images:
             found += _largest_size(ddr, images, replan, by_size_flag)
-    return (*found, _what_to_shrink(estimate))
+    return (*found, _what_to_shrink(estimate, (*planned.inputs, *planned.graph.outputs)))
 
 
 def _thriftier_options(ddr: Ddr, has_float_image: bool, replan: Replan) -> list[Suggestion]:
     def planned(text: str, **options: Any) -> list[Suggestion]:
+        if _least_hoped_for(ddr, options.get("streams", ddr.streams), "input_type" in options) > ddr.limit_bytes:
+            return []
         result = replan(options)
         flags = tuple(word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", str(value)))
         return [Suggestion(text, flags, options, result.used_bytes)] if result and result.fits else []
@@ -59,12 +65,20 @@ def _thriftier_options(ddr: Ddr, has_float_image: bool, replan: Replan) -> list[
     found: list[Suggestion] = []
     for streams in range(ddr.streams - 1, 0, -1):
         found = found or planned(f"run {counted(streams, 'inference')} at a time", streams=streams)
-    # Bytes shrink little but the input queues, so they are worth planning only when the excess is less than those.
-    if has_float_image and ddr.excess_bytes < ddr.queue_depth * ddr.input_bytes:
+    if has_float_image:
         found += planned("send pixels as bytes", input_type="u8")
     if has_float_image and not found and ddr.streams > 1:
         found += planned("run 1 inference at a time, and send pixels as bytes", streams=1, input_type="u8")
     return found
+
+
+def _least_hoped_for(ddr: Ddr, streams: int, as_bytes: bool) -> int:
+    """Guess low at what a change would need, so that hopeless ones cost no plan. Fewer streams get more CMX each."""
+    scratch_bytes = ddr.scratch_bytes
+    if streams < ddr.streams:
+        scratch_bytes = max(0, scratch_bytes // 2 - _ALL_CMX_BYTES)
+    port_bytes = ddr.input_bytes // (4 if as_bytes else 1) + ddr.output_bytes
+    return ddr.weight_bytes + streams * (scratch_bytes + 2 * port_bytes)
 
 
 def _largest_size(ddr: Ddr, images: Sequence[Port], replan: Replan, by_size_flag: bool) -> Iterator[Suggestion]:
@@ -75,11 +89,13 @@ def _largest_size(ddr: Ddr, images: Sequence[Port], replan: Replan, by_size_flag
     low, high = (0, ddr.weight_bytes / ddr.limit_bytes), (height * width, _load(ddr))
     best = None
     refused = 0
-    for _ in range(_MOST_SIZES_PLANNED):
+    for attempt in range(_MOST_SIZES_PLANNED):
         if not sizes or refused == _MOST_SIZES_REFUSED:
             break
         area = low[0] + (high[0] - low[0]) * (1 - low[1]) / max(high[1] - low[1], 1e-9)
         index = max(bisect_right(sizes, area, key=lambda size: size[0] * size[1]) - 1, 0)
+        if attempt >= _MOST_SIZES_INTERPOLATED:  # the schedule changes somewhere here, and memory jumps with it
+            index = len(sizes) // 2
         h, w = sizes[index]
         flags, options = _resized(images, h, w, by_size_flag)
         result = replan(options)
@@ -131,7 +147,7 @@ def _resized(
     return tuple(flags), {"input_shapes": shapes}
 
 
-def _what_to_shrink(estimate: Estimate) -> Suggestion:
+def _what_to_shrink(estimate: Estimate, ports: Sequence[Port]) -> Suggestion:
     """Blame the largest of the weights, the scratch and the queues."""
     ddr = estimate.ddr
     scratch_bytes = ddr.streams * ddr.scratch_bytes
@@ -146,16 +162,16 @@ def _what_to_shrink(estimate: Estimate) -> Suggestion:
     if scratch_bytes >= ddr.queue_bytes and estimate.scratch_peak:
         excess = max(-(-ddr.excess_bytes // ddr.streams), ddr.scratch_bytes - SIZE_LIMIT_BYTES + 1)
         tensor = estimate.scratch_peak.tensors[0]
-        cut = _part(excess, ddr.scratch_bytes) if excess < ddr.scratch_bytes else "all that you can"
+        cut = _part(excess, ddr.scratch_bytes) if excess < ddr.scratch_bytes else "as much as you can"
         return Suggestion(
             f"shrink each stream's scratch by {cut}, starting with {quoted(tensor.layer, tensor.op_type)}: "
             f"its {dims(tensor.shape)} result takes {megabytes(tensor.size_bytes)}"
         )
     excess = max(ddr.excess_bytes, ddr.largest_area_bytes - SIZE_LIMIT_BYTES + 1)
+    port = max(ports, key=lambda port: port.value.size)
     return Suggestion(
-        f"shrink the network by {_part(excess, ddr.used_bytes)}"
-        f"; its inputs take {megabytes(ddr.input_bytes)} and its outputs {megabytes(ddr.output_bytes)}, "
-        f"{ddr.queue_depth} times over"
+        f"shrink the network by {_part(excess, ddr.used_bytes)}, starting with its port {quoted(port.name)} "
+        f"{dims(port.value.shape)}: the queues hold every port {ddr.queue_depth} times"
     )
 
 
