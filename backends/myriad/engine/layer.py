@@ -3,28 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from ncc.backends.myriad.cost import element_weight
 from ncc.backends.myriad.engine.axes import Cut, spans
 from ncc.backends.myriad.engine.descriptors import Convolution, Pooling
 from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT
-from ncc.backends.myriad.engine.tiling import Surroundings, Tiling, choose_tiling, rough_tiling
+from ncc.backends.myriad.engine.tiling import UNLIMITED, Surroundings, Tiling, choose_tiling, rough_tiling
 from ncc.backends.myriad.format import Area, Code, DataType
 from ncc.backends.myriad.program.layers import Band, Layer, Room, Span
 from ncc.backends.myriad.program.pointwise import Pointwise, copy_step
 from ncc.backends.myriad.program.steps import Step, least_shaves
 from ncc.backends.myriad.program.views import ROW_ALIGNMENT, ROW_AXIS, Storage, View, aligned_pitch
-from ncc.backends.myriad.targets import Target
+from ncc.backends.myriad.targets import SLICE_BYTES, Target
 from ncc.compiler.graph import Origin
 
-_TILE_SHARE = 5  # a layer that cannot write in place is promised this fraction of CMX
+# A layer that cannot write in place is promised the least of these shares of CMX that slows it little.
+_TILE_SHARES = (1 / 6, 1 / 4, 1 / 3, 1 / 2)
+_TOLERATED_SLOWDOWN = 1.08
 _SPARE_GRAIN_BYTES = 4096  # rounding the room lets equal layers share a search
 
 
 class TailStage(NamedTuple):
     kernel: Pointwise
     operands: tuple[View | None, ...]  # None stands for the result of the stage before
+
+
+class _Place(NamedTuple):
+    """The part of the result that a tile is made for, and the row and column where the tile itself begins."""
+
+    channels: Span
+    rows: Span
+    columns: Span
+    first_row: int
+    first_column: int
+
+    def without_junk(self, tile: View) -> View:
+        rows = tile.window(2, self.rows[0] - self.first_row, self.rows[1] - self.first_row)
+        return rows.window(3, self.columns[0] - self.first_column, self.columns[1] - self.first_column)
+
+    def piece_of(self, operand: View, band: Band) -> View:
+        """Return the matching part of a tail's other operand, which may broadcast."""
+        piece = band.rows(operand, self.rows) if operand.shape[2] > 1 else operand
+        piece = piece.window(1, *self.channels) if operand.shape[1] > 1 else piece
+        return piece.window(3, *self.columns) if operand.shape[3] > 1 else piece
 
 
 class EngineLayer(Layer):
@@ -46,7 +69,7 @@ class EngineLayer(Layer):
         self.inputs = (source, *self._operands)
         self.shaves = max((least_shaves(stage.kernel.code, target) for stage in tail), default=0)
         self._tail_elements = tuple(element_weight(stage.kernel.code) / self.shaves for stage in tail)
-        self._promised_bytes = target.cmx_bytes // _TILE_SHARE
+        self._data_bytes = target.cmx_bytes - SLICE_BYTES * self.shaves
         # Spare lanes could reach into the result where both lie in one concatenation.
         self._in_place = not tail and _engine_can_write(output) and output.storage is not source.storage
 
@@ -71,31 +94,49 @@ class EngineLayer(Layer):
     def seconds(self, rows: int, output_in_cmx: bool) -> float:
         return self._rough(rows, output_in_cmx).seconds
 
-    def _rough(self, rows: int, output_in_cmx: bool) -> Tiling:
+    @cached_property
+    def _promised_bytes(self) -> int:
+        sizes = [int(share * self._data_bytes) for share in _TILE_SHARES]
+        seconds = [
+            choose_tiling(self.geometry, self.rows, self._around(size, False, False)).seconds for size in sizes[::-1]
+        ]
+        return next(size for size, time in zip(sizes, seconds[::-1]) if time <= _TOLERATED_SLOWDOWN * seconds[0])
+
+    def _around(self, spare_bytes: int, output_in_cmx: bool, whole_planes: bool) -> Surroundings:
         in_place = self._in_place and output_in_cmx
-        around = Surroundings(self._promised_bytes, False, in_place, in_place, self._tail_elements)
+        return Surroundings(
+            spare_bytes // _SPARE_GRAIN_BYTES * _SPARE_GRAIN_BYTES,
+            in_place=in_place,
+            junk_has_room=in_place and whole_planes,
+            tail_elements=self._tail_elements,
+            tail_needs_planes=bool(self.tail and self.tail[-1].kernel.has_post_op),
+            band_is_planes=whole_planes,
+        )
+
+    def _rough(self, rows: int, output_in_cmx: bool) -> Tiling:
+        if self._in_place and output_in_cmx:
+            tiling = rough_tiling(self.geometry, rows, UNLIMITED)
+            if not tiling.tile_bytes:
+                return tiling
+        around = self._around(self._promised_bytes, output_in_cmx, output_in_cmx or rows == self.rows)
         return rough_tiling(self.geometry, rows, around)
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
-        in_place = self._in_place and room.in_cmx(self.output)
-        junk_has_room = self.output.storage in band.buffers
+        is_banded = self.output.storage in band.buffers
         off_chip = [view for view in (self.output, *self._operands) if not room.in_cmx(view)]
-        around = Surroundings(
-            room.spare_bytes // _SPARE_GRAIN_BYTES * _SPARE_GRAIN_BYTES,
-            not room.in_cmx(self.source),
-            in_place,
-            junk_has_room,
-            self._tail_elements,
-            2 * sum(view.shape == self.output.shape for view in off_chip),
+        around = self._around(room.spare_bytes, room.in_cmx(self.output), is_banded or room.rows == self.rows)._replace(
+            source_in_ddr=not room.in_cmx(self.source),
+            junk_has_room=is_banded,
+            tail_ddr_bytes=2 * sum(view.shape == self.output.shape for view in off_chip),
         )
         tiling = choose_tiling(self.geometry, room.rows, around)
-        writable_rows = self.written_rows(span) if junk_has_room else span
+        writable_rows = self.written_rows(span) if is_banded else span
 
         steps: list[Step] = []
         for rows, row_cut, columns, column_cut in self._tiles(span, tiling):
             source = band.rows(self.source, (row_cut.start, row_cut.stop)).window(3, column_cut.start, column_cut.stop)
-            clean_rows = row_cut.outputs == (writable_rows if rows == span else rows)
-            direct = in_place and clean_rows and column_cut.outputs == columns
+            has_room = row_cut.outputs == (writable_rows if rows == span else rows) and column_cut.outputs == columns
+            direct = has_room and around.in_place
             result = band.rows(self.output, row_cut.outputs if direct else rows).window(3, *columns)
             for first in range(0, self.geometry.outputs, tiling.channels):
                 channels = first, min(first + tiling.channels, self.geometry.outputs)
@@ -103,9 +144,8 @@ class EngineLayer(Layer):
                 tile = destination if direct else self._tile(destination, row_cut.count, column_cut.count)
                 steps.append(self._engine_step(source, tile, channels, row_cut, column_cut))
                 if not direct:
-                    wanted = tile.window(2, rows[0] - row_cut.first, rows[1] - row_cut.first)
-                    wanted = wanted.window(3, columns[0] - column_cut.first, columns[1] - column_cut.first)
-                    steps += self._tail_steps(wanted, destination, band, (channels, rows, columns), room)
+                    place = _Place(channels, rows, columns, row_cut.first, column_cut.first)
+                    steps += self._tail_steps(tile, destination, band, place, room)
         return steps
 
     def _tiles(self, span: Span, tiling: Tiling) -> Iterator[tuple[Span, Cut, Span, Cut]]:
@@ -140,23 +180,15 @@ class EngineLayer(Layer):
         cycles = part.cycles * rows.count * columns.count
         return Step(Code.ENGINE, params, (read, *constants, tile), tile, (read,), self.origin, cycles)
 
-    def _tail_steps(
-        self, flowing: View, destination: View, band: Band, box: tuple[Span, Span, Span], room: Room
-    ) -> list[Step]:
+    def _tail_steps(self, tile: View, destination: View, band: Band, place: _Place, room: Room) -> list[Step]:
+        flowing = place.without_junk(tile)
         if not self.tail:
             return [copy_step(destination, flowing, self.origin)]
-        channels, rows, columns = box
-
-        def piece(view: View) -> View:
-            view = band.rows(view, rows) if view.shape[2] > 1 else view
-            view = view.window(1, *channels) if view.shape[1] > 1 else view
-            return view.window(3, *columns) if view.shape[3] > 1 else view
-
         steps: list[Step] = []
         for stage in self.tail:
             result = destination if stage is self.tail[-1] else self._tile(destination, *destination.shape[2:])
-            operands = [piece(view) if view else flowing for view in stage.operands]
-            steps += stage.kernel.steps(result, operands, room, channels[0])
+            operands = [place.piece_of(view, band) if view else flowing for view in stage.operands]
+            steps += stage.kernel.steps(result, operands, room, place.channels[0])
             flowing = result
         return steps
 

@@ -11,6 +11,8 @@ from ncc.backends.myriad.engine.axes import Cut, spans
 from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT, Geometry, Part
 from ncc.backends.myriad.program.views import aligned_pitch
 
+_WORTH_NARROWING = 1.3
+
 
 class Surroundings(NamedTuple):
     """What happens to each tile, besides the engine's work on it."""
@@ -21,6 +23,8 @@ class Surroundings(NamedTuple):
     junk_has_room: bool = False
     tail_elements: tuple[float, ...] = ()  # for each stage after the engine: one SHAVE's work for each element
     tail_ddr_bytes: int = 0  # for each element
+    tail_needs_planes: bool = False  # it takes one more copy, unless the tile covers whole planes of the result
+    band_is_planes: bool = True
 
 
 UNLIMITED = Surroundings(2**62, in_place=True, junk_has_room=True)
@@ -69,8 +73,10 @@ def choose_tiling(geometry: Geometry, rows: int, around: Surroundings) -> Tiling
     for narrowing in (1, 2, 4, 16, 256):
         for block in _blocks(geometry):
             tried += _row_splits(geometry, rows, around, block, _columns(geometry, block, narrowing))
-        if fitting := [tiling for tiling in tried if tiling.tile_bytes <= around.spare_bytes]:
-            return min(fitting)
+        best = min((tiling for tiling in tried if tiling.tile_bytes <= around.spare_bytes), default=None)
+        # Narrower tiles are worth a look only where the lack of room costs much.
+        if best and (narrowing >= 4 or best.seconds < _WORTH_NARROWING * min(tried).seconds):
+            return best
     return min(tried, key=lambda tiling: (tiling.tile_bytes, tiling.seconds))
 
 
@@ -152,6 +158,8 @@ def _cost(
     # The heaviest stage of a tile's tail rides with the next tile. The others, and the last tile's, run alone.
     elements = geometry.outputs * band_rows * geometry.columns.outputs / stages
     rider, *others = sorted(around.tail_elements, reverse=True) or [0]
+    if around.tail_needs_planes and not (around.band_is_planes and tiles == 1):
+        others.append(0)
     tail_bytes = around.tail_ddr_bytes * elements
     seconds = (
         YARDSTICK.seconds(cycles / stages, engine_bytes / stages)

@@ -61,10 +61,13 @@ class Pointwise:
                 constant(output.shape[1:2], DataType.FP16, self.origin, partial(np.float16, vector[slice(*channels)]))
                 for vector in self.vectors
             )
-        read, written = (view if _has_tight_planes(view) else temporary() for view in (source, output))
-        steps = [
-            Step(self.code, self.params, (read, written, *self._constants[channels]), written, (read,), self.origin)
-        ]
+        vectors = self._constants[channels]
+        read, written = source, output
+        views = _with_channel_planes([written, read])
+        if views is None:
+            read, written = (view if _has_tight_planes(view) else temporary() for view in (source, output))
+            views = [written, read]
+        steps = [Step(self.code, self.params, (views[1], views[0], *vectors), written, (read,), self.origin)]
         if read is not source:
             steps.insert(0, copy_step(read, source, self.origin))
         if written is not output:
@@ -130,6 +133,18 @@ def _with_tight_planes(views: list[View]) -> list[View]:
     ]
 
 
+def _with_channel_planes(views: list[View]) -> list[View] | None:
+    """Likewise for per-channel stages, whose channels must stay on their own axis."""
+    if all(map(_has_tight_planes, views)):
+        return views
+    for candidates in (views, _widened(views) or views):
+        batch, channels, rows, width = candidates[0].shape
+        if rows == 1 or all(view.strides[ROW_AXIS] == width * view.strides[-1] for view in candidates):
+            shape = batch, channels, 1, rows * width
+            return [view.described(shape, (*view.strides[:2], view.strides[1], view.strides[3])) for view in candidates]
+    return None
+
+
 class PointwiseLayer(Layer):
     """A pointwise stage on its own. Inputs have the output's rank, and may broadcast."""
 
@@ -143,7 +158,7 @@ class PointwiseLayer(Layer):
         return [span if self.rows > 1 and view.shape[ROW_AXIS] > 1 else None for view in self.inputs]
 
     def tile_bytes(self, rows: int, output_in_cmx: bool) -> int:
-        needs_copy = rows < self.rows and (self.kernel.vectors or (self.kernel.has_post_op and not output_in_cmx))
+        needs_copy = rows < self.rows and self.kernel.has_post_op and not output_in_cmx
         return self.output.data_bytes * rows // self.rows if needs_copy else 0
 
     def seconds(self, rows: int, output_in_cmx: bool) -> float:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from ncc.backends.myriad.cost import YARDSTICK, element_weight
@@ -69,12 +70,28 @@ def inject(jobs: Sequence[Job], target: Target, cmx_bytes: Sequence[int]) -> lis
     return pairing.slots
 
 
+def _endurance(jobs: Sequence[Job], cmx_bytes: Sequence[int]) -> dict[Storage, int]:
+    """Return how many SHAVEs each storage can stay clear of, for all of its life, when nothing is paired."""
+    lifetimes: dict[Storage, tuple[int, int]] = {}
+    for index, job in enumerate(jobs):
+        for storage in job.in_cmx:
+            lifetimes[storage] = lifetimes.get(storage, (index,))[0], index
+    changes = [0] * (len(jobs) + 1)
+    for storage, (first, last) in lifetimes.items():
+        changes[first] += storage.size_bytes
+        changes[last + 1] -= storage.size_bytes
+    free = [(cmx_bytes[job.layer] - live) // SLICE_BYTES for job, live in zip(jobs, accumulate(changes))]
+    shaves = [job.shaves for job in jobs]
+    return {s: max(min(free[first : last + 1]), *shaves[first : last + 1]) for s, (first, last) in lifetimes.items()}
+
+
 class _Pairing:
     def __init__(self, jobs: Sequence[Job], target: Target, cmx_bytes: Sequence[int]) -> None:
         self.slots: list[Slot] = []
         self.waiting: list[Job] = []
         self._target, self._cmx_bytes = target, cmx_bytes
         self._uses_left = Counter(storage for job in jobs for storage in job.in_cmx)
+        self._endurance = _endurance(jobs, cmx_bytes)
         self._born: dict[Storage, int] = {}
         self._live_bytes = 0
 
@@ -112,8 +129,12 @@ class _Pairing:
         return sum(storage.size_bytes for storage in storages if self._born.get(storage, by_slot + 1) > by_slot)
 
     def _fits(self, jobs: Sequence[Job]) -> bool:
-        needed = self._live_bytes + self._new_bytes(jobs, len(self.slots)) + SLICE_BYTES * max(j.shaves for j in jobs)
-        return needed <= min(self._cmx_bytes[job.layer] for job in jobs)
+        shaves = max(job.shaves for job in jobs)
+        needed = self._live_bytes + self._new_bytes(jobs, len(self.slots)) + SLICE_BYTES * shaves
+        return needed <= min(self._cmx_bytes[job.layer] for job in jobs) and self._endure(jobs[0].in_cmx, shaves)
+
+    def _endure(self, storages: Iterable[Storage], shaves: int) -> bool:
+        return all(self._endurance[storage] >= shaves for storage in storages)
 
     def _gain(self, host: Job, guest: Job) -> float:
         """Return the time saved by the pair. Alone, a flexible stage could have every free SHAVE."""
@@ -150,7 +171,8 @@ class _Pairing:
             limit = self._cmx_bytes[slot.host.layer]
             if needed + SLICE_BYTES * slot.shaves > limit or any(job.step.conflicts(j.step) for j in slot.jobs):
                 return False
-            if is_free and needed + SLICE_BYTES * job.shaves <= limit and self._gain(slot.host, job) > 0:
+            fits = needed + SLICE_BYTES * job.shaves <= limit and self._endure(slot.host.in_cmx, job.shaves)
+            if is_free and fits and self._gain(slot.host, job) > 0:
                 for later in range(index, len(self.slots)):
                     self.slots[later].live_bytes += self._new_bytes([job], later)
                 self._live_bytes += self._new_bytes([job], len(self.slots))

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from ncc.backends.myriad.program.layers import Layer, Room
 from ncc.backends.myriad.program.views import Storage
 from ncc.backends.myriad.schedule.bands import BandWork
+from ncc.backends.myriad.schedule.ledger import Ledger
 from ncc.backends.myriad.schedule.runs import Run
 
 _LEAST_SPARE_BYTES = 32 * 1024  # below this, tiles get so small that their number explodes
@@ -16,10 +17,11 @@ def assign_rooms(
     layers: Sequence[Layer],
     runs: Sequence[tuple[Run, Sequence[BandWork]]],
     lifetimes: Mapping[Storage, tuple[int, int]],
-    capacity: Sequence[int],
+    budget: Sequence[int],
 ) -> tuple[list[Room], set[Storage]]:
     """Return each layer's room, and the storages that move from BSS into CMX."""
-    free = list(capacity)
+    shaves = [layer.shaves for layer in layers]
+    ledger = Ledger(budget, shaves, sorted({0, *shaves}))
     rows = [0] * len(layers)
     run_at = [run for run, _ in runs for _ in range(run.first, run.stop)]
     banded: dict[Storage, int] = {}
@@ -30,8 +32,7 @@ def assign_rooms(
             for position, (first, stop) in spans.items():
                 rows[position] = max(rows[position], stop - first)
     for storage, size in banded.items():
-        for position in range(lifetimes[storage][0], lifetimes[storage][1] + 1):
-            free[position] -= size
+        ledger.take(range(lifetimes[storage][0], lifetimes[storage][1] + 1), size)
 
     def span_of(storage: Storage) -> range:
         """A whole tensor that a band touches is alive from the run's first band to its last."""
@@ -39,11 +40,19 @@ def assign_rooms(
         head, tail = run_at[first], run_at[last]
         return range(head.first if head.bands > 1 else first, tail.stop if tail.bands > 1 else last + 1)
 
-    def tile_bytes(position: int, joining: Storage) -> int:
+    def tile_bytes(position: int, output_in_cmx: bool) -> int:
         layer = layers[position]
-        storage = layer.output.storage
-        in_cmx = storage in banded or (run_at[position].bands == 1 and (storage is joining or storage in on_chip))
+        in_cmx = layer.output.storage in banded or (output_in_cmx and run_at[position].bands == 1)
         return layer.tile_bytes(rows[position], in_cmx) if rows[position] else 0
+
+    tiles = [tile_bytes(position, False) for position in range(len(layers))]
+
+    def set_tiles(position: int, size: int) -> None:
+        ledger.take(range(position, position + 1), size - tiles[position])
+        tiles[position] = size
+
+    for position, size in enumerate(tiles):
+        ledger.take(range(position, position + 1), size)
 
     saved_bytes = dict.fromkeys(lifetimes, 0)
     for layer in layers:
@@ -57,10 +66,19 @@ def assign_rooms(
 
     on_chip: set[Storage] = set()
     for storage in sorted((storage for storage in lifetimes if storage not in banded), key=merit, reverse=True):
-        size, span = storage.size_bytes, span_of(storage)
-        if all(size <= free[position] and size + tile_bytes(position, storage) <= free[position] for position in span):
+        span = span_of(storage)
+        if storage.size_bytes > budget[span.start]:
+            continue
+        # A layer that can write straight into the tensor needs no tiles.
+        before = {position: tiles[position] for position in span if layers[position].output.storage is storage}
+        for position in before:
+            set_tiles(position, tile_bytes(position, True))
+        if storage.size_bytes <= ledger.spare(span):
             on_chip.add(storage)
-            for position in span:
-                free[position] -= size
+            ledger.take(span, storage.size_bytes)
+        else:
+            for position, size in before.items():
+                set_tiles(position, size)
     in_cmx = on_chip | banded.keys()
-    return [Room(count, max(spare, _LEAST_SPARE_BYTES), in_cmx) for count, spare in zip(rows, free)], on_chip
+    spare = (ledger.spare(range(position, position + 1)) + size for position, size in enumerate(tiles))
+    return [Room(count, max(size, _LEAST_SPARE_BYTES), in_cmx) for count, size in zip(rows, spare)], on_chip

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ncc.backends.myriad.cost import YARDSTICK
 from ncc.backends.myriad.program.layers import Layer
 from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
+from ncc.backends.myriad.schedule.ledger import Ledger
 
 _LONGEST_RUN = 16  # keeps the search linear; whole tensors can still stay in CMX between runs
 _BAND_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 44, 64, 96, 128, 192, 256, 384, 512)
@@ -73,16 +74,18 @@ class RunSearch:
         self._layers = layers
         self._small_bytes = cmx_bytes // _SMALL_SHARE
         self._writes_rows = [writes_rows(layer) for layer in layers]
+        self._shaves = [layer.shaves for layer in layers]
+        self._levels = sorted({0, *self._shaves})
         self._samples: dict[tuple[int, int, bool], _Sample] = {}
         self.lifetimes = layer_lifetimes(layers)
 
-    def best_runs(self, capacity: Sequence[int]) -> list[Run]:
-        """`capacity` is the CMX that may hold data during each layer."""
+    def best_runs(self, budget: Sequence[int]) -> list[Run]:
+        """`budget` is the CMX that data and SHAVEs may take together during each layer."""
         best: list[tuple[float, int, int]] = [(0, 0, 0)]
         for stop in range(1, len(self._layers) + 1):
             choices = []
             for bands in _BAND_COUNTS:
-                costs, ran_out_of_cmx = self._costs(stop, bands, capacity)
+                costs, ran_out_of_cmx = self._costs(stop, bands, budget)
                 # A run of one layer needs no bands: its own tiles do the same.
                 choices += [(best[first][0] + cost, first, bands) for first, cost in costs[bands > 1 :]]
                 if not ran_out_of_cmx:
@@ -95,11 +98,11 @@ class RunSearch:
             stop = first
         return runs[::-1]
 
-    def _costs(self, stop: int, bands: int, capacity: Sequence[int]) -> tuple[list[tuple[int, float]], bool]:
+    def _costs(self, stop: int, bands: int, budget: Sequence[int]) -> tuple[list[tuple[int, float]], bool]:
         """Grow a run backwards from `stop`. Return the cost from each first layer, and whether CMX ended it."""
         costs: list[tuple[int, float]] = []
         total = 0.0
-        free: dict[int, int] = {}
+        ledger = Ledger(budget, self._shaves, self._levels)
         needed_rows: dict[Storage, int] = {}
         held_rows: dict[Storage, int] = {}
         traffic: dict[Storage, float] = {}
@@ -128,15 +131,15 @@ class RunSearch:
                 if not read.rows:
                     unbanded.add(read.storage)
 
-            free[position] = capacity[position] - sample.tile_bytes
+            if sample.tile_bytes:
+                ledger.take(range(position, position + 1), sample.tile_bytes)
             if first == position and last < stop:
                 size = storage.size_bytes
                 if bands > 1:
                     size = size * held_rows[storage] // storage.shape[ROW_AXIS]
-                for during in range(first, last + 1):
-                    free[during] -= size
-                    if free[during] < 0 and costs:
-                        return costs, True
+                if costs and size > ledger.spare(range(first, last + 1)):
+                    return costs, True
+                ledger.take(range(first, last + 1), size)
                 total -= traffic[storage]
             costs.append((position, total))
         return costs, False

@@ -42,11 +42,10 @@ def schedule(layers: Sequence[Layer], target: Target) -> Schedule:
 
 
 def _jobs(layers: Sequence[Layer], search: RunSearch, budget: Sequence[int], target: Target) -> list[Job]:
-    capacity = [size - SLICE_BYTES * layer.shaves for size, layer in zip(budget, layers)]
     has_engine = target.chip.has_engine
-    runs = search.best_runs(capacity) if has_engine else [Run(0, len(layers), 1)]
+    runs = search.best_runs(budget) if has_engine else [Run(0, len(layers), 1)]
     cut = [(run, cut_bands(run, layers, search.lifetimes)) for run in runs]
-    rooms, on_chip = assign_rooms(layers, cut, search.lifetimes, capacity)
+    rooms, on_chip = assign_rooms(layers, cut, search.lifetimes, budget)
     return [
         Job.of(step, position, on_chip, target)
         for _, bands in cut
