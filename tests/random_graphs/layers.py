@@ -132,7 +132,7 @@ def activation(s, x):
         case "Swish":
             return s.add("Mul", x, s.add("Sigmoid", x))
     others = ("Sigmoid", "Tanh", "Elu", "HardSwish", "HardSigmoid", "Softplus", "Mish", "Abs", "Neg", "Erf", "Selu")
-    return s.add(s.pick(*others), x)
+    return s.add(s.pick(*others, "Gelu"), x)
 
 
 def _per_channel(shape):

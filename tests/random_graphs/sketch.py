@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-OPSET = 19
+OPSET = 22  # the first whose shape inference agrees with the pools' kernels on ceil_mode
 
 
 def run_onnxruntime(model, inputs):
@@ -77,4 +77,4 @@ class Sketch:
             [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
             [numpy_helper.from_array(self.constants[name], name) for name in needed if name in self.constants],
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=9), inputs
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10), inputs
