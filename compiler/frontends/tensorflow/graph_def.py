@@ -38,14 +38,15 @@ class GraphFile:
     """A parsed GraphDef."""
 
     def __init__(self, path: Path, data: bytes) -> None:
-        proto = parse_graph_def(path, data)
+        proto, contents = parse_graph_def(path, data)
         if len(proto.node) + sum(len(function.node_def) for function in proto.library.function) > limits.MAX_NODES:
             raise too_many_nodes()
         if not proto.node:
             raise ModelError(f"'{printable(str(path))}' is an empty TensorFlow graph, with no nodes")
+        self.size_bytes = len(data)
         self.producer: int = proto.versions.producer
-        self.nodes = _index(proto.node, data)
-        self.functions = {function.signature.name: _function(function, data) for function in proto.library.function}
+        self.nodes = _index(proto.node, contents)
+        self.functions = {item.signature.name: _function(item, contents) for item in proto.library.function}
 
     def all_nodes(self) -> Iterator[Node]:
         yield from self.nodes.values()

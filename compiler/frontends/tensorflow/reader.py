@@ -20,13 +20,13 @@ _MAX_DEPTH = 7  # from a GraphDef down to a tensor in a function
 _MAX_INNER_FIELDS = 64  # a large message with more is a list of numbers, which protobuf reads far faster
 
 
-def parse_graph_def(path: Path, data: bytes) -> Message:
-    """Return the GraphDef. Its large tensors may refer to `data` through `file_start` and `file_stop`."""
+def parse_graph_def(path: Path, data: bytes) -> tuple[Message, bytes]:
+    """Return the GraphDef, and the bytes that its large tensors refer to through `file_start` and `file_stop`."""
     name = f"'{printable(str(path))}'"
     if encoding := text_encoding(data):
         return _parse_text(name, data, encoding)
     try:
-        return GraphDef.FromString(_without_contents(data, 0, len(data), GraphDef.DESCRIPTOR, 0))
+        return GraphDef.FromString(_without_contents(data, 0, len(data), GraphDef.DESCRIPTOR, 0)), data
     except (DecodeError, wire.MalformedError, UnicodeDecodeError):
         raise ModelError(
             f"{name} is a TensorFlow graph that is damaged or truncated", fix="download or copy the file again"
@@ -71,7 +71,7 @@ def _varint(value: int) -> bytes:
     return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
 
 
-def _parse_text(name: str, data: bytes, encoding: str) -> Message:
+def _parse_text(name: str, data: bytes, encoding: str) -> tuple[Message, bytes]:
     from google.protobuf import text_format
 
     if len(data) > limits.MAX_TEXT_FILE_BYTES:
@@ -80,9 +80,9 @@ def _parse_text(name: str, data: bytes, encoding: str) -> Message:
             fix="save it as a binary .pb, with as_text=False",
         )
     text = data.decode(encoding, "replace")  # a comment may be in any encoding
-    text = _without_left_out(text.replace("\r\n", "\n").replace("\r", "\n"))
     try:
-        return text_format.Parse(text, GraphDef())
+        text, contents = _without_long_strings(text.replace("\r\n", "\n").replace("\r", "\n"))
+        return text_format.Parse(_without_left_out(text), GraphDef()), contents
     except (text_format.ParseError, ValueError, RecursionError) as error:
         detail = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         detail = re.sub(r"^(\d+):(\d+) : ('.*?': )?", r"line \1, column \2: ", detail)
@@ -91,12 +91,26 @@ def _parse_text(name: str, data: bytes, encoding: str) -> Message:
         ) from None
 
 
+def _without_long_strings(text: str) -> tuple[str, bytes]:
+    """Take out the large tensors, for which protobuf's tokenizer needs a hundred times their size in memory."""
+    contents = bytearray()
+
+    def take_out(line: re.Match[str]) -> str:
+        if '"' in line[1].replace("\\\\", "").replace('\\"', ""):  # more than one string
+            return line[0]
+        start = len(contents)
+        contents.extend(line[1].encode().decode("unicode_escape").encode("latin-1"))
+        return f"file_start: {start} file_stop: {len(contents)}"
+
+    return re.sub(rf'(?m)^[ \t]*tensor_content: "(.{{{_LARGE_BYTES},}})"$', take_out, text), bytes(contents)
+
+
 def _without_left_out(text: str) -> str:
     """Blank the messages that the schema leaves out, so that any other unknown field can be an error."""
-    opening = rf"(?:{'|'.join(LEFT_OUT_MESSAGES)})\s*+:?\s*+\{{"
+    opening = rf"(?:{'|'.join(LEFT_OUT_MESSAGES)})[\s:]*\{{"
     if not any(name in text for name in LEFT_OUT_MESSAGES):
         return text
-    skipped = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?|#.*"""
+    skipped = r""""(?:[^"\\\n]+|\\.)*"?|'(?:[^'\\\n]+|\\.)*'?|#.*"""
     parts, kept_from, depth = [], 0, 0
     for token in re.finditer(rf"{skipped}|(?P<opening>\b{opening})|(?P<brace>[{{}}])", text):
         if not depth and token["opening"]:

@@ -6,17 +6,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ncc.compiler.errors import ModelError, NodeError, Refusal
-from ncc.compiler.graph import Value
+from ncc.compiler.frontends.tensorflow.registry import Operand
 
-VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable", "TemporaryVariable"})
+_VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable", "TemporaryVariable"})
 DECODERS = frozenset({"DecodeJpeg", "DecodePng", "DecodeBmp", "DecodeImage", "DecodeAndCropJpeg"})
 PIPELINES = frozenset(
     {"IteratorGetNext", "IteratorGetNextSync"}
     | {f"QueueDequeue{kind}{version}" for kind in ("", "Many", "UpTo") for version in ("", "V2")}
 )
-FREEZE = "freeze the graph, so that its variables become constants (see docs/tensorflow.md)"
+_FREEZE = "freeze the graph, so that its variables become constants (see docs/tensorflow.md)"
 CUT_INPUT = "start the graph at a later, numeric tensor with -in NODE, and do the earlier steps on the host"
-SWITCH_OFF_TRAINING = "if this is dropout, turn it off with --set, as in --set keep_prob=1 or --set is_training=false"
+_SWITCH_OFF_TRAINING = "if this is dropout, turn it off with --set, as in --set keep_prob=1 or --set is_training=false"
 _MAX_VARIABLES = 3
 
 
@@ -29,18 +29,18 @@ class Failure:
 
     problem: Refusal | ModelError | None = None
     causes: tuple[Failure, ...] = ()
-    bounds: tuple[Value, Value] | None = None
+    bounds: tuple[Operand, ...] = ()
 
 
 def no_importer(op_type: str) -> NodeError:
-    if op_type in VARIABLES:
-        return NodeError("it is a variable, whose value is not in this file", fix=FREEZE)
+    if op_type in _VARIABLES:
+        return NodeError("it is a variable, whose value is not in this file", fix=_FREEZE)
     if op_type in PIPELINES:
         return NodeError("it reads from an input pipeline", fix="name it with -in, and give its --input-shape")
     if op_type in DECODERS or op_type.startswith(("Decode", "Parse", "ReadFile", "String")):
         return NodeError("it works on strings, which the device cannot hold", fix=CUT_INPUT)
     if "Random" in op_type or op_type in ("TruncatedNormal", "Multinomial"):
-        return NodeError("it draws random numbers, which the device cannot do", fix=SWITCH_OFF_TRAINING)
+        return NodeError("it draws random numbers, which the device cannot do", fix=_SWITCH_OFF_TRAINING)
     if "NonMaxSuppression" in op_type or op_type in ("Unique", "UniqueV2", "TFLite_Detection_PostProcess"):
         return data_dependent_size()
     if op_type.startswith(("Quantized", "Requantiz")):
@@ -74,8 +74,8 @@ def collect(failures: Iterable[Failure]) -> list[Refusal]:
 
 def _with_few_variables(refusals: list[Refusal]) -> list[Refusal]:
     """An unfrozen graph has hundreds of variables and one cure."""
-    variables = [refusal for refusal in refusals if refusal.op_type in VARIABLES]
+    variables = [refusal for refusal in refusals if refusal.op_type in _VARIABLES]
     if len(variables) <= _MAX_VARIABLES:
         return refusals
     first = variables[0]._replace(reason=f"{variables[0].reason}; so are {len(variables) - 1} more")
-    return [first, *(refusal for refusal in refusals if refusal.op_type not in VARIABLES)]
+    return [first, *(refusal for refusal in refusals if refusal.op_type not in _VARIABLES)]

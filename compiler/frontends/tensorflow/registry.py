@@ -40,7 +40,7 @@ class Importer(NamedTuple):
         try:
             with np.errstate(all="ignore"):
                 result = self.translate(b, node, *operands)
-        except (ValueError, IndexError, ArithmeticError) as error:
+        except (ValueError, IndexError, ArithmeticError, MemoryError) as error:
             # A damaged file can pair any operands with any attributes, in more ways than importers can name.
             raise NodeError(f"its operands and attributes do not suit each other ({error})") from error
         node.check_understood()

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from ncc.compiler.frontends.tensorflow.importers import IMPORTERS
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
 from ncc.compiler.frontends.tensorflow.refusals import PIPELINES, Failure, no_importer
 from ncc.compiler.frontends.tensorflow.registry import Operand
-from ncc.compiler.graph import Origin, Value
+from ncc.compiler.graph import Array, Origin, Value
 
 Tensor = Operand | Failure
 Step = tuple[Any, ...]  # a generator function, a scope, and a node or tensor in it
@@ -72,6 +72,7 @@ class Walk:
         self._rules = rules
         self._results: dict[Step, Any] = {}
         self._started: Counter[Any] = Counter()
+        self._spare_elements = limits.MAX_FOLDED_TOTAL_ELEMENTS + 2 * file.size_bytes  # a few steps for each weight
         self._constants: dict[Node, list[Operand]] = {}
 
     def run(self, function: Callable[..., Steps], ref: Ref) -> Any:
@@ -96,13 +97,16 @@ class Walk:
 
     def _start(self, step: Step) -> Steps:
         function, scope, subject = step
-        self._started[function] += 1
-        if self._started[function] > limits.MAX_NODES:
+        self._count(function, 1)
+        self._results[step] = _PENDING
+        return function(self, scope, subject)
+
+    def _count(self, kind: Callable[..., Steps], steps: int) -> None:
+        self._started[kind] += steps
+        if self._started[kind] > limits.MAX_NODES:
             raise ModelError(
                 f"the graph grows past the limit of {limits.MAX_NODES:,} nodes as its functions and loops are expanded"
             )
-        self._results[step] = _PENDING
-        return function(self, scope, subject)
 
     def _finished(self, step: Step) -> Any:
         if self._results[step] is _PENDING:
@@ -147,24 +151,37 @@ class Walk:
             results = IMPORTERS[node.op](self.b, node, operands)
         except NodeError as error:
             return scope.refuse(node, error, *failures)
-        if node.op == "RandomUniform":
-            return Failure(scope.refuse(node, no_importer(node.op)).problem, bounds=tuple(results))  # type: ignore[arg-type]
         if node.op == "Const":
             self._constants[node] = results
+        self._charge(operands, results)
+        if node.op == "RandomUniform":
+            return replace(scope.refuse(node, no_importer(node.op)), bounds=tuple(results))
         return results
+
+    def _charge(self, operands: Sequence[Tensor], results: Sequence[Operand]) -> None:
+        """Hold the results to the limits. They are all kept, so even a constant no larger than its operands counts."""
+        self._count(Walk.results, len(results) - 1)
+        sources = _arrays(operands)
+        if sources:
+            fresh = (data for data in _arrays(results) if not any(np.may_share_memory(data, old) for old in sources))
+            self._spare_elements -= sum(data.size for data in fresh)
+        if self._spare_elements < 0:
+            raise ModelError(f"computed constants pass the limit of {limits.MAX_FOLDED_TOTAL_ELEMENTS:,} elements")
 
     def _past_failures(self, node: Node, operands: list[Any], failures: list[Failure]) -> list[Operand] | Failure:
         """Dropout that keeps everything has the same mask at both ends of its random numbers' range."""
         noise = failures[0]
-        constants = [operand for operand in operands if isinstance(operand, Value) and operand.data is not None]
-        if not noise.bounds or node.op not in _MONOTONE or len(constants) != len(operands) - 1:
-            return noise if len(failures) == 1 and not noise.bounds else Failure(None, tuple(failures))
-        low, high = (
-            IMPORTERS[node.op](self.b, node, [end if operand is noise else operand for operand in operands])[0]
-            for end in noise.bounds
-        )
-        assert isinstance(low, Value) and isinstance(high, Value) and low.data is not None and high.data is not None
-        return [low] if np.array_equal(low.data, high.data) else Failure(None, (noise,), (low, high))
+        if not noise.bounds or node.op not in _MONOTONE or len(_arrays(operands)) != len(operands) - 1:
+            return Failure(None, tuple(failures))
+        ends = []
+        for bound in noise.bounds:
+            ends += IMPORTERS[node.op](self.b, node, [bound if x is noise else x for x in operands])
+        self._charge(operands, ends)
+        return ends[:1] if np.array_equal(*_arrays(ends)) else Failure(None, (noise,), tuple(ends))
+
+
+def _arrays(tensors: Sequence[Tensor]) -> list[Array]:
+    return [tensor.data for tensor in tensors if isinstance(tensor, Value) and tensor.data is not None]
 
 
 def output_at(results: Sequence[Any], slot: int) -> Any:

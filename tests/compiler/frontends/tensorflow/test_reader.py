@@ -71,17 +71,18 @@ def test_value_lists(kind, values, expected):
     assert run(graph, x=[0, 0, 0]) == {"y": expected}
 
 
-def test_large_weights_are_views_of_the_file():
+@pytest.mark.parametrize("binary", [True, False])
+def test_large_weights_are_read_and_stay_views_of_a_binary_file(binary):
     weights = np.arange(200 * 100, dtype="<f4").reshape(200, 100)
     text = tensor("w", "float", weights.shape) + placeholder("x", [1, 200]) + node("y", "MatMul", "x", "w")
     proto = text_format.Parse(text, GraphDef())
     proto.node[0].attr[1].value.tensor.tensor_content = weights.tobytes()
-    data = proto.SerializeToString()
+    data = proto.SerializeToString() if binary else text_format.MessageToString(proto).encode()
 
     found = import_model(Path("model.pb"), data, ImportRequest()).outputs[0].value.inputs[1].data
 
     np.testing.assert_array_equal(found, weights)
-    assert np.shares_memory(found, np.frombuffer(data, np.uint8))
+    assert np.shares_memory(found, np.frombuffer(data, np.uint8)) == binary
 
 
 def damaged(rng, data):

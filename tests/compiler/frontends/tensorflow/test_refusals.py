@@ -111,6 +111,14 @@ def test_functions_that_multiply_stop_at_the_node_limit(monkeypatch):
         load(X, node("y", "f0", "x"), library(*functions, function("f40", returns="arg")))
 
 
+def test_chain_of_large_constants_stops_at_the_limit(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_FOLDED_TOTAL_ELEMENTS", 100_000)
+    chain = [node(f"n{i + 1}", "Neg", f"n{i}") for i in range(10)]
+
+    with pytest.raises(ModelError, match="100,000 elements"):
+        load(X, tensor("n0", "float", [50_000]), *chain, outputs=("n10",))
+
+
 def test_endless_loop_stops_at_the_limit(monkeypatch):
     monkeypatch.setattr(limits, "MAX_LOOP_ITERATIONS", 50)
     loop = node("y", "While", "go", cond=func("same"), body=func("same"))
