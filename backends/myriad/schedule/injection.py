@@ -98,7 +98,7 @@ class _Pairing:
     def add(self, job: Job) -> None:
         if job.step.code is not Code.ENGINE:
             self.waiting.append(job)
-            can_ride = self._target.chip.has_engine and SPECS[job.step.code].shaves is not ShaveClass.ALL
+            can_ride = SPECS[job.step.code].shaves is not ShaveClass.ALL
             self.flush(len(self.waiting) - (_MOST_WAITING if can_ride else 0))
             return
         conflicts = [count for count, waiter in enumerate(self.waiting, 1) if waiter.step.conflicts(job.step)]
@@ -162,7 +162,7 @@ class _Pairing:
                 self._live_bytes -= storage.size_bytes
 
     def _join_earlier_host(self, job: Job) -> bool:
-        if not self._target.chip.has_engine or SPECS[job.step.code].shaves is ShaveClass.ALL:
+        if SPECS[job.step.code].shaves is ShaveClass.ALL:
             return False
         for index in range(len(self.slots) - 1, max(len(self.slots) - _LOOK_BACK, 0) - 1, -1):
             slot = self.slots[index]

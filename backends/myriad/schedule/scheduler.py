@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from ncc.backends.myriad.allocator import Block, allocate_within_limits
 from ncc.backends.myriad.format import Code
-from ncc.backends.myriad.program.layers import Layer
+from ncc.backends.myriad.program.layers import Band, Layer, Room
 from ncc.backends.myriad.program.views import Storage
 from ncc.backends.myriad.schedule.bands import cut_bands
 from ncc.backends.myriad.schedule.injection import Job, Slot, inject
 from ncc.backends.myriad.schedule.residency import assign_rooms
-from ncc.backends.myriad.schedule.runs import Run, RunSearch
+from ncc.backends.myriad.schedule.runs import RunSearch
 from ncc.backends.myriad.targets import SLICE_BYTES, Target
 from ncc.compiler.errors import InternalError
 
@@ -27,11 +27,15 @@ class Schedule(NamedTuple):
 
 
 def schedule(layers: Sequence[Layer], target: Target) -> Schedule:
-    usable = target.cmx_bytes - target.cmx_bytes // _SLACK_SHARE if target.chip.has_engine else 0
-    budget = [usable] * len(layers)
+    if not target.chip.has_engine:
+        return _without_cmx(layers, target)
+    budget = [target.cmx_bytes - target.cmx_bytes // _SLACK_SHARE] * len(layers)
     search = RunSearch(layers, target.cmx_bytes)
     for attempt in range(_ATTEMPTS):
-        slots = inject(_jobs(layers, search, budget, target), target, budget)
+        jobs = _jobs(layers, search, budget, target)
+        if not any(job.step.code is Code.ENGINE for job in jobs):
+            return _without_cmx(layers, target)
+        slots = inject(jobs, target, budget)
         offsets, crowded = _place_in_cmx(slots, target)
         if not crowded:
             return Schedule(slots, offsets)
@@ -41,9 +45,19 @@ def schedule(layers: Sequence[Layer], target: Target) -> Schedule:
     raise InternalError(f"no tiles of '{layers[min(crowded)].output.storage.origin.name}' fit in CMX")
 
 
+def _without_cmx(layers: Sequence[Layer], target: Target) -> Schedule:
+    """A blob without hardware stages keeps no data in CMX."""
+    nothing: frozenset[Storage] = frozenset()
+    steps = [
+        (step, position)
+        for position, layer in enumerate(layers)
+        for step in layer.steps(Band({}), (0, layer.rows), Room(layer.rows, 0, nothing))
+    ]
+    return Schedule([Slot(Job.of(step, position, nothing, target), None, 0) for step, position in steps], {})
+
+
 def _jobs(layers: Sequence[Layer], search: RunSearch, budget: Sequence[int], target: Target) -> list[Job]:
-    has_engine = target.chip.has_engine
-    runs = search.best_runs(budget) if has_engine else [Run(0, len(layers), 1)]
+    runs = search.best_runs(budget)
     cut = [(run, cut_bands(run, layers, search.lifetimes)) for run in runs]
     rooms, on_chip = assign_rooms(layers, cut, search.lifetimes, budget)
     return [
