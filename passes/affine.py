@@ -87,7 +87,9 @@ def gather_binary(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Val
             # 6 * (1 / 3) may fall just short of 2, which rounding would make a whole step.
             rounded = any(reader.op in _ROUNDINGS or isinstance(reader.op, ops.Cast) for reader in b.readers())
             return None if rounded and is_exact(data) else affine(b, x, 1 / data)
-        case BinaryFn.DIV if (number := scalar(left)) and not FP16_MIN_NORMAL <= abs(number) <= FP16_MAX:
+        case BinaryFn.DIV if (number := scalar(left)) and (
+            number == 1 or not FP16_MIN_NORMAL <= abs(number) <= FP16_MAX
+        ):
             return b.emit(ops.Power(1 / number, 0, -1), x)
         case BinaryFn.POW if (number := scalar(right)) is not None:
             return b.emit(ops.Power(exponent=number), x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -118,7 +119,8 @@ def _channel_order(b: Rewriter, x: Value) -> tuple[Value, Array] | None:
     straight = views.View.of(x.shape).axes()
     if not axes or not straight or axes == straight or (axes[0], axes[2:]) != (straight[0], straight[2:]):
         return None
-    return source, sum(np.ix_(*(np.arange(count) * stride for count, stride in axes[1]))).ravel() // (height * width)
+    offsets = reduce(np.add.outer, (np.arange(count) * stride for count, stride in axes[1]))
+    return source, offsets.ravel() // (height * width)
 
 
 @rule(ops.Conv)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.errors import NodeError, UnsupportedError
 from ncc.compiler.graph import Array, DType, Graph, Op, Value
-from ncc.compiler.ops import BinaryFn, ReduceFn
+from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes.driver import PassOptions, Rewriter, refusal, rewrite, rule
 
 FP16_MAX = 65504.0
@@ -18,8 +19,11 @@ FP16_MIN = 2.0**-24
 S32_MIN, S32_MAX = -(2**31), 2**31 - 1
 
 _MASK = 30000.0  # silences any score, yet two masks and a score still add up to a finite number
-_MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.Tile, ops.Gather, ops.Pad, ops.Select, ops.AddN)
-_MASK_ARITHMETIC = (BinaryFn.ADD, BinaryFn.SUB, BinaryFn.MUL, BinaryFn.MIN, BinaryFn.MAX)
+_HUGE = 60000.0
+_HUGE_GAIN = 1e8
+_LEAST_MASK_GAIN = 2.0**-8
+_MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.Tile, ops.Gather, ops.Pad, ops.Select)
+_LESS = (BinaryFn.LESS, BinaryFn.LESS_EQUAL)
 _MIRRORED = {
     BinaryFn.GREATER: BinaryFn.LESS,
     BinaryFn.GREATER_EQUAL: BinaryFn.LESS_EQUAL,
@@ -35,42 +39,61 @@ def is_exact(data: Array) -> bool:
 def saturate_masks(graph: Graph, options: PassOptions) -> Graph:
     """Shrink the huge constants that only serve to hide scores from a softmax, or values from a maximum."""
     outputs = {port.value for port in graph.outputs}
-    masked: set[Value] = set()
+    hidden: set[Value] = set()  # nodes in which one hugely negative number does as well as another
     for node in reversed(graph.nodes):
-        passes_on = isinstance(node.op, _MOVES) or (isinstance(node.op, ops.Binary) and node.op.fn in _MASK_ARITHMETIC)
         readers = graph.readers[node]
-        if passes_on and node not in outputs and all(each in masked or _ignores_low(each.op) for each in readers):
-            masked.add(node)
+        if (
+            _passes_masks(node)
+            and node not in outputs
+            and all(each in hidden or _ignores_low(each) for each in readers)
+        ):
+            hidden.add(node)
 
-    @rule(*_MOVES, ops.Binary)
+    @rule(*_MOVES, ops.AddN, ops.Binary)
     def saturate(b: Rewriter, op: Op, *operands: Value) -> Value | None:
-        if b.found not in masked or b.node.dtype is not DType.FLOAT:
+        if b.found not in hidden:
             return None
         if isinstance(op, ops.Pad):
-            return b.emit(replace(op, value=-_MASK), *operands) if op.value < -FP16_MAX else None
-        # A product may be a mask of either sign, as in `scores - 1e9 * hidden`, but not if it scales the scores.
-        product = op == ops.Binary(BinaryFn.MUL)
-        if product and not all(isinstance(reader.op, ops.Binary | ops.AddN | ops.Reshape) for reader in b.readers()):
-            return None
-        shrunk = []
+            return b.emit(replace(op, value=-_MASK), *operands) if op.value < -_HUGE else None
+        shrunk = list(operands)
         for position, operand in enumerate(operands):
-            data = operand.data
-            subtracted = op == ops.Binary(BinaryFn.SUB) and position == 1
-            if data is not None and operand.dtype is DType.FLOAT:
-                huge = np.abs(data) > _MASK if product else data > _MASK if subtracted else data < -_MASK
-                if huge.any() and (not product or np.abs(data).max() > FP16_MAX):
-                    operand = b.constant(np.where(huge, np.copysign(np.float32(_MASK), data), data))
-            shrunk.append(operand)
+            if operand.data is not None and operand.dtype is DType.FLOAT:
+                huge = _mask_entries(b, op, position, operand.data)
+                if huge.any():
+                    shrunk[position] = b.constant(np.where(huge, np.copysign(_MASK, operand.data), operand.data))
         return b.emit(op, *shrunk) if tuple(shrunk) != operands else None
 
-    return rewrite(graph, [saturate], options) if masked else graph
+    return rewrite(graph, [saturate], options) if hidden else graph
 
 
-def _ignores_low(op: Op | None) -> bool:
-    match op:
+def _passes_masks(node: Value) -> bool:
+    if node.dtype is not DType.FLOAT:
+        return False
+    match node.op:
+        case ops.Binary(BinaryFn.MUL | BinaryFn.DIV as fn):
+            factors = [np.abs(x.data[x.data != 0]) for x in node.inputs[fn is BinaryFn.DIV :] if x.data is not None]
+            gains = [1 / factor if fn is BinaryFn.DIV else factor for factor in factors]
+            return bool(gains) and bool((gains[0] >= _LEAST_MASK_GAIN).all())
+        case ops.Binary(fn):
+            return fn in (BinaryFn.ADD, BinaryFn.SUB, BinaryFn.MIN, BinaryFn.MAX)
+    return isinstance(node.op, (*_MOVES, ops.AddN))
+
+
+def _ignores_low(node: Value) -> bool:
+    match node.op:
         case ops.Softmax() | ops.Reduce(ReduceFn.MAX) | ops.TopK(largest=True, indices=True):
             return True
-    return False
+    return node.op in map(ops.Unary, (UnaryFn.EXP, UnaryFn.SIGMOID, UnaryFn.TANH))
+
+
+def _mask_entries(b: Rewriter, op: Op, position: int, data: Array) -> Array:
+    """Tell a mask from a true offset, which moves every score, and from a true gain, which scales the scores."""
+    if op == ops.Binary(BinaryFn.MUL):
+        # The forms are `scores + hidden * -1e9`, `scores - hidden * 1e9` and `scores + (shown - 1) * 1e9`.
+        return ((data < -_HUGE) | (data >= _HUGE_GAIN)) & (not any(map(_ignores_low, b.readers())))
+    huge = data > _HUGE if op == ops.Binary(BinaryFn.SUB) and position else data < -_HUGE
+    is_offset = not isinstance(op, _MOVES) and huge.all() and np.abs(data).min() < _HUGE_GAIN
+    return huge & (not is_offset)
 
 
 @rule(ops.Binary)
@@ -91,13 +114,39 @@ def saturate_bounds(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> V
     # Only an infinity lies beyond the largest number, and it stands for every bound out there.
     fn = op.fn if x is left else _MIRRORED.get(op.fn, op.fn)
     result = b.binary(fn, x, clipped)
-    for beyond, past, short in ((above, BinaryFn.GREATER, BinaryFn.LESS), (below, BinaryFn.LESS, BinaryFn.GREATER)):
+    for beyond, past, within in (
+        (above, BinaryFn.GREATER, BinaryFn.LESS_EQUAL),
+        (below, BinaryFn.LESS, BinaryFn.GREATER_EQUAL),
+    ):
         if beyond.any():
-            infinite = b.binary(past, x, clipped)
-            holds_short = fn is BinaryFn.NOT_EQUAL or fn.name.startswith(short.name)
-            answer = b.unary(ops.UnaryFn.NOT, infinite) if holds_short else infinite
+            holds_past = fn is BinaryFn.EQUAL or (fn in _MIRRORED and (fn in _LESS) == (past in _LESS))
+            answer = b.binary(past if holds_past or fn is BinaryFn.NOT_EQUAL else within, x, clipped)
+            answer = b.unary(UnaryFn.NOT, answer) if fn is BinaryFn.NOT_EQUAL else answer
             result = answer if beyond.all() else b.select(b.constant(beyond), answer, result)
     return result
+
+
+@rule(ops.Binary)
+def compare_with_tiny(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
+    """A bound too small for fp16 becomes 0, with the comparison that leaves 0 itself on the right side of it."""
+    x, bound = (left, right) if right.data is not None else (right, left)
+    if op.fn not in _MIRRORED or bound.data is None or bound.size > 1 or not 0 < abs(bound.data.item()) < FP16_MIN:
+        return None
+    is_less = (op.fn if x is left else _MIRRORED[op.fn]) in _LESS
+    if bound.data.item() > 0:
+        return b.binary(BinaryFn.LESS_EQUAL if is_less else BinaryFn.GREATER, x, 0)
+    return b.binary(BinaryFn.LESS if is_less else BinaryFn.GREATER_EQUAL, x, 0)
+
+
+@rule(ops.Clip, ops.Power)
+def keep_epsilon(b: Rewriter, op: Op, x: Value) -> Value | None:
+    """An epsilon that guards a division or a logarithm must not round to 0."""
+    match op:
+        case ops.Clip(low) if 0 < low < FP16_MIN:
+            return b.emit(replace(op, low=FP16_MIN), x)
+        case ops.Power(_, bias, 1) if 0 < abs(bias) < FP16_MIN:
+            return b.emit(replace(op, bias=math.copysign(FP16_MIN, bias)), x)
+    return None
 
 
 def check_constants(graph: Graph, options: PassOptions) -> Graph:
@@ -146,3 +195,6 @@ def _fault(data: Array, role: str) -> NodeError | None:
             fix="rescale this layer, or normalise the model's input",
         )
     return None
+
+
+RULES = (saturate_bounds, compare_with_tiny, keep_epsilon)

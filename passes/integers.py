@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 import numpy as np
 
 from ncc.compiler import ops
@@ -66,15 +68,13 @@ def _power(b: Builder, base: Value, exponent: Value) -> Value:
     size = b.unary(UnaryFn.ABS, exponent)
     odd = b.binary(BinaryFn.TRUNC_MOD, size, 2)
     rest = b.binary(BinaryFn.MIN, size, b.add(odd, 2**_EXPONENT_BITS - 2))
-    result, square = None, base
+    factors, square = [], base
     for _ in range(_EXPONENT_BITS):
-        factor = b.select(b.binary(BinaryFn.EQUAL, b.binary(BinaryFn.TRUNC_MOD, rest, 2), 1), square, 1)
-        result = b.mul(result, factor) if result else factor
-        rest = b.div(rest, 2)
-        if rest.data is not None and not rest.data.any():
-            break
-        square = b.mul(square, square)
-    assert result is not None
+        is_set = b.binary(BinaryFn.EQUAL, b.binary(BinaryFn.TRUNC_MOD, rest, 2), 1)
+        if is_set.data is None or is_set.data.any():
+            factors.append(b.select(is_set, square, 1))
+        rest, square = b.div(rest, 2), b.mul(square, square)
+    result = reduce(b.mul, factors) if factors else b.constant(1)
     negative = b.binary(BinaryFn.LESS, exponent, 0)
     fraction = b.select(b.binary(BinaryFn.EQUAL, b.unary(UnaryFn.ABS, base), 1), result, 0)
     return b.select(negative, fraction, result)

@@ -170,11 +170,11 @@ class _Problem:
             writer = self.regions.get(source)
             for chain in self._chains[source]:
                 if chain.region is region and writer is not region:
-                    perm = _reader_order(source.shape, writer and writer.perm, chain.steps)
+                    perm = _reader_order(source.shape, _perm(writer), chain.steps)
                     sinking.add(perm)
                     votes[perm] += 1
                 elif writer is region and chain.region is not region:
-                    votes[_writer_order(source.shape, chain.steps, chain.region and chain.region.perm)] += 1
+                    votes[_writer_order(source.shape, chain.steps, _perm(chain.region))] += 1
         allowed = [
             perm
             for perm, _ in votes.most_common()
@@ -187,11 +187,11 @@ class _Problem:
         total = 0.0
         for source in region.sources:
             writer = self.regions.get(source)
-            written = writer and writer.perm
+            written = _perm(writer)
             seconds = costs.software(source.size)
             distinct: dict[object, float] = {}
             for steps, reader, factor in self._chains[source]:
-                view = _view(source.shape, written, steps, reader and reader.perm)
+                view = _view(source.shape, written, steps, _perm(reader))
                 if view is None:
                     distinct[steps] = seconds * 2
                 elif not view.in_order:
@@ -200,6 +200,10 @@ class _Problem:
                     distinct[view] = _RESHAPE_SECONDS
             total += sum(distinct.values())
         return total
+
+
+def _perm(region: _Region | None) -> Perm | None:
+    return region.perm if region else None
 
 
 def _stored(shape: Shape, perm: Perm | None) -> Shape:

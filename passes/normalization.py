@@ -5,10 +5,8 @@ from __future__ import annotations
 import math
 from functools import reduce
 
-import numpy as np
-
 from ncc.compiler import ops
-from ncc.compiler.graph import DType, Value
+from ncc.compiler.graph import Array, DType, Value
 from ncc.compiler.ops import BinaryFn, ReduceFn
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import Rewriter, rule
@@ -41,13 +39,13 @@ def recognize_moments(b: Rewriter, op: ops.Binary, left: Value, right: Value) ->
     (root, gamma), (product, beta) = _split(factor, BinaryFn.MUL), _split(offset, BinaryFn.SUB)
     match product:
         case Value(ops.Binary(BinaryFn.MUL, None), [mean, same]) if same is factor and product is not offset:
-            deviations = Value(x.shape, x.dtype, ops.Binary(BinaryFn.SUB), (x, mean))
+            deviations = b.sub(x, mean)
             if x.shape == b.node.shape and (result := _standardized(b, deviations, root, -0.5, must_center=True)):
                 return affine(b, result, gamma, beta)
     return None
 
 
-def _split(value: Value, fn: BinaryFn) -> tuple[Value, np.ndarray | float]:
+def _split(value: Value, fn: BinaryFn) -> tuple[Value, Array | float]:
     """Return y and c where `value` is `y * c` or `c - y`, as `fn` says. Otherwise y is the value itself."""
     if isinstance(value.op, Affine):
         scale, shift = terms(value)

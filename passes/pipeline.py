@@ -78,11 +78,13 @@ def _passes(options: PassOptions) -> Sequence[tuple[str, Pass]]:
         # After folding, so that the padding is final, and after fusion, so that the activation stays inside.
         ("engine", _sweep(engine.drop_idle_taps, *for_engine, *_TIDY, *commuting.AFTER_FUSION)),
         ("siblings", merging.merge_siblings),
+        # A scale that fed several convolutions may now feed just one.
+        ("fold_again", _sweep(folding.fold_affine_before_conv)),
         (
             "lower",
             _sweep(
                 *_TIDY,
-                fp16.saturate_bounds,
+                *fp16.RULES,
                 *integers.RULES,
                 *functions.RULES,
                 *reductions.RULES,

@@ -96,10 +96,10 @@ def _bilinear_by_deconvolution(b: Rewriter, x: Value, factors: tuple[int, int]) 
     tents = [1 - np.abs(np.arange(2 * f - f % 2) - (2 * f - f % 2 - 1) / 2) / f for f in factors]
     borders = [int(factor > 1) for factor in factors]
     padded = b.emit(ops.Pad(((0, 0), (0, 0), *((n, n) for n in borders)), ops.PadMode.EDGE), x)
-    crops = tuple((n * f + f // 2,) * 2 for n, f in zip(borders, factors))
+    crops = tuple((n * f + f // 2, n * f + f // 2) for n, f in zip(borders, factors))
     channels = x.shape[1]
     weights = b.constant(np.tile(np.outer(*tents), (channels, 1, 1, 1)))
-    op = ops.ConvTranspose(factors, tuple((start, end) for start, end in crops), groups=channels)
+    op = ops.ConvTranspose(factors, crops, groups=channels)
     return b.emit(op, padded, weights, b.constant(np.zeros(channels)))
 
 

@@ -90,7 +90,7 @@ class View(NamedTuple):
         runs = _cut(self.runs, strides(source.shape))
         whole_axes = len(runs) == len(_long(source.shape))
         if not whole_axes:
-            runs = _cut([run for axis in self.axes() or [self.runs] for run in axis], strides(source.shape))
+            runs = _cut([run for axis in self.axes() or [list(self.runs)] for run in axis], strides(source.shape))
         by_stride = sorted(runs, key=lambda run: -run[1])
         source = (
             source if _long(source.shape) == [n for n, _ in by_stride] else b.reshape(source, [n for n, _ in by_stride])

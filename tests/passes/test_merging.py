@@ -1,0 +1,41 @@
+import pytest
+
+from ncc.compiler import ops
+from tests.passes.graphs import SAME, Model, kinds, nodes_of, optimized
+
+PAIRS = {
+    "depthwise, then pointwise": (lambda m, x: m.conv(m.conv(x, 16, 3, pads=SAME, groups=16), 16), 1),
+    "pointwise, then unpadded": (lambda m, x: m.conv(m.conv(x, 16), 16, 3), 1),
+    "a bias would reach the border": (lambda m, x: m.conv(m.conv(x, 16), 16, 3, pads=SAME), 2),
+    "an activation between": (lambda m, x: m.conv(m.relu(m.conv(x, 16)), 16), 2),
+    "a bottleneck": (lambda m, x: m.conv(m.conv(x, 8, 5), 256), 2),
+    "summed": (lambda m, x: m.relu(m.add(m.conv(x, 8), m.conv(x, 8, 3, pads=SAME))), 1),
+    "summed crosswise": (
+        lambda m, x: m.add(m.conv(x, 8, (1, 3), pads=((0, 0), (1, 1))), m.conv(x, 8, (3, 1), pads=((1, 1), (0, 0)))),
+        2,
+    ),
+    "summed after an activation": (lambda m, x: m.add(m.relu(m.conv(x, 8)), m.conv(x, 8, 3, pads=SAME)), 2),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_two_convolutions_become_one_where_that_is_exact_and_cheaper(name):
+    build, count = PAIRS[name]
+    m = Model()
+    assert kinds(optimized(m.finish(build(m, m.feed(1, 16, 24, 24))))).count("Conv") == count
+
+
+def test_like_siblings_share_one_convolution_that_bears_their_names():
+    m = Model()
+    x = m.feed(1, 8, 6, 6)
+    heads = [m.named(name).conv(x, outputs) for name, outputs in (("boxes", 4), ("scores", 2))]
+    after = optimized(m.finish(*heads, m.named("other").conv(x, 3, 3)))
+    assert kinds(after) == ["Conv", "Slice", "Slice", "Conv"]
+    assert [origin.name for origin in nodes_of(after, ops.Conv)[0].origins] == ["boxes", "scores"]
+
+
+@pytest.mark.parametrize(("size", "has_engine"), [(200, True), (6, False)])
+def test_siblings_stay_apart_when_large_or_on_the_shaves(size, has_engine):
+    m = Model()
+    x = m.feed(1, 2, size, size)
+    assert kinds(optimized(m.finish(m.conv(x, 4), m.conv(x, 4)), has_engine=has_engine)) == ["Conv", "Conv"]
