@@ -156,7 +156,7 @@ class RecordWriter:
         assert type(params) is SPECS[stage.code].params, f"{stage.name} cannot take {params!r}"
         if not isinstance(params, EngineParams):
             assert stage.guest is None, f"{stage.name} cannot have a guest"
-            return _words(pack_params(params, has_integer_params(stage.code, stage.buffers)))
+            return _words(pack_params(stage.params, has_integer_params(stage.code, stage.buffers)))
         words = [len(params.descriptors)]
         for descriptor in params.descriptors:
             words += write_descriptor(descriptor)

@@ -31,7 +31,7 @@ _ALSO_S32 = frozenset(
     }
 )
 _FP16_TO_S32 = frozenset({Code.EQUAL, Code.GREATER, Code.LESS})
-_INPUT_COUNTS = {Code.LOGICAL_NOT: 1, Code.SELECT: 3}
+_INPUT_COUNTS: dict[int, int] = {Code.LOGICAL_NOT: 1, Code.SELECT: 3}
 _POST_OPS = (Code.RELU, Code.LEAKY_RELU, Code.CLAMP)
 
 

@@ -36,7 +36,7 @@ class Audit:
         self.chip = chip
         self.has_engine_stage = executable.stage_kinds[0]
         self.findings: list[Finding] = []
-        self.scanned: set[Buffer] = set()  # constants whose values have been checked
+        self.scanned: set[tuple[Buffer, bool]] = set()  # the arguments of each `require_finite` so far
         self.index: int | None = None
         self.stage: Stage | None = None  # the listed stage at `index`, or its guest
         self._strict = strict

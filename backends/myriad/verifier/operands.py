@@ -30,7 +30,7 @@ from ncc.backends.myriad.verifier.findings import Audit
 
 Rule = Callable[[Audit, Stage], None]
 
-_MAY_BE_ABSENT = {
+_MAY_BE_ABSENT: dict[int, tuple[str, ...]] = {
     **dict.fromkeys(ELTWISE_CODES, ("b", "c")),
     Code.STRIDED_SLICE: ("steps",),
     Code.SCRELU: ("scales", "biases"),
@@ -146,9 +146,9 @@ def require_constant(audit: Audit, buffer: Buffer, alignment: int = TENSOR_ALIGN
 
 def require_finite(audit: Audit, buffer: Buffer, *, normal: bool = False) -> None:
     """Scan a compact FP16 constant, once however many stages use it. `normal` forbids subnormal values too."""
-    if buffer in audit.scanned:
+    if (buffer, normal) in audit.scanned:
         return
-    audit.scanned.add(buffer)
+    audit.scanned.add((buffer, normal))
     halves = np.frombuffer(audit.constants, "<u2", buffer.elements, buffer.offset)
     for start in range(0, len(halves), _SCAN_ELEMENTS):
         magnitudes = halves[start : start + _SCAN_ELEMENTS] & 0x7FFF
