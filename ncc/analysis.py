@@ -67,7 +67,7 @@ def check_model(
 
     inputs: Inputs
     if given is None:
-        inputs, source = seeded_inputs(blob.inputs, options), "a seeded input"
+        inputs, source = seeded_inputs(blob.inputs, graphs["model"], options)
     elif isinstance(given, str | os.PathLike):
         inputs, source = read_inputs(given, blob.inputs), printable(os.fspath(given))
     else:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -61,7 +62,8 @@ def pip(*words):
 def source(tmp_path_factory):
     """A copy of what the package is built from, since a build leaves files behind."""
     for tool in ("pip", "setuptools"):
-        pytest.importorskip(tool)
+        if not find_spec(tool):
+            pytest.skip(f"needs {tool}")
     copy = tmp_path_factory.mktemp("source")
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))

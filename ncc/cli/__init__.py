@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def build_parser(command: str | None = None) -> argparse.ArgumentParser:
     """Return a parser that knows at least `command`, or every command if that is none of them."""
     parser = Parser(prog="ncc", description=_DESCRIPTION, epilog=_EPILOG)
-    parser.add_argument("--version", action="version", version=f"ncc {__version__}")
+    parser.add_argument("-V", "--version", action="version", version=f"ncc {__version__}")
     subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
     for module in [module for module, names in _COMMANDS.items() if command in names] or _COMMANDS:
         import_module(f"ncc.cli.{module}").add_commands(subparsers)

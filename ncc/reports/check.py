@@ -18,7 +18,6 @@ from ncc.reports.precision import (
     LayerTrouble,
     RoundedRun,
     Trouble,
-    overflows,
     peak_of,
     relative_error,
 )
@@ -64,13 +63,16 @@ class Check(Report):
             figures = map(_error, (output.error, output.rounding_error, output.limit))
             name = f"{output.name} (integers)" if output.is_integer else output.name
             rows.append((name, *figures, f"{output.largest_difference:.3g}", "ok" if output.passed else "FAILED"))
-        layers = [line for trouble in self.layers for line in _explain(trouble)]
-        if not self.passed and not layers:
-            layers = ["  None. Rounding to fp16 does not explain the error, so suspect the blob or the device."]
+        if self.passed:
+            layers = [f"Note, harmless on this input: {_headline(trouble)}" for trouble in self.layers]
+        elif self.layers:
+            layers = ["Layers in trouble", *(line for trouble in self.layers for line in _explain(trouble))]
+        else:
+            layers = ["No layer loses that much to rounding, so suspect the blob or the device."]
         return wording.paragraphs(
             [self._verdict()],
             [f"Outputs on {self.device}, for {self.input}", *wording.table(rows, "<>>>><")],
-            ["Layers in trouble", *layers] if layers else [],
+            layers,
         )
 
     def _verdict(self) -> str:
@@ -79,19 +81,19 @@ class Check(Report):
             return f"Passed: every output is within {_error(max(output.error for output in self.outputs))} of float32"
         if self.layers:
             return f"Failed: {_headline(self.layers[0])}"
-        return f"Failed: output {wording.quoted(worst.name)} is {_error(worst.error)} away from float32"
+        return f"Failed: output {wording.quoted(worst.name)} {_distance(worst.error)}"
 
 
 def check_outputs(
     model: Graph, optimized: Graph, inputs: Mapping[str, Array], found: Mapping[str, Array], device: str, source: str
 ) -> Check:
     """Judge what a blob `found`. `model` is the graph as imported, so a fault in a pass shows too."""
-    model_overflows = any(map(overflows, inputs.values()))
+    model_overflows = False
 
     def watch(node: Value, result: Array) -> Array:
         nonlocal model_overflows
         # Large negative numbers are masks, which mean the same when they saturate.
-        model_overflows = model_overflows or (node.dtype is DType.FLOAT and overflows(np.maximum(result, 0)))
+        model_overflows = model_overflows or (node.dtype is DType.FLOAT and bool((result > FP16_MAX).any()))
         return result
 
     expected = evaluate(model, inputs, watch)
@@ -126,7 +128,11 @@ def _is_probability(value: Value) -> bool:
 
 
 def _error(share: float) -> str:
-    return f"{share:,.2%}" if np.isfinite(share) else "infinitely far"
+    return f"{share:,.2%}" if np.isfinite(share) else "not finite"
+
+
+def _distance(share: float) -> str:
+    return f"is {_error(share)} away from float32" if np.isfinite(share) else "has values that float32 does not"
 
 
 def _headline(trouble: LayerTrouble) -> str:
@@ -140,13 +146,13 @@ def _headline(trouble: LayerTrouble) -> str:
                 f"{layer} underflows: it peaks at {trouble.peak:.3g}, and fp16 fades below {FP16_SMALLEST_NORMAL:.2g}"
             )
         case "divergence":
-            return f"{layer} diverges: in fp16 it is {_error(trouble.error)} away from float32"
+            return f"{layer} diverges: in fp16 it {_distance(trouble.error)}"
 
 
 def _explain(trouble: LayerTrouble) -> list[str]:
     fixes = {
-        "overflow": "check the input's range (--mean, --scale), or scale its weights down and the next layer's up",
-        "underflow": "check the input's range (--scale), or scale its weights up and the next layer's down",
+        "overflow": "check the input's range (--input, --mean, --scale), or move gain from this layer to the next",
+        "underflow": "check the input's range (--input, --scale), or move gain from the next layer to this",
         "divergence": "look for a difference of nearly equal numbers, or cut before it with -on and finish on the host",
     }
     merged = [f"    it includes {', '.join(map(wording.quoted, trouble.merged))}"] if trouble.merged else []

@@ -53,10 +53,6 @@ def peak_of(array: Array) -> float:
     return float(np.abs(array).max(initial=0, where=np.isfinite(array)))
 
 
-def overflows(array: Array) -> bool:
-    return array.dtype.kind == "f" and peak_of(array) >= _FP16_ROUNDS_TO_INFINITY
-
-
 class RoundedRun:
     """One run of a graph in fp16. `outputs` are its results; `first` has the first layer in each kind of trouble."""
 
@@ -95,7 +91,7 @@ class RoundedRun:
             self._rounded[value] = computed
             return
         self._rounded[value] = rounded = _to_fp16(computed)
-        peak = peak_of(exact)
+        peak = np.inf if np.isposinf(exact).any() else peak_of(exact)  # minus infinity is a mask
         kind: Trouble = "divergence"
         if peak >= _FP16_ROUNDS_TO_INFINITY:
             kind = "overflow"

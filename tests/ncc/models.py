@@ -51,7 +51,7 @@ def convnet(path, height=16, width=24, channels=8, gains=(1, 1, 1), names=("imag
     return save(path, nodes, {image: (1, 3, height, width)}, weights)
 
 
-def wide_skip(path, size=256, channels=32):
+def wide_skip(path):
     """A wide tensor that a softmax over its rows needs whole, so that scratch grows with the picture."""
     nodes = [
         node("Conv", "widen", "image", "w0", pads=[1] * 4),
@@ -59,9 +59,8 @@ def wide_skip(path, size=256, channels=32):
         node("Add", "join", "rows", "widen"),
         node("Conv", "narrow", "join", "w1"),
     ]
-    height, width = size if isinstance(size, tuple) else (size, size)
-    weights = {"w0": random(channels, 3, 3, 3) / 5, "w1": random(1, channels, 1, 1) / 5}
-    return save(path, nodes, {"image": (1, 3, height, width)}, weights)
+    weights = {"w0": random(32, 3, 3, 3) / 5, "w1": random(1, 32, 1, 1) / 5}
+    return save(path, nodes, {"image": (1, 3, 256, 256)}, weights)
 
 
 def dense(path):

@@ -156,10 +156,10 @@ def test_a_graph_built_in_memory_compiles():
 
 
 def test_a_blob_that_fails_the_verifier_is_our_bug_and_is_not_written(convnet, run, monkeypatch, tmp_path):
-    def emit_without_scratch_or_slices(plan):
+    def emit_without_slices(plan):
         return encode(plan.executable._replace(slices=0), [])
 
-    monkeypatch.setattr(pipeline, "emit", emit_without_scratch_or_slices)
+    monkeypatch.setattr(pipeline, "emit", emit_without_slices)
 
     outcome = run("compile", convnet)
 

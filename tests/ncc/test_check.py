@@ -1,6 +1,7 @@
 """`check` passes sound models, and fails real faults by the name of the layer."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -41,8 +42,7 @@ def test_inputs_come_from_an_archive_an_array_a_picture_or_a_seed(run, convnet):
 def test_an_overflow_in_the_middle_is_named_with_its_peak(run, tmp_path):
     model = models.convnet(tmp_path / "m.onnx", gains=(1000, 1000, 1e-6))
     np.savez("x.npz", image=random(1, 3, 16, 24))
-    cut = models.convnet(tmp_path / "cut.onnx", gains=(1000, 1000, 1e-6))
-    peak = _peak_of(cut, "relu1", {"image": random(1, 3, 16, 24)})
+    peak = _peak_of(model, "relu1", {"image": random(1, 3, 16, 24)})
 
     outcome = run("check", model, "--input", "x.npz")
     report = json.loads(run("check", model, "--input", "x.npz", "--json").out)
@@ -88,6 +88,21 @@ def test_a_cancellation_is_named_as_a_divergence(tmp_path):
 @pytest.mark.parametrize("case", ["tf_overflow_folds_away.pb", "onnx_attention_mask.onnx", "tf_embedding_lookup.pb"])
 def test_large_numbers_that_do_no_harm_pass(case):
     assert ncc.check(CASES / case).passed
+
+
+def test_the_seeded_input_takes_its_range_from_the_first_batch_norm(tmp_path):
+    nodes = [
+        node("BatchNormalization", "norm", "x", "one", "zero", "zero", "variance", epsilon=0.0),
+        node("Exp", "y", "norm"),
+    ]
+    weights = {"one": [1, 1], "zero": [0, 0], "variance": [1e-6, 1e-6]}
+    model = models.save(tmp_path / "m.onnx", nodes, {"x": (1, 2, 8, 8)}, weights)
+
+    report = ncc.check(model)
+
+    assert report.passed
+    assert re.match(r"a seeded input from -0.00\d+ to 0.00\d+ .*'norm'", report.input)
+    assert not ncc.check(model, input=np.ones((1, 2, 8, 8))).passed
 
 
 def test_probabilities_that_are_all_nearly_zero_pass(tmp_path):

@@ -134,13 +134,14 @@ def test_heavy_weights_blame_their_layer_and_offer_no_option(tmp_path):
 
 
 def test_past_two_gigabytes_there_is_a_report_and_no_memory_is_enough(run, tmp_path):
-    model = models.wide_skip(tmp_path / "m.onnx", size=(4096, 4096), channels=64)
+    nodes = [models.node("Softmax", "spread", "x"), models.node("Tanh", "y", "spread")]
+    model = models.save(tmp_path / "m.onnx", nodes, {"x": (2**15, 2**15)})
 
     outcome = run("estimate", model, "--memory", "1000GB", "--json")
 
     report = json.loads(outcome.out)
-    assert (outcome.status, report["fits"]) == (3, False)
-    assert 2**31 <= report["ddr"]["scratch_bytes"] < report["ddr"]["used_bytes"] < report["ddr"]["limit_bytes"]
+    assert (outcome.status, report["fits"], run("compile", model, "--memory", "1000GB").status) == (3, False, 3)
+    assert 2**31 <= report["ddr"]["input_bytes"] < report["ddr"]["used_bytes"] < report["ddr"]["limit_bytes"]
     assert "address" in report["verdict"]
 
 
