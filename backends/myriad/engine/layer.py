@@ -110,6 +110,7 @@ class EngineLayer(Layer):
             junk_has_room=in_place and whole_planes,
             tail_elements=self._tail_elements,
             tail_needs_planes=bool(self.tail and self.tail[-1].kernel.has_post_op),
+            tail_needs_rows=any(stage.kernel.vectors for stage in self.tail),
             band_is_planes=whole_planes,
         )
 

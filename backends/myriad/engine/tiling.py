@@ -24,6 +24,7 @@ class Surroundings(NamedTuple):
     tail_elements: tuple[float, ...] = ()  # for each stage after the engine: one SHAVE's work for each element
     tail_ddr_bytes: int = 0  # for each element
     tail_needs_planes: bool = False  # it takes one more copy, unless the tile covers whole planes of the result
+    tail_needs_rows: bool = False  # it takes two more copies, unless the tile covers whole rows
     band_is_planes: bool = True
 
 
@@ -160,6 +161,8 @@ def _cost(
     rider, *others = sorted(around.tail_elements, reverse=True) or [0]
     if around.tail_needs_planes and not (around.band_is_planes and tiles == 1):
         others.append(0)
+    if around.tail_needs_rows and column_tiles > 1:
+        others += [0, 0]
     tail_bytes = around.tail_ddr_bytes * elements
     seconds = (
         YARDSTICK.seconds(cycles / stages, engine_bytes / stages)
@@ -168,6 +171,6 @@ def _cost(
         + stages * sum(YARDSTICK.seconds(0, 0, other * elements) for other in others)
         + DDR_CONTENTION * (engine_bytes + stages * tail_bytes)
     )
-    alive = min(stages, 2) + bool(others)
+    alive = min(stages, 2) + min(len(others), 2)
     tile_bytes = alive * block.channels * row_cut.count * aligned_pitch(column_cut.count)
     return Tiling(seconds, block.channels, height, width, tile_bytes)

@@ -94,12 +94,13 @@ def _widened(views: list[View]) -> list[View] | None:
     if len(output.shape) < 2 or not output.owns_row_padding:
         return None
     pitch = output.strides[-2]
+    width = pitch // output.strides[-1]
     widened = []
     for view in views:
-        if view is not output and view.shape[-1] == 1 and len(views) > 2:
-            widened.append(view)  # an eltwise operand broadcasts
+        if view.shape[-1] < output.shape[-1]:
+            widened.append(view)  # it broadcasts
         elif view.start is not None and view.start[-1] == 0 and view.strides[-2] >= pitch:
-            widened.append(view.described((*view.shape[:-1], pitch // view.strides[-1]), view.strides))
+            widened.append(view.described((*view.shape[:-1], width), view.strides))
         else:
             return None
     return widened

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
-from ncc.backends.myriad.cost import YARDSTICK
+from ncc.backends.myriad.cost import DDR_CONTENTION
 from ncc.backends.myriad.engine.axes import spans
 from ncc.backends.myriad.engine.descriptors import engine_activation
 from ncc.backends.myriad.engine.forms import conv_geometry, engine_stride, pool_geometry, reached_pads
@@ -22,6 +23,8 @@ from ncc.passes.fp16 import FP16_MAX
 _NO_PADS = ((0, 0), (0, 0))
 _MOST_GROUP_OUTPUTS = 64  # a stage makes whole groups, and its tile has to fit in CMX
 _TYPICAL_ROOM = Surroundings(spare_bytes=384 * 1024, in_place=True, junk_has_room=True)
+_WIDTHS_TRIED = 5
+_SECONDS_PER_SUM_BYTE = DDR_CONTENTION  # partial sums take CMX from other tensors
 _LARGEST_AVERAGE_AS_CONV = 49  # taps
 
 
@@ -86,24 +89,28 @@ def _summed_over_inputs(
     return total
 
 
+@lru_cache(maxsize=1024)
 def _best_input_width(geometry: ConvGeometry) -> int:
+    """Fewer inputs also allow a mode with fewer lanes, which has less overhead."""
     inputs, rows = geometry.inputs, geometry.rows.outputs
-    if can_tile(geometry) and geometry.most_columns(inputs) == geometry.columns.outputs:
+    result_bytes = 2 * geometry.outputs * rows * geometry.columns.outputs
+    spills = result_bytes > _TYPICAL_ROOM.spare_bytes
+    summing = Surroundings(_TYPICAL_ROOM.spare_bytes, tail_elements=(0.5,), tail_ddr_bytes=4 * spills)
+    if inputs <= most_inputs(geometry.taps) // 4 and geometry.most_columns(inputs) == geometry.columns.outputs:
         return inputs
-    elements = geometry.outputs * rows * geometry.columns.outputs
-    sum_seconds = YARDSTICK.seconds(0, 0, elements / 2)
     choices: list[tuple[float, int]] = []
     most = min(inputs, most_inputs(geometry.taps))
-    while most and len(choices) < 4:
-        multiple = 16 if most >= 16 and most < inputs else 1
+    while most and len(choices) < _WIDTHS_TRIED:
+        multiple = 8 if 8 <= most < inputs else 1
         width = spans(0, inputs, most // multiple * multiple, multiple)[0][1]
-        parts = -(-inputs // width)
         piece = geometry._replace(inputs=width, readable_inputs=width + 15)
         if can_tile(piece):
-            choices.append(
-                (parts * choose_tiling(piece, rows, _TYPICAL_ROOM).seconds + (parts - 1) * sum_seconds, width)
-            )
-        most = min(width - 1, math.ceil(width * 0.8))
+            sums = -(-inputs // width) - 1
+            seconds = choose_tiling(piece, rows, _TYPICAL_ROOM).seconds
+            if sums:
+                seconds += sums * (choose_tiling(piece, rows, summing).seconds + _SECONDS_PER_SUM_BYTE * result_bytes)
+            choices.append((seconds, width))
+        most = min(width - 1, math.ceil(width * 0.85))
     return min(choices)[1]
 
 
