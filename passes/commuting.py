@@ -13,8 +13,8 @@ from ncc.passes import costs, views
 from ncc.passes.activations import is_fusable
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import Rewriter, rule
+from ncc.passes.kernels import bias_as_channel, is_mixer, ones_channel, parameters
 from ncc.passes.views import View
-from ncc.passes.windows import is_mixer, parameters
 
 _NEAREST = (ResizeMode.NEAREST_FLOOR, ResizeMode.NEAREST_HALF_PIXEL)
 
@@ -140,10 +140,8 @@ def pad_before_widening(b: Rewriter, op: ops.Pad, x: Value) -> Value | None:
     added = costs.copy(source.size) + costs.conv_node(x) * (b.node.size / x.size - 1)
     if not keeps_zero or costs.software(x.size) - costs.software(source.size) < added:
         return None
-    kernel, offsets = parameters(x)
-    ones = b.emit(op, b.constant(np.ones((source.shape[0], 1, *source.shape[2:]))))
-    weights = b.constant(np.hstack([kernel, offsets.reshape(-1, 1, 1, 1)]))
-    return b.redo(x, b.concat([b.emit(op, source), ones], 1), weights, b.constant(np.zeros_like(offsets)))
+    padded = b.concat([b.emit(op, source), b.emit(op, ones_channel(b, source))], 1)
+    return b.redo(x, padded, *map(b.constant, bias_as_channel(*parameters(x))))
 
 
 def _is_widening(b: Rewriter, x: Value) -> bool:

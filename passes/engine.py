@@ -12,7 +12,8 @@ from ncc.compiler import ops
 from ncc.compiler.graph import Value
 from ncc.passes import costs
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.windows import Window, axis_to_channels, is_mixer, pad_axes, spread, unfold, windows, with_window
+from ncc.passes.kernels import is_mixer
+from ncc.passes.windows import Window, axis_to_channels, pad_axes, spread, unfold, windows, with_window
 
 MOST_KERNEL = 15
 MOST_STRIDE = 8

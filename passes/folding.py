@@ -13,8 +13,8 @@ from ncc.compiler.graph import Array, Op, Value
 from ncc.passes import costs, views
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import Rewriter, rule
+from ncc.passes.kernels import dense_kernel, parameters
 from ncc.passes.simplify import add_pads
-from ncc.passes.windows import dense_kernel, parameters
 
 
 def _is_per_channel(data: Array) -> bool:

@@ -11,7 +11,7 @@ from ncc.compiler import ops
 from ncc.compiler.graph import Array, Graph, Value
 from ncc.passes import costs
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
-from ncc.passes.windows import dense_kernel, is_pointwise, parameters
+from ncc.passes.kernels import bias_as_channel, dense_kernel, is_pointwise, ones_channel, parameters
 
 _MOST_MERGED_WEIGHTS = 1 << 20  # beyond this the stage saved is nothing beside the layer, and the copy is slow
 _MOST_MERGED_ELEMENTS = 1 << 18  # a larger result would crowd its readers out of on-chip memory
@@ -27,23 +27,24 @@ def compose_convs(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Val
     """Multiply out two convolutions with no activation between them, one of which is pointwise."""
     if not isinstance(x.op, ops.Conv) or not _is_open(b, x):
         return None
-    source = x.inputs[0]
+    inner, source = x.op, x.inputs[0]
     (first, first_bias), (second, second_bias) = parameters(x), parameters(b.node)
     if is_pointwise(b.node):
-        window, kernel_shape = x.op, first.shape[2:]
-    elif is_pointwise(x) and not (first_bias.any() and any(map(any, op.pads))):
-        window, kernel_shape = op, second.shape[2:]
+        window, kernel_shape, needs_ones = inner, first.shape[2:], False
+    elif is_pointwise(x):
+        window, kernel_shape, needs_ones = op, second.shape[2:], bool(first_bias.any()) and any(map(any, op.pads))
     else:
         return None
-    inputs, outputs, taps = source.shape[1], len(second), math.prod(kernel_shape)
-    engine = b.options.has_engine
-    together = costs.convolution(b.node.size // outputs, inputs, outputs, taps, engine=engine)
-    size = inputs * outputs * taps
-    if size > _MOST_MERGED_WEIGHTS or together + costs.weights(size) >= sum(
-        costs.conv_node(node, engine=engine) + costs.weights(node.inputs[1].size) for node in (x, b.node)
-    ):
+    inputs, outputs, taps = source.shape[1] + needs_ones, len(second), math.prod(kernel_shape)
+    engine, size = b.options.has_engine, inputs * outputs * taps
+    together = costs.convolution(b.node.size // outputs, inputs, outputs, taps, engine=engine) + costs.weights(size)
+    apart = sum(costs.conv_node(node, engine=engine) + costs.weights(node.inputs[1].size) for node in (x, b.node))
+    if size > _MOST_MERGED_WEIGHTS or together + needs_ones * costs.copy(source.size) >= apart:
         return None
-    first, second = dense_kernel(first, x.op.groups), dense_kernel(second, op.groups)
+    first, second = dense_kernel(first, inner.groups), dense_kernel(second, op.groups)
+    if needs_ones:
+        source = b.concat([source, ones_channel(b, source)], 1)
+        first, first_bias = bias_as_channel(first, first_bias)
     kernel = (second.transpose(2, 3, 0, 1) @ first.transpose(2, 3, 0, 1)).transpose(2, 3, 0, 1)
     offsets = second.sum((2, 3)) @ first_bias + second_bias
     if not _fits(kernel, offsets):

@@ -6,7 +6,7 @@ from tests.passes.graphs import SAME, Model, kinds, nodes_of, optimized
 PAIRS = {
     "depthwise, then pointwise": (lambda m, x: m.conv(m.conv(x, 16, 3, pads=SAME, groups=16), 16), 1),
     "pointwise, then unpadded": (lambda m, x: m.conv(m.conv(x, 16), 16, 3), 1),
-    "a bias would reach the border": (lambda m, x: m.conv(m.conv(x, 16), 16, 3, pads=SAME), 2),
+    "a bias that must not reach the border": (lambda m, x: m.conv(m.conv(x, 64), 64, 3, pads=SAME, groups=64), 1),
     "an activation between": (lambda m, x: m.conv(m.relu(m.conv(x, 16)), 16), 2),
     "a bottleneck": (lambda m, x: m.conv(m.conv(x, 8, 5), 256), 2),
     "summed": (lambda m, x: m.relu(m.add(m.conv(x, 8), m.conv(x, 8, 3, pads=SAME))), 1),
