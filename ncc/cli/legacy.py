@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ncc.cli import terminal
+from ncc.cli import main, terminal
 from ncc.cli.failures import exit_status_of
-from ncc.cli.outputs import check_output, is_standard_output
 from ncc.cli.parser import Parser
 from ncc.compiler.errors import DoesNotFitError, UsageError, printable
 
@@ -123,16 +122,12 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _compile(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
-    from ncc.options import Options
-    from ncc.pipeline import compile_model
-    from ncc.reports.compiled import describe_compiled
-
-    check_output(arguments.o, arguments.network, "-o")
-    with terminal.progress() as progress:
-        compiled = compile_model(arguments.network, Options.of(options), progress)
-    compiled.blob.save(arguments.o)
-    print(describe_compiled(compiled, arguments.o), file=sys.stderr if is_standard_output(arguments.o) else sys.stdout)
-    return 0
+    words = [f"--output={arguments.o}", f"--target={options['target']}", f"--shaves={options['shaves']}"]
+    words += [f"--input-node={name}" for name in arguments.inputs or ()]
+    words += [f"--output-node={name}" for name in arguments.outputs or ()]
+    if arguments.input_size:
+        words += ["--input-size", *map(str, arguments.input_size)]
+    return main(["compile", *words, "--", str(arguments.network)])
 
 
 def _check(arguments: argparse.Namespace, options: dict[str, Any]) -> int:

@@ -9,8 +9,6 @@ import numpy as np
 
 from ncc.compiler.errors import InputError, UsageError, printable
 from ncc.compiler.graph import Array
-from ncc.options import Options
-from ncc.reports.seeded_input import seeded_inputs
 from ncc.runtime.ports import Outputs, Port, only_input
 from ncc.runtime.tensor_files import read_inputs
 
@@ -22,15 +20,19 @@ def prepare_inputs(
     ports: Sequence[Port], file: str | None, scale: float | None, order: str | None, mean: str | None
 ) -> dict[str, Array]:
     """As NCSDK did: read a picture as RGB from 0 to 1, multiply by the scale, reorder, and subtract the mean."""
-    inputs = read_inputs(file, ports) if file else seeded_inputs(ports, Options.of({}))
-    is_picture = bool(file) and Path(file or "").suffix.lower() not in (".npy", ".npz")
-    if (scale, order, mean) == (None, None, None) and not is_picture and not any(map(_is_colour, ports)):
+    if file is None:
+        random = np.random.default_rng(0)
+        inputs = {port.name: random.random(port.shape).astype(port.dtype) for port in ports}
+    else:
+        inputs = read_inputs(file, ports)
+    is_picture = file is not None and Path(file).suffix.lower() not in (".npy", ".npz")
+    if (scale, order, mean) == (None, None, None) and not is_picture and not (len(ports) == 1 and _is_colour(ports[0])):
         return inputs
     port = only_input(ports, "one image to prepare")
     if port.dtype.kind != "f":
         raise UsageError(f"-S, -M, -cs and pictures are for an input of floats, and the model's is {port}")
     axis = _channel_axis(port)
-    values = np.moveaxis(inputs[port.name].astype(np.float32), axis, -1)
+    values: Array = np.moveaxis(inputs[port.name].astype(np.float32), axis, -1)
     values = values / (255 if is_picture else 1) * (1 if scale is None else scale)
     if order is not None or _is_colour(port):
         values = _reordered(values, order or _BGR)

@@ -8,6 +8,7 @@ from typing import Any
 
 import ncc
 from ncc.backends.myriad.counts import count
+from ncc.backends.myriad.format import read_outline
 from ncc.backends.myriad.latency import predict
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
@@ -15,23 +16,25 @@ from ncc.options import Options
 from ncc.pipeline import plan_model
 from ncc.reports import wording
 from ncc.reports.estimate import Estimate, estimate_plan
-from ncc.reports.seeded_input import seeded_inputs
+from ncc.reports.profile import Subject, measure
 from ncc.runtime import Device
+from ncc.runtime.tensor_files import inputs_for
 
 
 def profile(model: Path, keywords: dict[str, Any], device_name: str | None) -> tuple[str, Estimate]:
     """Return the table, measured on the device if one is named, and the estimate."""
-    options = Options.of(keywords)
-    planned = plan_model(model, options)
+    planned = plan_model(model, Options.of(keywords))
     plan = planned.plan
     stages_ms = tuple(stage.ms for stage in predict(plan.executable, plan.target.chip, plan.target.streams).stages)
     source = "estimated, not measured"
     if device_name is not None:
+        blob = bytes(ncc.compile(model, **keywords))
         with Device.open(device_name) as device:
-            network = device.load(ncc.compile(model, **keywords))
-            network.infer(seeded_inputs(network.inputs, options))
-            if (timings := network.timings()).measured:
-                stages_ms, source = timings.stages_ms, f"measured on {device.name}"
+            subject = Subject(blob, plan.executable, None, plan.target.streams)
+            report = measure(device, subject, inputs_for(read_outline(blob), None))
+            if report.measured_on_device:
+                stages_ms = tuple(stage.measured_ms or 0.0 for stage in report.stages)
+                source = f"measured on {device.name}"
 
     flops: dict[str, int] = defaultdict(int)
     for node in planned.graph.nodes:

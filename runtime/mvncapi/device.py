@@ -73,7 +73,7 @@ class Device:
 
     def get_option(self, option: DeviceOption) -> Any:
         option = member(DeviceOption, option)
-        known = {
+        known: dict[DeviceOption, object] = {
             DeviceOption.RO_DEVICE_STATE: self._state.value,
             DeviceOption.RO_DEVICE_NAME: self.name,
             DeviceOption.RO_ALLOCATED_FIFO_NUM: len(self._fifos),

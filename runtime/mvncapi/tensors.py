@@ -13,7 +13,7 @@ from ncc.runtime.mvncapi.enums import FifoDataType, Status
 from ncc.runtime.mvncapi.failures import StatusError, member
 from ncc.runtime.ports import Port
 
-_DTYPES = {FifoDataType.FP16: np.dtype(np.float16), FifoDataType.FP32: np.dtype(np.float32)}
+_DTYPES: dict[FifoDataType, np.dtype[Any]] = {FifoDataType.FP16: np.dtype("<f2"), FifoDataType.FP32: np.dtype("<f4")}
 
 
 @dataclass
