@@ -26,7 +26,7 @@ def _pool(name: str, fn: PoolFn, kernel: int, stride: int, pads: tuple[int, int]
 
 
 def _conv_then_pool(then: ops.Activation | None) -> Callable[[Sketch], Value]:
-    return lambda s: s.pool(s.conv(s.floats(1, 16, 24, 24), 40, pad=1, then=then), PoolFn.MAX, 2, 2)
+    return lambda s: s.pool(s.conv(s.floats(1, 128, 12, 12), 96, pad=1, then=then), PoolFn.MAX, 2, 2)
 
 
 def _chain(s: Sketch) -> Value:
@@ -60,10 +60,17 @@ def _branches(s: Sketch) -> Value:
 
 _GUESTS: dict[str, Callable[[Sketch, Value], Value]] = {
     "sigmoid": lambda s, x: s.unary(UnaryFn.SIGMOID, x),
+    "tanh": lambda s, x: s.unary(UnaryFn.TANH, x),
+    "gelu": lambda s, x: s.unary(UnaryFn.GELU, x),
+    "elu": lambda s, x: s.emit(ops.Elu(), x),
+    "clamp": lambda s, x: s.emit(ops.Clip(-0.5, 0.5), x),
     "swish": lambda s, x: s.emit(ops.Swish(), x),
     "hard swish": lambda s, x: s.unary(UnaryFn.HSWISH, x),
     "leaky relu": lambda s, x: s.emit(ops.LeakyRelu(0.03), x),
     "prelu": lambda s, x: s.emit(ops.PRelu(), x, s.weights(1, 8, 1, 1)),
+    "scale and shift": lambda s, x: s.add(s.mul(s.unary(UnaryFn.TANH, x), s.weights(8, 1, 1)), s.weights(8, 1, 1)),
+    "sum": lambda s, x: s.add(x, s.floats(*x.shape)),
+    "reduce": lambda s, x: s.reduce(ops.ReduceFn.MAX, x, (1,)),
     "product": lambda s, x: s.mul(x, s.floats(1, 8, 1, 1)),
     "permute": lambda s, x: s.transpose(x, (0, 2, 3, 1)),
     "pad": lambda s, x: s.emit(ops.Pad(((0, 0), (0, 0), (1, 1), (1, 1)), ops.PadMode.REFLECT), x),

@@ -93,7 +93,7 @@ def _movement() -> Iterator[Case]:
 
 
 def _windows() -> Iterator[Case]:
-    """Strides that differ between the axes keep these off the engine."""
+    """Unequal strides keep the pools off the engine. The convolutions are software stages only on Myriad 2."""
     strides, pads = (2, 1), ((1, 1), (1, 1))
 
     def conv(name: str, outputs: int, then: ops.Activation | None, groups: int = 1) -> Case:
