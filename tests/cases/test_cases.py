@@ -8,6 +8,7 @@ import pytest
 
 from ncc.cli import main
 from ncc.runtime import Device
+from tests.cases.tolerance import assert_close
 
 DATA = Path(__file__).parent / "data"
 CASES = json.loads((DATA / "cases.json").read_text())
@@ -36,12 +37,7 @@ def test_blob_gives_the_frameworks_outputs(case, target, tmp_path, capsys):
     with Device.open("sim") as device:
         outputs = device.load(blob).infer(reference(case, "in:"))
 
-    expected = reference(case, "out:")
-    assert outputs.keys() == expected.keys()
-    for name, want in expected.items():
-        assert outputs[name].shape == want.shape, name
-        tolerance = 0.01 * np.abs(want).max() if want.dtype.kind == "f" else 0
-        np.testing.assert_allclose(outputs[name].astype(np.float64), want, rtol=0, atol=tolerance, err_msg=name)
+    assert_close(outputs, reference(case, "out:"))
 
 
 @cases("error")

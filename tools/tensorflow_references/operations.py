@@ -200,6 +200,7 @@ def movement():
         ],
         uniform(3, 4, 5),
     )
+    record("diagonals", lambda x: [tf.linalg.diag(x), x[:, None] + tf.eye(3)], uniform(2, 3))
     record("depth", lambda x: [tf.depth_to_space(x, 2), tf.space_to_depth(x, 2)], uniform(2, 4, 6, 8))
     record(
         "batch",

@@ -33,7 +33,8 @@ def import_model(path: Path, data: bytes, request: ImportRequest) -> Graph:
     fixed = {parse_ref(name): _fixed(b, file, parse_ref(name), value) for name, value in request.fixed.items()}
     named = [parse_ref(name) for name in request.inputs]
     free = [ref for ref in ports.placeholders(file) if ref not in fixed and ref not in named]
-    outputs = [parse_ref(name) for name in request.outputs] or ports.final_tensors(file, named or free)
+    sources = named or [ref for ref in ports.data_sources(file) if ref not in fixed]
+    outputs = [parse_ref(name) for name in request.outputs] or ports.final_tensors(file, sources)
     if not outputs:
         raise ModelError("the graph has no node that looks like an output", fix="name the outputs with -on")
     needed = file.upstream(outputs, {*named, *fixed})
@@ -47,7 +48,7 @@ def import_model(path: Path, data: bytes, request: ImportRequest) -> Graph:
     results = {ref: _output(walk, ref) for ref in outputs}
     read = {ref: tensor for ref, tensor in inputs.items() if ref in named or ref in walk.feeds_read}
     if refusals := collect(tensor for tensor in (*results.values(), *read.values()) if isinstance(tensor, Failure)):
-        raise UnsupportedError([*_vague_inputs(file, read), *refusals], weight_bytes(file))
+        raise UnsupportedError([*_vague_inputs(file, read), *_with_cut_example(file, refusals)], weight_bytes(file))
     if not read:
         raise _no_inputs(file, needed)
     return _graph(read, results)
@@ -62,7 +63,7 @@ def _resolved(file: GraphFile, request: ImportRequest) -> ImportRequest:
     for ref in map(parse_ref, typed):
         spellings = (ref.node, ref.node.removeprefix("import/"), f"import/{ref.node}")
         names.update({str(Ref(name, ref.slot)): None for name in spellings if name in file.nodes})
-    inputs = ports.placeholders(file)
+    inputs = ports.data_sources(file)
     outputs = ports.final_tensors(file, inputs)
     request = cut.resolve_request(request, names, [*map(str, inputs)], [*map(str, outputs)])
     for name in (*request.inputs, *request.outputs, *request.fixed):
@@ -150,6 +151,13 @@ def _vague_inputs(file: GraphFile, inputs: Mapping[Ref, Tensor]) -> list[Refusal
         return []
     reason = "it is recorded as a scalar, which is also how old versions of TensorFlow wrote an unknown shape"
     return [Refusal(node.name, node.op, reason, "give its shape with --input-shape") for node in nodes]
+
+
+def _with_cut_example(file: GraphFile, refusals: list[Refusal]) -> list[Refusal]:
+    """Offer what the first convolution reads as a place to start a graph that decodes its own pictures."""
+    first = next((node.inputs[0] for node in file.nodes.values() if node.op == "Conv2D" and node.inputs), None)
+    fix = f"{CUT_INPUT}; the first convolution starts at -in {shlex.quote(printable(str(first)))}"
+    return [refusal._replace(fix=fix) if first and refusal.fix == CUT_INPUT else refusal for refusal in refusals]
 
 
 def _no_inputs(file: GraphFile, needed: set[Ref]) -> ModelError:

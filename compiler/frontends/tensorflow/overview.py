@@ -25,10 +25,12 @@ def supported_ops() -> list[str]:
 
 def summarize(path: Path, data: bytes) -> ModelSummary:
     file = GraphFile(path, data)
-    inputs = ports.placeholders(file)
+    inputs = ports.data_sources(file)
     outputs = ports.final_tensors(file, inputs)
     inferred = infer_types(file, outputs, {})
-    open_batch = any((shape := ports.recorded_shape(file.nodes[ref.node], 0)) and shape[0] is None for ref in inputs)
+    open_batch = any(
+        (shape := ports.recorded_shape(file.nodes[ref.node], ref.slot)) and shape[0] is None for ref in inputs
+    )
 
     def describe(ref: Ref) -> TensorSummary:
         node = file.nodes[ref.node]

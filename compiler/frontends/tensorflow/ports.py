@@ -8,7 +8,7 @@ from ncc.compiler import limits, ops
 from ncc.compiler.frontends.summary import OpenShape
 from ncc.compiler.frontends.tensorflow.graph_def import GraphFile
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
-from ncc.compiler.frontends.tensorflow.refusals import DECODERS
+from ncc.compiler.frontends.tensorflow.refusals import DECODERS, PIPELINES
 from ncc.compiler.graph import Value, ancestors
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
@@ -25,6 +25,12 @@ _SPATIAL = (ops.Conv, ops.ConvTranspose, ops.Pool, ops.Lrn, ops.Interpolate)
 
 def placeholders(file: GraphFile) -> list[Ref]:
     return [Ref(node.name, 0) for node in file.nodes.values() if node.op in PLACEHOLDERS]
+
+
+def data_sources(file: GraphFile) -> list[Ref]:
+    """Return the placeholders, and the tensors of input pipelines that are read."""
+    read = dict.fromkeys(ref for node in file.nodes.values() for ref in node.inputs if ref.node in file.nodes)
+    return placeholders(file) + [ref for ref in read if file.nodes[ref.node].op in PIPELINES]
 
 
 def final_tensors(file: GraphFile, sources: Collection[Ref]) -> list[Ref]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -31,6 +32,10 @@ class Failure:
     causes: tuple[Failure, ...] = ()
     bounds: tuple[Operand, ...] = ()
 
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.problem, Refusal) and self.problem.op_type == "Const"
+
 
 def no_importer(op_type: str) -> NodeError:
     if op_type in _VARIABLES:
@@ -43,6 +48,8 @@ def no_importer(op_type: str) -> NodeError:
         return NodeError("it draws random numbers, which the device cannot do", fix=_SWITCH_OFF_TRAINING)
     if "NonMaxSuppression" in op_type or op_type in ("Unique", "UniqueV2", "TFLite_Detection_PostProcess"):
         return data_dependent_size()
+    if re.search(r"Grad(V\d)?$|BackpropFilter|CrossEntropy|Summary|Apply[A-Z]", op_type):
+        return NodeError("it belongs to training", fix="name the model's own outputs with -on")
     if op_type.startswith(("Quantized", "Requantiz")):
         return NodeError("it is 8-bit arithmetic, and the device works in fp16", fix="compile the float graph")
     return NodeError("ncc has no lowering for this op", fix="cut it off with -on or -in, and compute it on the host")

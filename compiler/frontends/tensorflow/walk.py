@@ -143,7 +143,8 @@ class Walk:
             operands.append((yield Walk.tensor, scope, ref))
         failures = [operand for operand in operands if isinstance(operand, Failure)]
         if node.op not in IMPORTERS:
-            return scope.refuse(node, no_importer(node.op), *failures)
+            causes = (failure for failure in failures if not failure.is_constant)  # such as a summary's tag
+            return scope.refuse(node, no_importer(node.op), *causes)
         self.b.origins = (scope.origin(node),)
         try:
             if failures:
@@ -177,7 +178,8 @@ class Walk:
         for bound in noise.bounds:
             ends += IMPORTERS[node.op](self.b, node, [bound if x is noise else x for x in operands])
         self._charge(operands, ends)
-        return ends[:1] if np.array_equal(*_arrays(ends)) else Failure(None, (noise,), tuple(ends))
+        low, high = _arrays(ends)
+        return ends[:1] if np.array_equal(low, high) else Failure(None, (noise,), tuple(ends))
 
 
 def _arrays(tensors: Sequence[Tensor]) -> list[Array]:

@@ -13,6 +13,7 @@ from ncc.compiler.frontends.tensorflow.registry import (
     importer,
     known_integer,
     known_integers,
+    known_number,
 )
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import BinaryFn, ReduceFn
@@ -113,6 +114,19 @@ def one_hot(b: Builder, node: Node, indices: Value, depth: Value, on: Value, off
     column = b.reshape(b.cast(indices, DType.INT), (*indices.shape[:axis], 1, *indices.shape[axis:]))
     row = b.reshape(classes, classes.shape + (1,) * (indices.rank - axis))
     return b.select(b.binary(BinaryFn.EQUAL, column, row), on, off)
+
+
+@importer("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
+def matrix_diag(b: Builder, node: Node, diagonal: Value, *options: Value) -> Value:
+    """Only the main diagonal of a square matrix, which is what tf.eye needs."""
+    node.ignore("align")  # of several diagonals
+    size = diagonal.shape[-1]
+    if options:
+        offset, rows, columns, filler = (known_number(b, option, "option") for option in options)
+        if offset or filler or not {rows, columns} <= {-1, size}:
+            raise NodeError("only the main diagonal of a square matrix of zeros can be set")
+    on_diagonal = b.binary(BinaryFn.EQUAL, counting(b, size), b.reshape(counting(b, size), (size, 1)))
+    return b.select(on_diagonal, b.reshape(diagonal, (*diagonal.shape, 1)), 0)
 
 
 @importer("MatrixBandPart")

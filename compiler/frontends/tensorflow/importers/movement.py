@@ -51,9 +51,8 @@ def transpose(b: Builder, node: Node, x: Value, perm: Value) -> Value:
 
 
 @importer("ConcatV2")
-def concat(b: Builder, node: Node, first: Value, second: Value, *rest: Value) -> Value:
-    *parts, axis = [first, second, *rest]
-    return b.concat(parts, known_integer(b, axis, "axis"))
+def concat(b: Builder, node: Node, first: Value, *rest: Value) -> Value:
+    return b.concat([first, *rest[:-1]], known_integer(b, rest[-1], "axis"))
 
 
 @importer("Concat")

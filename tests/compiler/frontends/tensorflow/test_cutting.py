@@ -63,6 +63,20 @@ def test_cut_takes_an_inferred_shape_and_ignores_what_lies_before():
     }
 
 
+@pytest.mark.parametrize(
+    ("name", "fix"),
+    [
+        ("tf_jpeg_whole", "-in Mul"),
+        ("tf_iterator_cut", "name it with -in"),
+        ("tf_training_leftovers", "outputs with -on"),
+    ],
+)
+def test_graph_that_needs_a_cut_says_only_where(name, fix):
+    with pytest.raises(UnsupportedError) as caught:
+        case_graph(name)
+    assert all(fix in refusal.fix for refusal in caught.value.refusals)
+
+
 def test_cut_takes_a_recorded_shape_and_type():
     recorded = Raw(f"list {{ shape {{ {dims([-1, 3])} }} }}")
     source = node("ids", "Mystery", T=dtype("int64"), _output_shapes=recorded)

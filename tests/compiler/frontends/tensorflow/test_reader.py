@@ -14,7 +14,7 @@ from ncc.compiler.frontends.load import describe_model, load_model
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.tensorflow import import_model
 from ncc.compiler.frontends.tensorflow.schema import GraphDef
-from tests.compiler.frontends.tensorflow.test_references import CASES
+from tests.compiler.frontends.tensorflow.references import CASES
 from tests.compiler.frontends.tensorflow.text_graphs import (
     load,
     node,

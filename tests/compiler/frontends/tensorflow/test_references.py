@@ -1,6 +1,5 @@
-"""The importers against results that TensorFlow computed. tools/make_tensorflow_references.py writes them."""
+"""The importers against results that TensorFlow computed."""
 
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -10,38 +9,20 @@ from ncc.compiler import ops
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.tensorflow import import_model
-
-
-def read_cases(path):
-    cases = defaultdict(dict)
-    with np.load(path) as arrays:
-        for key in arrays:
-            name, part = key.split("/", 1)
-            cases[name][part] = arrays[key]
-    return cases
-
-
-CASES = read_cases(Path(__file__).with_name("references.npz"))
-
-
-def tensors(case, prefix):
-    return {key.removeprefix(prefix): array for key, array in case.items() if key.startswith(prefix)}
+from tests.compiler.frontends.tensorflow.references import CASES, tensors
 
 
 def imported(case):
     return import_model(Path("case.pb"), case["graph"].tobytes(), ImportRequest(outputs=tuple(tensors(case, "out:"))))
 
 
-def assert_matches(case):
+@pytest.mark.parametrize("name", CASES)
+def test_graph_computes_what_tensorflow_does(name):
+    case = CASES[name]
     outputs = evaluate(imported(case), tensors(case, "in:"))
     for name, want in tensors(case, "out:").items():
         assert (outputs[name].shape, outputs[name].dtype.kind) == (want.shape, want.dtype.kind), name
         np.testing.assert_allclose(outputs[name], want, rtol=1e-5, atol=1e-5, err_msg=name)
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_graph_computes_what_tensorflow_does(name):
-    assert_matches(CASES[name])
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("dilated", "blocks", "keras_causal"))])
