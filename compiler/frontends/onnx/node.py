@@ -36,19 +36,23 @@ class Importer(NamedTuple):
     translate: Callable[..., Any]
     narrow: Narrow
     takes_lists: bool
+    most_operands: int | None
 
 
 IMPORTERS: dict[str, Importer] = {}
 
 
-def importer(*op_types: str, narrow: Narrow = Narrow.REFUSED, takes_lists: bool = False) -> Callable[[_F], _F]:
+def importer(
+    *op_types: str, narrow: Narrow = Narrow.REFUSED, takes_lists: bool = False, most_operands: int | None = None
+) -> Callable[[_F], _F]:
     """Register `translate(b, node, *operands)`, which returns a value, or a list with one for each output.
 
-    An optional operand has the default None.
+    An optional operand has the default None. `most_operands` stands in for the signature of an importer that takes
+    them all as `*operands`, any of which may then be None.
     """
 
     def register(translate: _F) -> _F:
-        IMPORTERS.update(dict.fromkeys(op_types, Importer(translate, narrow, takes_lists)))
+        IMPORTERS.update(dict.fromkeys(op_types, Importer(translate, narrow, takes_lists, most_operands)))
         return translate
 
     return register

@@ -136,8 +136,8 @@ class Scope:
         attributes = self._bound(node.attributes)
         if function := self.walk.model.functions.get(node.function_key):
             results = self._call(function, attributes, operands, wanted, f"{origin.name}/", self.stands_for)
-        elif importer := IMPORTERS.get(node.op_type):
-            results = translate(b, importer, Node(node.op_type, attributes, operands, wanted, self))
+        elif importer := IMPORTERS.get(node.qualified_type):
+            results = translate(b, importer, Node(node.qualified_type, attributes, operands, wanted, self))
         else:
             schema = functions.standard_schema(node.op_type, self.opset)
             assert schema is not None
@@ -199,12 +199,10 @@ class Scope:
 
 def why_unsupported(model: Model, node: NodeDef, opset: int) -> str | None:
     """Say why no node of this type can be compiled, or return None."""
-    if node.function_key in model.functions:
+    if node.function_key in model.functions or node.qualified_type in IMPORTERS:
         return None
     if node.domain:
         return f"it comes from the domain '{printable(node.domain)}', and the model holds no function for it"
-    if node.op_type in IMPORTERS:
-        return None
     if node.op_type in _WHY_NOT:
         return _WHY_NOT[node.op_type]
     return None if functions.standard_schema(node.op_type, opset) else "ncc cannot build this op from the device's"

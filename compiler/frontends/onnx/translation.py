@@ -46,9 +46,10 @@ def _fitted(importer: Importer, given: Sequence[Typed | None]) -> list[Typed | N
     operands, code = list(given), importer.translate.__code__
     while operands and operands[-1] is None:
         operands.pop()
-    most = code.co_argcount - 2
-    least = most - len(importer.translate.__defaults__ or ())
-    if len(operands) < least or (len(operands) > most and not code.co_flags & inspect.CO_VARARGS):
+    named = code.co_argcount - 2
+    least, most = named - len(importer.translate.__defaults__ or ()), importer.most_operands or named
+    open_ended = code.co_flags & inspect.CO_VARARGS and not importer.most_operands
+    if len(operands) < least or (len(operands) > most and not open_ended):
         raise NodeError(f"it has {len(operands)} input(s), which is not a number that the op takes")
     if None in operands[:least] or None in operands[most:]:
         raise NodeError("an input that it needs is left out")

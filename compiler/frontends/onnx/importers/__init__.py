@@ -10,6 +10,7 @@ from ncc.compiler.frontends.onnx.importers import (  # noqa: F401
     movement,
     normalization,
     quantization,
+    quantized_ops,
     recurrent,
     reduction,
     resizing,

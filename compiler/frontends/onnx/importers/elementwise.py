@@ -63,8 +63,9 @@ def mod(b: Builder, node: Node, x: Value, y: Value) -> Value:
 
 @importer("Pow")
 def power(b: Builder, node: Node, x: Value, y: Value) -> Value:
-    common = x.dtype if x.dtype is y.dtype else DType.FLOAT
-    return b.cast(b.binary(BinaryFn.POW, b.cast(x, common), b.cast(y, common)), x.dtype)
+    if x.dtype is DType.INT and y.dtype is DType.FLOAT and (b.known(y, "floating-point exponent") % 1).any():
+        return b.constant(b.known(x, "integer base") ** b.known(y, "exponent"), DType.INT)
+    return b.binary(BinaryFn.POW, x, b.cast(y, x.dtype))
 
 
 @importer("Max", "Min", narrow=Narrow.KEPT)

@@ -11,7 +11,6 @@ from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.onnx.elements import Element, element_of
 from ncc.compiler.frontends.onnx.importers.constants import round_to
-from ncc.compiler.frontends.onnx.importers.windows import conv
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, importer
 from ncc.compiler.frontends.onnx.operands import along
 from ncc.compiler.graph import DType, Value
@@ -91,7 +90,7 @@ def _dequantize(b: Builder, node: Node, x: Value, grid: _Grid) -> Value:
     return b.mul(x if _is_zero(grid.zero) else b.sub(x, grid.zero), grid.scale)
 
 
-@importer("QuantizeLinear", narrow=Narrow.KEPT)
+@importer("QuantizeLinear", "com.microsoft.QuantizeLinear", narrow=Narrow.KEPT)
 def quantize_linear(b: Builder, node: Node, x: Value, scale: Value, zero: Value | None = None) -> Typed:
     node.accept("precision")
     stated, saturate = node.integer("output_dtype", 0), node.flag("saturate", True)
@@ -103,53 +102,38 @@ def quantize_linear(b: Builder, node: Node, x: Value, scale: Value, zero: Value 
     return Typed(b.constant(round_to(exact, element, saturate)), element)
 
 
-@importer("DequantizeLinear", narrow=Narrow.KEPT)
+@importer("DequantizeLinear", "com.microsoft.DequantizeLinear", narrow=Narrow.KEPT)
 def dequantize_linear(b: Builder, node: Node, x: Value, scale: Value, zero: Value | None = None) -> Typed:
     grid = _grid(b, x, scale, zero, node.integer("axis", 1), node.integer("block_size", 0))
     element = element_of(node.integer("output_dtype", 0) or node.element(1).code)
     return Typed(_dequantize(b, node, x, grid), element if element.carrier is DType.FLOAT else Element.FLOAT)
 
 
-def _integer_result(b: Builder, node: Node, real: Value, scale: Value, zero: Value, axis: int) -> Typed:
-    """Quantise the result of a QLinear op, whose eighth operand is the zero point."""
-    if not node.element(7).is_integer:
-        raise NodeError(f"ncc cannot round to {node.element(7).label} at run time")
-    return _quantize(b, node, real, _grid(b, real, scale, zero, axis), node.element(7))
+def real_operand(b: Builder, node: Node, first: int, axis: int = 1) -> Value:
+    """Dequantise the operand at `first` by the two after it, its scale and its optional zero point."""
+    x, scale, zero = (_operand(node, index) for index in range(first, first + 3))
+    if x is None or scale is None:
+        raise NodeError("an input that it needs is left out")
+    return _dequantize(b, node, x, _grid(b, x, scale, zero, axis))
 
 
-@importer("QLinearConv", narrow=Narrow.KEPT)
-def qlinear_conv(
-    b: Builder,
-    node: Node,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value,
-    w: Value,
-    w_scale: Value,
-    w_zero: Value,
-    y_scale: Value,
-    y_zero: Value,
-    bias: Value | None = None,
-) -> Typed:
-    real = _dequantize(b, node, x, _grid(b, x, x_scale, x_zero, 1))
-    weights = _dequantize(b, node, w, _grid(b, w, w_scale, w_zero, 0))
-    bias = bias and b.mul(b.cast(bias, DType.FLOAT), b.mul(x_scale, w_scale))
-    return _integer_result(b, node, conv(b, node, real, weights, bias), y_scale, y_zero, 1)
+def integer_result(b: Builder, node: Node, real: Value, first: int, axis: int = 1) -> Typed:
+    """Quantise by the scale at `first` and the optional zero point after it."""
+    scale, zero = _operand(node, first), _operand(node, first + 1)
+    if scale is None:
+        raise NodeError("an input that it needs is left out")
+    element = node.element(first + 1 if zero else 0)
+    if not element.is_integer:
+        raise NodeError(f"ncc cannot round to {element.label} at run time")
+    return _quantize(b, node, real, _grid(b, real, scale, zero, axis), element)
 
 
-@importer("QLinearMatMul", narrow=Narrow.KEPT)
-def qlinear_matmul(
-    b: Builder,
-    node: Node,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value,
-    w: Value,
-    w_scale: Value,
-    w_zero: Value,
-    y_scale: Value,
-    y_zero: Value,
-) -> Typed:
-    left = _dequantize(b, node, x, _grid(b, x, x_scale, x_zero, -2))
-    right = _dequantize(b, node, w, _grid(b, w, w_scale, w_zero, -1))
-    return _integer_result(b, node, b.matmul(left, right), y_scale, y_zero, -2)
+def real_bias(b: Builder, node: Node, index: int) -> Value | None:
+    """An integer bias counts in the product of the scales of the two operands before it."""
+    bias, x_scale, w_scale = (_operand(node, position) for position in (index, 1, 4))
+    return b.mul(b.cast(bias, DType.FLOAT), b.mul(x_scale, w_scale)) if bias and x_scale and w_scale else None
+
+
+def _operand(node: Node, index: int) -> Value | None:
+    typed = node.operands[index] if index < len(node.operands) else None
+    return typed.value if typed and isinstance(typed.value, Value) else None

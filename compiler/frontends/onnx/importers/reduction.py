@@ -58,7 +58,7 @@ def _reduce_log_sum_exp(b: Builder, x: Value, axes: Sequence[int]) -> Value:
 
 _COMPOUND: dict[str, Callable[[Builder, Value, Sequence[int]], Value]] = {
     "ReduceL1": lambda b, x, axes: norm(b, x, 1, axes),
-    "ReduceL2": lambda b, x, axes: b.cast(norm(b, b.cast(x, DType.FLOAT), 2, axes), x.dtype),
+    "ReduceL2": lambda b, x, axes: norm(b, x, 2, axes),
     "ReduceLogSum": lambda b, x, axes: b.unary(UnaryFn.LOG, b.reduce(ReduceFn.SUM, x, axes)),
     "ReduceLogSumExp": _reduce_log_sum_exp,
     "ReduceSumSquare": lambda b, x, axes: b.reduce(ReduceFn.SUM, b.mul(x, x), axes),
@@ -104,9 +104,13 @@ _ALONG_ONE_AXIS: dict[str, Callable[[Builder, Value, int], Value]] = {
 
 @importer(*_ALONG_ONE_AXIS)
 def softmax(b: Builder, node: Node, x: Value) -> Value:
-    build = _ALONG_ONE_AXIS[node.op_type]
-    axis = normalize_axis(node.integer("axis", -1 if node.opset >= 13 else 1), x.rank)
-    if node.opset >= 13 or math.prod(x.shape[axis + 1 :]) == 1:
+    return along_one_axis(b, node.op_type, x, node.integer("axis", -1 if node.opset >= 13 else 1), node.opset)
+
+
+def along_one_axis(b: Builder, op_type: str, x: Value, axis: int, opset: int) -> Value:
+    """Before opset 13, the axis is merged with all those after it."""
+    build, axis = _ALONG_ONE_AXIS[op_type], normalize_axis(axis, x.rank)
+    if opset >= 13 or math.prod(x.shape[axis + 1 :]) == 1:
         return build(b, x, axis)
     return b.reshape(build(b, flattened(b, x, axis), 1), x.shape)
 

@@ -19,6 +19,7 @@ from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, c
 from ncc.compiler.frontends.onnx.operands import integers, require_rank
 from ncc.compiler.graph import Array, DType, Shape, Value
 
+_LARGEST_STEP = 2**24
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
@@ -45,6 +46,8 @@ def stated_window(node: Node, kernel: Shape) -> Window:
         )
     if min(pads) < 0:
         raise NodeError(f"its pads {list(pads)} are negative")
+    if max(*kernel, *strides, *dilations, *pads) > _LARGEST_STEP:
+        raise NodeError(f"its kernel, strides, dilations and pads must each be at most {_LARGEST_STEP:,}")
     return Window(kernel, strides, tuple(zip(pads, pads[count:])), dilations)
 
 
@@ -70,6 +73,10 @@ def _halves(total: int, auto_pad: str) -> tuple[int, int]:
 def _sliding_window(node: Node, x: Value, kernel: Shape) -> Window:
     require_rank(x, "input", len(kernel) + 2, len(kernel) + 2)
     window = stated_window(node, kernel)
+    if x.data is not None:  # folding pads the constant, and visits each element of the kernel
+        check_unrolling(math.prod(kernel))
+        reaches = zip(x.shape[2:], window.spans, window.pads)
+        check_table(math.prod(x.shape[:2]) * math.prod(size + span + sum(pad) for size, span, pad in reaches))
     if not (auto_pad := _auto_pad(node, window)).startswith("SAME"):
         return window
     totals = (span - 1 - (size - 1) % stride for size, span, stride in zip(x.shape[2:], window.spans, window.strides))
@@ -173,7 +180,7 @@ def max_pool(b: Builder, node: Node, x: Value) -> list[Value | Typed]:
         return [pooled]
     spatial, count = x.shape[2:], math.prod(window.kernel)
     check_unrolling(count)
-    check_table(x.size)
+    check_table(pooled.size)
     grown = padded(b, x, [(0, 0), (0, 0), *window.pads], value=-math.inf)
     taps = np.array(list(np.ndindex(window.kernel))) * window.dilations
     seen = []

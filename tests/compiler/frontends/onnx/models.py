@@ -55,7 +55,9 @@ def one_node(op_type, opset, *operands, outputs=1, **attributes):
 
 
 def parsed(text, opset=18):
-    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>\n{text}')
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": {opset}, "local": 1, "com.microsoft": 1]>\n{text}'
+    )
 
 
 def imported(model, path=Path("model.onnx"), **request):

@@ -95,6 +95,7 @@ def case(op_type, opset, *operands, **attributes):
         case("Mod", 13, WHOLE, np.int32(-3)),
         case("Pow", 15, X, np.int64(2)),
         case("Cast", 13, Live(np.arange(-300, 300, 7)), to=3),
+        case("Pow", 15, WHOLE, 5.0),
         case("Cast", 13, SIGNED, to=2),
         case("Cast", 9, X, to=6),
         case("QuantizeLinear", 10, X, 0.01, np.uint8(100)),
@@ -174,6 +175,28 @@ def test_quantised_ops_between_quantise_and_dequantise(kind):
     assert_matches_onnxruntime(model, {"x": noise(1, 2, 3, 3)})
 
 
+def test_the_ops_that_onnxruntimes_quantiser_writes():
+    model = parsed("""
+        test (float[1,2,3,3] x) => (uint8[] joined, uint8[] pooled, uint8[] soft, uint8[] dense, float[] real)
+        <float s = {0.0213}, uint8 z = {120}, float t = {0.0371}, uint8 u = {99}, float fine = {0.00390625},
+         uint8 none = {0}, uint8[3,4] w = {1,2,3,4,50,60,70,80,9,10,11,200}, float[3] ws = {0.011, 0.002, 0.003},
+         uint8[3] wz = {3, 70, 9}, int32[3] bias = {1000, -500, 7000}> {
+            q = QuantizeLinear(x, s, z)
+            leaky = com.microsoft.QLinearLeakyRelu<alpha = 0.3>(q, s, z, t, u)
+            gate = com.microsoft.QLinearSigmoid(q, s, z, fine, none)
+            sum = com.microsoft.QLinearAdd(q, s, z, leaky, t, u, t, z)
+            product = com.microsoft.QLinearMul(q, s, z, gate, fine, none, s, u)
+            joined = com.microsoft.QLinearConcat<axis = 1>(t, u, sum, t, z, product, s, u)
+            pooled = com.microsoft.QLinearAveragePool<kernel_shape = [2, 2]>(q, s, z, t, u)
+            mean = com.microsoft.QLinearGlobalAveragePool<channels_last = 0>(joined, t, u, s, z)
+            flat = Flatten(mean)
+            soft = com.microsoft.QLinearSoftmax<opset = 13>(flat, s, z, fine, none)
+            dense = com.microsoft.QGemm<transB = 1, alpha = 0.5>(flat, s, z, w, ws, wz, bias, t, u)
+            real = com.microsoft.QGemm<transB = 1>(flat, s, z, w, ws, wz)
+        }""")
+    assert_matches_onnxruntime(model, {"x": noise(1, 2, 3, 3)})
+
+
 def test_sixteen_bit_quantisation_keeps_its_clamp():
     text = """test (float[40] x) => (float[] y) <float s = {0.00002}, uint16 z = {40000}> {
         q = QuantizeLinear(x, s, z)
@@ -208,6 +231,9 @@ def test_unpooling_by_a_pools_indices():
         (one_node("Mul", 14, BYTES, BYTES), "wrap round"),
         (one_node("Add", 14, Live(np.ones(3, np.int16)), np.int16(1)), "wrap round"),
         (one_node("Cast", 13, WHOLE, to=5), "wrap"),
+        (one_node("Pow", 15, WHOLE, 0.5), "integer base"),
+        (one_node("MaxPool", 12, X, kernel_shape=[1, 1], strides=[2**40, 1]), "at most"),
+        (one_node("MaxPool", 12, X.data, kernel_shape=[9000, 9000], auto_pad="SAME_UPPER"), "limit"),
         (one_node("Cast", 13, X, to=8), "string"),
         (one_node("Dropout", 13, X, 0.5, True), "training mode"),
         (one_node("Gather", 13, X, [2]), "outside an axis"),
