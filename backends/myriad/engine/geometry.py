@@ -150,6 +150,10 @@ class PoolGeometry(NamedTuple):
     is_max: bool
 
     @property
+    def readable_inputs(self) -> int:
+        return self.outputs
+
+    @property
     def may_cut_columns(self) -> bool:
         columns = self.columns
         return columns.padding is Padding.NONE and not (columns.even_inputs and columns.stride % 2)

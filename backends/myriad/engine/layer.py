@@ -71,7 +71,8 @@ class EngineLayer(Layer):
         self._tail_elements = tuple(element_weight(stage.kernel.code) / self.shaves for stage in tail)
         self._data_bytes = target.cmx_bytes - SLICE_BYTES * self.shaves
         # Spare lanes could reach into the result where both lie in one concatenation.
-        self._in_place = not tail and _engine_can_write(output) and output.storage is not source.storage
+        lanes = source.window(1, 0, self.geometry.readable_inputs)
+        self._in_place = not tail and _engine_can_write(output) and not lanes.overlaps(output)
 
     def input_rows(self, span: Span) -> Sequence[Span | None]:
         # Smaller tiles inside the span may have to grow past the span's own cut.
