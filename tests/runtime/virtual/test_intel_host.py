@@ -55,17 +55,19 @@ def assert_session_gets_onnxruntime_results(vendor, stick, blob, sketch, model, 
             np.testing.assert_allclose(outputs[name][index], expected, atol=2e-3 * np.abs(expected).max())
 
 
-def test_its_session_matches_the_transcript(vendor, tmp_path):
+@pytest.mark.parametrize("compiler", ["vendor", "ncc"])
+def test_its_session_matches_the_transcript(vendor, tmp_path, compiler):
     sketch, model = relu()
+    blob = vendor.compile(model) if compiler == "vendor" else compile_with_ncc(model, tmp_path)
     stick = VirtualStick()
 
-    assert_session_gets_onnxruntime_results(vendor, stick, vendor.compile(model), sketch, model, tmp_path)
+    assert_session_gets_onnxruntime_results(vendor, stick, blob, sketch, model, tmp_path)
 
     assert stick.record.images == [Image(FIRMWARE_SHA256, watchdog=1, ddr_type=0, dialect="B")]
     assert "WATCHDOG_PING" in stick.record.commands
     # The three requests in flight have a thread each, so their inputs and triggers may interleave.
     overlapped = slice(20, 26)
-    sent, recorded = commands(stick), transcript()
+    sent, recorded = commands(stick), transcript(len(blob))
     sent[overlapped], recorded[overlapped] = sorted(sent[overlapped]), sorted(recorded[overlapped])
     assert sent == recorded
 
