@@ -113,7 +113,8 @@ def measure(device: Device, subject: Subject, inputs: Inputs) -> Profile:
         StageProfile(
             index,
             " + ".join(part.name for part in stage.parts),
-            *(subject.layers[index] if subject.layers else (None, None)),
+            subject.layers[index][0] if subject.layers else None,
+            subject.layers[index][1] if subject.layers else None,
             statistics.median(run.stages_ms[index] for run in runs) if runs else None,
             estimate.stages[index].ms,
         )

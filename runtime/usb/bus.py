@@ -1,17 +1,20 @@
-"""Sticks on the USB bus, and their bulk endpoints. The only module that uses pyusb."""
+"""Sticks on the USB bus, and their bulk endpoints. The only module that uses pyusb.
+
+It talks to pyusb's backend: an inference makes twenty transfers, and `usb.core.Device` doubles the cost of each.
+"""
 
 from __future__ import annotations
 
 import errno
 import sys
 from array import array
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import usb.backend.libusb1
-import usb.core
 import usb.util
+from usb.core import USBError, USBTimeoutError
 
 from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X, Chip
 from ncc.compiler.errors import DeviceError
@@ -29,6 +32,7 @@ _BOOTED_PRODUCT = 0xF63B
 _BOOT_ROMS = {0x2485: (MYRIAD_X, "ma2480"), 0x2150: (MYRIAD_2, "ma2450")}
 _INTERFACE = 0
 _LINK_OUT, _LINK_IN = 0x01, 0x81
+_ONE_BYTE = array("B", [0])
 _USB_2 = 0x200
 _USB_1_TRANSFER_BYTES = 64
 
@@ -49,7 +53,7 @@ class Attached(NamedTuple):
 
     name: str  # as Intel's tools have it, such as 1.5-ma2480; a booted stick has no suffix
     chip: Chip | None
-    device: Any
+    device: Any  # the backend's
 
     @property
     def is_booted(self) -> bool:
@@ -59,7 +63,6 @@ class Attached(NamedTuple):
         return name.removesuffix("-") in (self.name, self.name.partition("-")[0])
 
 
-@cache
 def _backend() -> Any:
     """The system's libusb comes first, because it is the one that follows udev."""
     backend = usb.backend.libusb1.get_backend()
@@ -79,89 +82,91 @@ def _backend() -> Any:
 
 def find_sticks() -> list[Attached]:
     """List every Myriad device, booted or not, without opening any."""
+    backend = _backend()
     try:
-        devices = list(usb.core.find(find_all=True, backend=_backend(), idVendor=_VENDOR))
-    except usb.core.USBError as error:
+        devices = [(device, backend.get_device_descriptor(device)) for device in backend.enumerate_devices()]
+    except USBError as error:
         raise NoDeviceError(f"cannot list the USB devices: {error.strerror}") from None
     sticks = []
-    for device in devices:
-        place = ".".join(map(str, (device.bus, *(device.port_numbers or [device.address]))))
-        if device.idProduct == _BOOTED_PRODUCT:
+    for device, about in devices:
+        place = ".".join(map(str, (about.bus, *(about.port_numbers or [about.address]))))
+        if about.idVendor == _VENDOR and about.idProduct == _BOOTED_PRODUCT:
             sticks.append(Attached(place, None, device))
-        elif device.idProduct in _BOOT_ROMS:
-            chip, suffix = _BOOT_ROMS[device.idProduct]
+        elif about.idVendor == _VENDOR and about.idProduct in _BOOT_ROMS:
+            chip, suffix = _BOOT_ROMS[about.idProduct]
             sticks.append(Attached(f"{place}-{suffix}", chip, device))
     return sorted(sticks, key=lambda stick: stick.name)
 
 
 def check_access(stick: Attached) -> None:
-    """Raise what opening the stick would, without disturbing a program that is using it."""
-    try:
-        stick.device.get_active_configuration()
-    except usb.core.USBError as error:
-        if error.errno == errno.EACCES:
-            raise _translated(error, stick.name) from None
-    finally:
-        usb.util.dispose_resources(stick.device)
+    """Raise `DevicePermissionError` if opening the stick would, without disturbing a program that is using it."""
+    backend = _backend()
+    with suppress(DeviceBusyError, DeviceLostError), _translating(stick.name):
+        backend.close_device(backend.open_device(stick.device))
 
 
 class Pipe:
-    """A claimed stick. One thread may read while another writes. `name` is what errors call the stick."""
+    """A claimed stick. One thread may read while another writes, and none may do either after `close`.
+
+    `name` is what errors call the stick.
+    """
 
     def __init__(self, stick: Attached, name: str) -> None:
         self.name = name
-        self._device = stick.device
+        self._backend = backend = _backend()
         self._out = _LINK_OUT
         self._transfer_bytes = MAX_TRANSFER_BYTES
-        try:
+        with _translating(name), ExitStack() as undo:
+            self._handle = backend.open_device(stick.device)
+            undo.callback(backend.close_device, self._handle)
             if stick.is_booted:
-                with suppress(usb.core.USBError, NotImplementedError):
-                    self._device.detach_kernel_driver(_INTERFACE)
+                with suppress(USBError, NotImplementedError):
+                    backend.detach_kernel_driver(self._handle, _INTERFACE)
             else:
-                self._configure_boot_rom()
-            usb.util.claim_interface(self._device, _INTERFACE)
-        except (usb.core.USBError, NotImplementedError) as error:
-            self.close()
-            raise _translated(error, name) from None
+                self._configure_boot_rom(stick.device)
+            backend.claim_interface(self._handle, _INTERFACE)
+            undo.pop_all()
 
-    def _configure_boot_rom(self) -> None:
-        self._device.set_configuration(1)
-        for endpoint in reversed(self._device.get_active_configuration()[_INTERFACE, 0].endpoints()):
+    def _configure_boot_rom(self, device: Any) -> None:
+        backend = self._backend
+        backend.set_configuration(self._handle, 1)
+        for index in reversed(range(backend.get_interface_descriptor(device, _INTERFACE, 0, 0).bNumEndpoints)):
+            endpoint = backend.get_endpoint_descriptor(device, index, _INTERFACE, 0, 0)
             is_out = usb.util.endpoint_direction(endpoint.bEndpointAddress) == usb.util.ENDPOINT_OUT
             if is_out and usb.util.endpoint_type(endpoint.bmAttributes) == usb.util.ENDPOINT_TYPE_BULK:
                 self._out = endpoint.bEndpointAddress
-        if self._device.bcdUSB < _USB_2:
+        if backend.get_device_descriptor(device).bcdUSB < _USB_2:
             self._transfer_bytes = _USB_1_TRANSFER_BYTES
 
     def write(self, data: bytes | bytearray, seconds: float) -> None:
         """Send all of `data`, each transfer within `seconds`. No data makes a zero-length packet."""
-        view = memoryview(data)
-        while True:
-            transfer = array("B")  # pyusb would copy a memoryview byte by byte
-            transfer.frombytes(view[: self._transfer_bytes])
+        step = self._transfer_bytes
+        for start in range(0, len(data) or 1, step):
+            transfer = array("B", data if len(data) <= step else data[start : start + step])
             try:
-                sent = self._device.write(self._out, transfer, _milliseconds(seconds))
-            except usb.core.USBTimeoutError:
+                sent = self._backend.bulk_write(self._handle, self._out, _INTERFACE, transfer, _milliseconds(seconds))
+            except USBTimeoutError:
                 sent = 0
-            except usb.core.USBError as error:
+            except USBError as error:
                 raise _translated(error, self.name) from None
             if sent < len(transfer):  # how pyusb reports a timeout that came after some progress
                 raise stalled(self.name, "it to accept data", seconds)
-            view = view[sent:]
-            if not view:
-                return
 
-    def read(self, size: int, seconds: float) -> array[int] | bytes:
+    def read(self, size: int, seconds: float) -> bytearray:
         """Return up to `size` bytes: none after a timeout or a zero-length packet."""
+        transfer = _ONE_BYTE * size
         try:
-            return self._device.read(_LINK_IN, size, _milliseconds(seconds))
-        except usb.core.USBTimeoutError:
-            return b""
-        except usb.core.USBError as error:
+            count = self._backend.bulk_read(self._handle, _LINK_IN, _INTERFACE, transfer, _milliseconds(seconds))
+        except USBTimeoutError:
+            count = 0
+        except USBError as error:
             raise _translated(error, self.name) from None
+        return bytearray(transfer if count == size else transfer[:count])
 
     def close(self) -> None:
-        usb.util.dispose_resources(self._device)
+        with suppress(USBError):  # it may have left the bus
+            self._backend.release_interface(self._handle, _INTERFACE)
+        self._backend.close_device(self._handle)
 
 
 def stalled(name: str, awaited: str, seconds: float, fix: str = _POWER_FIX) -> DeviceTimeoutError:
@@ -169,7 +174,15 @@ def stalled(name: str, awaited: str, seconds: float, fix: str = _POWER_FIX) -> D
 
 
 def _milliseconds(seconds: float) -> int:
-    return max(1, round(seconds * 1000))  # to libusb, 0 means for ever
+    return int(seconds * 1000) + 1  # to libusb, 0 means for ever
+
+
+@contextmanager
+def _translating(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (USBError, NotImplementedError) as error:  # the latter is Windows, when it has no driver for the stick
+        raise _translated(error, name) from None
 
 
 def _translated(error: Exception, name: str) -> DeviceError:

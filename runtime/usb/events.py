@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 HEADER = struct.Struct("<iI64sIII")  # id, type, stream name, stream id, size, flags
 ACK = 0x01
@@ -17,7 +17,9 @@ MAX_PACKETS = 64  # unreleased, on one stream
 MAX_TRANSFER_BYTES = 2**20
 
 
-class Kind(Enum):
+class Kind(IntEnum):
+    """In the order of their numbers, which a `Dialect` gives."""
+
     WRITE = auto()
     READ = auto()
     READ_REL = auto()

@@ -126,8 +126,8 @@ class Graph:
         return stream
 
     def _command(self, layout: struct.Struct, command: GraphCommand, *fields: object) -> None:
-        self._monitors.send(layout, command, *fields)
-        self._expect_success(command)
+        if status := self._monitors.run(layout, command, *fields):
+            raise self._refusal(command, status)
 
     def _expect_success(self, command: GraphCommand) -> None:
         if status := self._monitors.status(command):

@@ -21,6 +21,7 @@ from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.usb.xlink import Link, Stream
 
 _FULL_POWER = 0
+_STATUS_OF = {command: f"the status of {command.name}" for command in GraphCommand}
 
 
 class Monitors:
@@ -52,8 +53,13 @@ class Monitors:
         """Start a graph command. It lasts until its `status` has been read."""
         self.link.write(self.graphs, layout.pack(command, *fields), DEADLINES.command)
 
+    def run(self, layout: struct.Struct, command: GraphCommand, *fields: object) -> int:
+        """Carry out a graph command that needs nothing more from us, and return its status."""
+        self.link.ask(self.graphs, layout.pack(command, *fields), _STATUS_OF[command], DEADLINES.command)
+        return self.status(command)
+
     def status(self, command: GraphCommand) -> int:
-        return self.read(self.graphs, WORD, f"the status of {command.name}")[0]
+        return self.read(self.graphs, WORD, _STATUS_OF[command])[0]
 
     def read(self, stream: Stream, layout: struct.Struct, what: str) -> tuple[Any, ...]:
         """Return the first fields of the next packet."""

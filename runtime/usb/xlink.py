@@ -79,8 +79,8 @@ class Link:
         self._failure: NccError | None = None
         self._is_stopping = False
 
-        self._state = threading.Condition()  # guards what follows
-        self._awaited: list[Callable[[], object]] = []
+        self._state = threading.RLock()  # guards what follows
+        self._sleepers: dict[threading.Lock, Callable[[], object]] = {}  # each waits for its lock to be released
         self._streams: dict[str, Stream] = {}
         self._streams_by_id: dict[int, Stream] = {}
         self._last_stream_id = -1
@@ -102,7 +102,7 @@ class Link:
         with self._state:
             is_first = self._failure is None
             self._failure = self._failure or error
-            self._state.notify_all()
+        self._wake_sleepers()
         if is_first:
             self._on_failure()
         return self.failure or error
@@ -117,16 +117,27 @@ class Link:
             raise self.fail(stalled(self.name, awaited, seconds))
 
     def holds_within(self, condition: Callable[[], object], seconds: float) -> bool:
+        """The reader tests the condition, since waking this thread after every event would cost far more."""
         with self._state:
-            self._awaited.append(condition)
-            try:
-                self._state.wait_for(lambda: condition() or self._failure, min(seconds, threading.TIMEOUT_MAX))
-            finally:
-                self._awaited.remove(condition)
+            if (holds := bool(condition())) or self._failure:
+                return holds
+            alarm = threading.Lock()
+            alarm.acquire()
+            self._sleepers[alarm] = condition
+        alarm.acquire(timeout=min(seconds, threading.TIMEOUT_MAX))
+        with self._state:
+            self._sleepers.pop(alarm, None)
             return bool(condition())
 
+    def _wake_sleepers(self) -> None:
+        with self._state:
+            for alarm, condition in tuple(self._sleepers.items()):
+                if self._failure or condition():
+                    del self._sleepers[alarm]
+                    alarm.release()
+
     def ping(self, seconds: float) -> None:
-        self._exchange(_Request(Kind.PING), seconds=seconds)
+        self._await_response(self._send(_Request(Kind.PING)), seconds)
 
     def open(self, name: str, window_bytes: int) -> Stream:
         """Open our direction of a stream. The device allocates the window, and may refuse to."""
@@ -138,7 +149,7 @@ class Link:
             stream.window_bytes = window_bytes
             proposed_id = self._assign_id(stream) if self._dialect.host_picks_ids else NO_STREAM
         request = _Request(Kind.CREATE_STREAM, lambda response: self._adopt_id(stream, response.stream))
-        self._exchange(request, proposed_id, window_bytes, name.encode())
+        self._await_response(self._send(request, proposed_id, window_bytes, name.encode()))
         if request.flags != ACK:
             with self._state:
                 stream.window_bytes = 0
@@ -148,16 +159,12 @@ class Link:
 
     def write(self, stream: Stream, packet: bytes | bytearray, seconds: float) -> None:
         """Send a packet, first waiting up to `seconds` for the device to release enough of the earlier ones."""
-        held = stream.unreleased
+        self._await_response(self._send_packet(stream, packet, seconds))
 
-        def has_room() -> bool:
-            return sum(held) + len(packet) <= stream.window_bytes and len(held) < MAX_PACKETS
-
-        with stream.turn:
-            self.wait(has_room, f"room in {stream.name}", seconds)
-            with self._state:
-                held.append(len(packet))
-            self._exchange(_Request(Kind.WRITE), stream.id, len(packet), payload=packet)
+    def ask(self, stream: Stream, packet: bytes, awaited: str, seconds: float) -> None:
+        """Write, and wait in one sleep for the response and for a packet in reply, which is left for `read`."""
+        request = self._send_packet(stream, packet, seconds)
+        self.wait(lambda: stream.packets and request.flags is not None, awaited, seconds)
 
     def read(self, stream: Stream, awaited: str, seconds: float) -> bytearray:
         self.wait(lambda: stream.packets, awaited, seconds)
@@ -165,7 +172,7 @@ class Link:
 
     def close(self, stream: Stream) -> None:
         self.wait(lambda: not stream.unreleased, f"it to release {stream.name}", DEADLINES.command)
-        self._exchange(_Request(Kind.CLOSE_STREAM), stream.id)
+        self._await_response(self._send(_Request(Kind.CLOSE_STREAM), stream.id))
         with self._state:
             stream.window_bytes = 0
             self._forget_if_closed(stream)
@@ -190,23 +197,32 @@ class Link:
             self._requests[event_id] = request
         return HEADER.pack(event_id, self._dialect.numbers[request.kind], name, stream_id, size, ACK)
 
-    def _exchange(
-        self,
-        request: _Request,
-        stream_id: int = 0,
-        size: int = 0,
-        name: bytes = b"",
-        payload: bytes | bytearray = b"",
-        seconds: float | None = None,
-    ) -> None:
+    def _send(
+        self, request: _Request, stream_id: int = 0, size: int = 0, name: bytes = b"", payload: bytes | bytearray = b""
+    ) -> _Request:
         with self._writing:
-            if error := self.failure:
-                raise error
+            if self._failure:
+                raise self.fail(self._failure)
             self._transmit_answers()
             self._transmit(self._register(request, stream_id, size, name))
             if payload:
                 self._transmit(payload)
         self._flush_answers()
+        return request
+
+    def _send_packet(self, stream: Stream, packet: bytes | bytearray, seconds: float) -> _Request:
+        held = stream.unreleased
+
+        def has_room() -> bool:
+            return sum(held) + len(packet) <= stream.window_bytes and len(held) < MAX_PACKETS
+
+        with stream.turn:
+            self.wait(has_room, f"room in {stream.name}", seconds)
+            with self._state:
+                held.append(len(packet))
+            return self._send(_Request(Kind.WRITE), stream.id, len(packet), payload=packet)
+
+    def _await_response(self, request: _Request, seconds: float | None = None) -> None:
         self.wait(lambda: request.flags is not None, "it to answer", seconds or DEADLINES.response)
 
     def _flush_answers(self) -> None:
@@ -232,11 +248,10 @@ class Link:
     def _read_events(self) -> None:
         try:
             while not self._failure:
-                self._handle(_Event(*HEADER.unpack(self._receive(HEADER.size, may_idle=True))))
-                self._flush_answers()
-                with self._state:  # waking a thread costs more than asking its question for it
-                    if any(condition() for condition in self._awaited):
-                        self._state.notify_all()
+                self._handle(_Event._make(HEADER.unpack(self._receive(HEADER.size, may_idle=True))))
+                if self._answers:
+                    self._flush_answers()
+                self._wake_sleepers()
         except NccError as error:
             self.fail(error)
         except Exception as error:
@@ -247,7 +262,9 @@ class Link:
 
     def _receive(self, size: int, may_idle: bool = False) -> bytearray:
         """Never ask for more than is due: such a read could wait for ever, or run into the next header."""
-        data = bytearray()
+        data = self._pipe.read(min(size, MAX_TRANSFER_BYTES), DEADLINES.read_poll) if size else bytearray()
+        if len(data) == size:
+            return data
         progress_at = time.monotonic()
         while len(data) < size:
             if part := self._pipe.read(min(size - len(data), MAX_TRANSFER_BYTES), DEADLINES.read_poll):

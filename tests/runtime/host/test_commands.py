@@ -10,7 +10,6 @@ import pytest
 
 from ncc.cli import main
 from ncc.runtime import Device
-from ncc.runtime.usb import bus
 from ncc.runtime.virtual import Faults, VirtualStick
 from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
 from tests.runtime.standin import attach, commands, fake_firmware
@@ -103,7 +102,6 @@ def test_devices_gives_every_fix_at_once(ncc, monkeypatch):
         status, _, errors = ncc("devices")
     assert status == 1 and "no stick is attached" in errors
 
-    monkeypatch.setattr(bus, "_backend", bus._backend.__wrapped__)
     monkeypatch.setattr("usb.backend.libusb1.get_backend", lambda **_: None)
     status, _, errors = ncc("devices")
     assert status == 1 and "apt install libusb-1.0-0" in errors and "ncc firmware install" in errors

@@ -206,9 +206,9 @@ def test_after_ctrl_c_the_stick_can_be_opened_again(phase, inference_s, run_argu
         os.kill(child.pid, signal.SIGINT)
 
         assert (child.communicate()[1], child.returncode) == ("interrupted\n", 130)
-        assert commands(stick)[-1] == "RESET"
         with Device.open() as device:
             assert device.temperature() == 41.5
+    assert (stick.record.phases["RESET"], stick.record.watchdog_reboots) == (2, 0)
 
 
 def test_a_program_that_forgets_to_close_still_resets_the_stick(run_arguments):

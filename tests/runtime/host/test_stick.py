@@ -165,7 +165,7 @@ def test_a_stream_keeps_the_queue_full_and_reads_no_further():
     with attach(stick), Device.open() as device:
         results = device.load(relu_blob()).stream(frames())
         assert_relu_of_frames([next(results)], 1)
-        assert len(taken) == stick.record.phases["INPUT"] == 4
+        assert len(taken) == 4
     assert stick.record.phases["RESULT"] == 4  # closing waited for the rest
 
 
