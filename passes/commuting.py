@@ -13,7 +13,7 @@ from ncc.passes import costs, views
 from ncc.passes.activations import is_fusable
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.kernels import bias_as_channel, is_mixer, ones_channel, parameters
+from ncc.passes.kernels import bias_as_channel, can_add_ones, is_mixer, ones_channel, parameters
 from ncc.passes.views import View
 
 _NEAREST = (ResizeMode.NEAREST_FLOOR, ResizeMode.NEAREST_HALF_PIXEL)
@@ -138,7 +138,7 @@ def pad_before_widening(b: Rewriter, op: ops.Pad, x: Value) -> Value | None:
     source = x.inputs[0]
     keeps_zero = not x.op.activation or not x.op.activation.evaluate(np.zeros(1)).any()
     added = costs.copy(source.size) + costs.conv_node(x) * (b.node.size / x.size - 1)
-    if not keeps_zero or costs.software(x.size) - costs.software(source.size) < added:
+    if not keeps_zero or not can_add_ones(b.node) or costs.software(x.size) - costs.software(source.size) < added:
         return None
     padded = b.concat([b.emit(op, source), b.emit(op, ones_channel(b, source))], 1)
     return b.redo(x, padded, *map(b.constant, bias_as_channel(*parameters(x))))

@@ -13,8 +13,11 @@ from ncc.compiler.graph import Array, Op, Value
 from ncc.passes import costs, views
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import Rewriter, rule
+from ncc.passes.fp16 import fits
 from ncc.passes.kernels import dense_kernel, parameters
 from ncc.passes.simplify import add_pads
+
+_MODEST_GAIN = 64  # up to this, scaled weights are not worth a scan for overflow
 
 
 def _is_per_channel(data: Array) -> bool:
@@ -61,10 +64,12 @@ def fold_affine_before_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value,
         return by_group if op.groups == 1 else by_group.repeat(len(kernel) // op.groups, 0)
 
     if shift.any():
-        bias = b.constant(offsets + (kernel.sum((2, 3)) * by_filter(shift)).sum(1))
+        offsets = offsets + (kernel.sum((2, 3)) * by_filter(shift)).sum(1)
     if (scale != 1).any():
-        weights = b.constant(kernel * by_filter(scale)[:, :, None, None])
-    return b.emit(op, views.replay(b, chain, source.inputs[0]), weights, bias)
+        kernel = kernel * by_filter(scale)[:, :, None, None]
+    if not fits(offsets) or (np.abs(scale).max() > _MODEST_GAIN and not fits(kernel)):
+        return None
+    return b.emit(op, views.replay(b, chain, source.inputs[0]), b.constant(kernel), b.constant(offsets))
 
 
 @rule(ops.Conv)

@@ -32,6 +32,10 @@ _MIRRORED = {
 }
 
 
+def fits(data: Array) -> bool:
+    return bool(data.min() >= -FP16_MAX and data.max() <= FP16_MAX)
+
+
 def is_exact(data: Array) -> bool:
     return bool((data.astype(np.float16) == data).all())
 
@@ -41,12 +45,8 @@ def saturate_masks(graph: Graph, options: PassOptions) -> Graph:
     outputs = {port.value for port in graph.outputs}
     hidden: set[Value] = set()  # nodes in which one hugely negative number does as well as another
     for node in reversed(graph.nodes):
-        readers = graph.readers[node]
-        if (
-            _passes_masks(node)
-            and node not in outputs
-            and all(each in hidden or _ignores_low(each) for each in readers)
-        ):
+        ignored = all(reader in hidden or _ignores_low(reader) for reader in graph.readers[node])
+        if ignored and node not in outputs and _passes_masks(node):
             hidden.add(node)
 
     @rule(*_MOVES, ops.AddN, ops.Binary)
@@ -83,7 +83,9 @@ def _ignores_low(node: Value) -> bool:
     match node.op:
         case ops.Softmax() | ops.Reduce(ReduceFn.MAX) | ops.TopK(largest=True, indices=True):
             return True
-    return node.op in map(ops.Unary, (UnaryFn.EXP, UnaryFn.SIGMOID, UnaryFn.TANH))
+        case ops.Unary(UnaryFn.EXP | UnaryFn.SIGMOID | UnaryFn.TANH):
+            return True
+    return False
 
 
 def _mask_entries(b: Rewriter, op: Op, position: int, data: Array) -> Array:

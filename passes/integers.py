@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from functools import reduce
 
-import numpy as np
-
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import DType, Op, Value
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.fp16 import S32_MAX, S32_MIN
+from ncc.passes.windows import positions
 
 _EXPONENT_BITS = 5  # any higher power overflows 32 bits, unless its base is 0, 1 or -1
 
@@ -128,14 +127,14 @@ def lower_integer_top_k(b: Rewriter, op: ops.TopK, x: Value) -> Value | None:
     if x.dtype is not DType.INT:
         return b.cast(b.emit(op, b.cast(x, DType.FLOAT)), b.node.dtype)
     size = x.shape[op.axis]
-    positions = b.constant(np.arange(size).reshape(-1, *[1] * (x.rank - op.axis - 1)))
-    free = b.broadcast(positions, x.shape) if op.k > 1 else positions  # a picked position is replaced by `size`
+    every = b.reshape(positions(b, size), (size, *[1] * (x.rank - op.axis - 1)))
+    free = every  # with `size` in place of each position already picked
     picks = []
     for _ in range(op.k):
         best = b.reduce(ReduceFn.MAX if op.largest else ReduceFn.MIN, x, [op.axis])
         index = b.reduce(ReduceFn.MIN, b.select(b.binary(BinaryFn.EQUAL, x, best), free, size), [op.axis])
         picks.append(index if op.indices else best)
-        picked = b.binary(BinaryFn.EQUAL, positions, index)
+        picked = b.binary(BinaryFn.EQUAL, every, index)
         x, free = b.select(picked, S32_MIN if op.largest else S32_MAX, x), b.select(picked, size, free)
     return b.concat(picks, op.axis)
 

@@ -8,6 +8,8 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, Value
 
+_MOST_ONES = 1 << 18  # they are stored in the blob
+
 
 def parameters(conv: Value) -> tuple[Array, Array]:
     """Return the weights and bias of a convolution, once those with computed ones have been lowered."""
@@ -34,6 +36,10 @@ def dense_kernel(kernel: Array, groups: int) -> Array:
     blocks = np.zeros((groups, len(kernel) // groups, groups, *kernel.shape[1:]), np.float32)
     blocks[range(groups), :, range(groups)] = kernel.reshape(groups, -1, *kernel.shape[1:])
     return blocks.reshape(len(kernel), -1, *kernel.shape[2:])
+
+
+def can_add_ones(x: Value) -> bool:
+    return x.size // x.shape[1] <= _MOST_ONES
 
 
 def ones_channel(b: Builder, x: Value) -> Value:

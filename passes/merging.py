@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from ncc.compiler import ops
-from ncc.compiler.graph import Array, Graph, Value
+from ncc.compiler.graph import Graph, Value
 from ncc.passes import costs
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
-from ncc.passes.kernels import bias_as_channel, dense_kernel, is_pointwise, ones_channel, parameters
+from ncc.passes.fp16 import fits
+from ncc.passes.kernels import bias_as_channel, can_add_ones, dense_kernel, is_pointwise, ones_channel, parameters
 
 _MOST_MERGED_WEIGHTS = 1 << 20  # beyond this the stage saved is nothing beside the layer, and the copy is slow
 _MOST_MERGED_ELEMENTS = 1 << 18  # a larger result would crowd its readers out of on-chip memory
@@ -35,6 +36,8 @@ def compose_convs(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Val
         window, kernel_shape, needs_ones = op, second.shape[2:], bool(first_bias.any()) and any(map(any, op.pads))
     else:
         return None
+    if needs_ones and not can_add_ones(source):
+        return None
     inputs, outputs, taps = source.shape[1] + needs_ones, len(second), math.prod(kernel_shape)
     engine, size = b.options.has_engine, inputs * outputs * taps
     together = costs.convolution(b.node.size // outputs, inputs, outputs, taps, engine=engine) + costs.weights(size)
@@ -47,13 +50,9 @@ def compose_convs(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Val
         first, first_bias = bias_as_channel(first, first_bias)
     kernel = (second.transpose(2, 3, 0, 1) @ first.transpose(2, 3, 0, 1)).transpose(2, 3, 0, 1)
     offsets = second.sum((2, 3)) @ first_bias + second_bias
-    if not _fits(kernel, offsets):
+    if not (fits(kernel) and fits(offsets)):
         return None
     return b.emit(replace(window, groups=1, activation=op.activation), source, b.constant(kernel), b.constant(offsets))
-
-
-def _fits(*arrays: Array) -> bool:
-    return all(np.abs(array).max() <= np.finfo(np.float16).max for array in arrays)
 
 
 @rule(ops.Binary)

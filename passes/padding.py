@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ncc.compiler import ops
 from ncc.compiler.graph import DType, Value
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.windows import with_item
+from ncc.passes.windows import positions, with_item
 
 
 @rule(ops.Pad)
@@ -20,10 +18,11 @@ def lower_pad(b: Rewriter, op: ops.Pad, x: Value) -> Value | None:
     for axis, (before, after) in enumerate(op.widths):
         size = x.shape[axis]
         if op.mode is ops.PadMode.CONSTANT:
-            head, tail = (b.constant(np.full(with_item(x.shape, axis, n), op.value), x.dtype) for n in (before, after))
+            value = b.constant(op.value, x.dtype)
+            head, tail = (b.broadcast(value, with_item(x.shape, axis, width)) for width in (before, after))
             x = b.concat([head, x, tail], axis)
         elif op.mode is ops.PadMode.WRAP and max(before, after) <= size:
             x = b.concat([b.slice(x, axis, size - before, None), x, b.slice(x, axis, 0, after)], axis)
         elif before or after:
-            x = b.emit(ops.Gather(axis), x, b.emit(ops.Pad(((before, after),), op.mode), b.constant(np.arange(size))))
+            x = b.emit(ops.Gather(axis), x, b.emit(ops.Pad(((before, after),), op.mode), positions(b, size)))
     return x

@@ -17,7 +17,7 @@ from ncc.passes.driver import Rewriter, rule
 from ncc.passes.engine import MOST_KERNEL, MOST_STRIDE
 from ncc.passes.fp16 import FP16_MAX
 from ncc.passes.simplify import add_pads
-from ncc.passes.windows import Window, windows
+from ncc.passes.windows import Window, positions, windows
 
 
 @rule(ops.Pool)
@@ -48,9 +48,8 @@ def _pool_axis(b: Rewriter, fn: PoolFn, x: Value, window: Window) -> Value:
             op = ops.Pool(fn, (1, window.kernel), (window.stride,) * 2, ((0, 0), window.pads))
         plane = (window.size, math.prod(inner)) if inner else (1, window.size)
         return b.reshape(b.emit(op, b.reshape(x, (x.shape[0], -1, *plane))), (*outer, -1, *inner))
-    counts = ops.Pool(fn, (window.kernel,), (window.stride,), (window.pads,), (window.dilation,)).real_elements(
-        (1, 1, window.size)
-    )
+    line = b.cast(b.binary(ops.BinaryFn.GREATER_EQUAL, positions(b, window.size), 0), DType.FLOAT)
+    counts = b.known(reduce(b.add, window._replace(axis=0).taps(b, line)), "count of real elements")
     if fn is not PoolFn.MEAN_WITH_PADS and not counts.all():
         raise NodeError("one of its windows holds nothing but padding")
     if fn is PoolFn.MAX:

@@ -13,6 +13,7 @@ from ncc.passes.driver import Rewriter, rule
 from ncc.passes.views import View
 
 _PICTURE_AXES = ((2, 3), (1, 2))  # of NCHW and of NHWC
+_LONGEST_SIDE = 1 << 16  # for which a table of taps is made
 
 
 def repeat_by_pad_add(b: Builder, x: Value, axis: int, factor: int) -> Value:
@@ -33,7 +34,7 @@ def repeat_by_pad_add(b: Builder, x: Value, axis: int, factor: int) -> Value:
 def recognize_upsampling(b: Rewriter, op: Op, *operands: Value) -> Value | None:
     """Replace any chain of reshapes and repetitions that gives each pixel of a picture a block of its own."""
     result = b.node
-    if result.rank != 4 or result.dtype is not DType.FLOAT:
+    if result.rank != 4 or result.dtype is not DType.FLOAT or max(result.shape) > _LONGEST_SIDE:
         return None
     steps: list[Op] = []
     source = result

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from ncc.compiler import ops
+import numpy as np
+
+from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder
+from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Value
 
 T = TypeVar("T")
@@ -41,6 +44,13 @@ class Window(NamedTuple):
 
 def windows(op: ops.Conv | ops.Pool, x: Value, kernel: Sequence[int]) -> list[Window]:
     return [Window(*fields) for fields in zip(range(2, x.rank), x.shape[2:], kernel, op.strides, op.pads, op.dilations)]
+
+
+def positions(b: Builder, size: int) -> Value:
+    """Return the indices of an axis as a constant."""
+    if size > limits.MAX_FOLDED_ELEMENTS:
+        raise NodeError(f"it needs a table of {size:,} positions; the limit is {limits.MAX_FOLDED_ELEMENTS:,}")
+    return b.constant(np.arange(size))
 
 
 def with_item(items: Sequence[T], index: int, item: T) -> tuple[T, ...]:

@@ -2,6 +2,7 @@ import pytest
 
 from ncc.compiler import ops
 from ncc.compiler.errors import NodeError, UnsupportedError
+from ncc.compiler.graph import DType
 from ncc.passes import PassOptions, optimize
 from ncc.passes.driver import rewrite, rule
 from tests.passes.graphs import Model, assert_same_outputs, kinds, optimized
@@ -72,3 +73,18 @@ def test_every_pass_is_observed_once_and_in_order():
     assert kinds(seen["simplify"]) == ["Conv", "RELU"]
     assert list(seen.values())[-1] is result
     assert kinds(result) == ["Conv"]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        ops.TopK(2, 1, largest=True, indices=True),
+        ops.Pad(((0, 1), (0, 0), (0, 0))),
+        ops.Pad(((0, 0), (0, 0), (1, 1)), ops.PadMode.EDGE),
+    ],
+)
+def test_a_lowering_that_needs_a_vast_constant_is_refused_before_it_is_made(op):
+    m = Model()
+    graph = m.finish(m.named("vast").emit(op, m.feed(1, 1, 2**34, dtype=DType.INT)))
+    with pytest.raises(UnsupportedError, match=r"'vast'.*the limit is"):
+        optimize(graph, PassOptions())

@@ -39,8 +39,9 @@ def test_a_scale_folds_even_when_the_shift_is_a_whole_map():
         (batch_norm, SAME, ["ScaleShift", "Conv"]),
         (lambda m, x: m.mul(x, m.random(4, 1, 1)), SAME, ["Conv"]),
         (lambda m, x: m.mul(x, m.random(6, 1)), SAME, ["MUL", "Conv"]),
+        (lambda m, x: m.mul(x, 1e7), SAME, ["Power", "Conv"]),
     ],
-    ids=["unpadded", "shift at a border", "scale at a border", "by row"],
+    ids=["unpadded", "shift at a border", "scale at a border", "by row", "weights would overflow"],
 )
 def test_arithmetic_before_a_convolution_folds_only_where_exact(before, pads, expected, groups):
     m = Model()
