@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import csv
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -118,9 +119,14 @@ def measure(tool: str, model: Path, options: Sequence[str], runs: int, scratch: 
     """Compile in a process of its own, and return the blob's figures with the cost of the median run."""
     blob = scratch / "measured.blob"
     command = [sys.executable, "-m", "tools.benchmark_meter", tool, str(model), str(blob), *options]
+    environment = dict(os.environ)
+    if tool == "ncc":
+        # An installed package has its bytecode, and a checkout may not. A first run writes it, and is no median.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        environment["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
     costs = []
     for _ in range(runs):
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
         if done.returncode:
             raise CompileError(f"{tool} fails on {model.name}: {done.stderr.strip()}")
         costs.append(json.loads(done.stdout))
@@ -211,7 +217,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, the networks with recorded figures")
     parser.add_argument("--blobs-only", action="store_true", help="compile once, and use only the vendor's records")
     parser.add_argument("--scaling", action="store_true", help="instead, time ncc on 200 and on 2,000 convolutions")
-    parser.add_argument("--runs", type=int, choices=(1, 3, 5, 7), default=3, help="compiles to take the median of")
+    parser.add_argument("--runs", type=int, choices=(3, 5, 7), default=3, help="compiles to take the median of")
     args = parser.parse_args(argv)
     if args.scaling == bool(args.zoo):
         parser.error("give either ZOO or --scaling")

@@ -1,7 +1,7 @@
 """Fit the latency model to published timings, and report its error on networks left out of the fit.
 
-Each network is rebuilt in ONNX and compiled by Intel's compiler, as the timed one was. That takes about five minutes
-and 3 GB of memory; --cache keeps the 2.3 GB of blobs for the next run.
+Each network is rebuilt in ONNX and compiled by Intel's compiler, as the timed one was. That takes several minutes;
+--cache keeps the 2.3 GB of blobs for the next run.
 """
 
 from __future__ import annotations
