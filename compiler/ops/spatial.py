@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
@@ -37,11 +38,13 @@ def window_counts(x: Shape, kernel: Shape, strides: Shape, pads: Pads, dilations
     return counts
 
 
-def _taps(kernel: Shape, strides: Shape, dilations: Shape, counts: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
-    """Yield each kernel position with the index of the padded elements that it meets."""
+def _taps(
+    kernel: Shape, strides: Shape, dilations: Shape, counts: Shape
+) -> Iterator[tuple[tuple[Any, ...], tuple[slice, ...]]]:
+    """Yield the index of each kernel position, and that of the padded elements which it meets."""
     for tap in itertools.product(*map(range, kernel)):
         spatial = (slice(t * d, t * d + (n - 1) * s + 1, s) for t, s, d, n in zip(tap, strides, dilations, counts))
-        yield tap, (slice(None), slice(None), *spatial)
+        yield (..., *tap), (slice(None), slice(None), *spatial)
 
 
 def _per_channel(vector: Array, rank: int) -> Array:
@@ -76,7 +79,7 @@ class Conv(Op):
         batch, per_group = len(x), weights.shape[1]
         total = np.float32(0)
         for tap, index in _taps(weights.shape[2:], self.strides, self.dilations, counts):
-            matrix = np.ascontiguousarray(weights[(..., *tap)]).reshape(self.groups, -1, per_group)
+            matrix = np.ascontiguousarray(weights[tap]).reshape(self.groups, -1, per_group)
             columns = padded[index].reshape(batch, self.groups, per_group, -1)
             total = total + (matrix * columns if per_group == 1 else matrix @ columns)
         result = np.reshape(total, (batch, -1, *counts)) + _per_channel(bias, x.ndim)
@@ -114,7 +117,7 @@ class ConvTranspose(Op):
         full = np.zeros((len(x), len(bias), *self._full_size(x.shape, weights.shape[2:])), np.float32)
         columns = x.reshape(len(x), self.groups, x.shape[1] // self.groups, -1)
         for tap, index in _taps(weights.shape[2:], self.strides, self.dilations, x.shape[2:]):
-            matrix = weights[(..., *tap)].reshape(self.groups, -1, weights.shape[1]).transpose(0, 2, 1)
+            matrix = weights[tap].reshape(self.groups, -1, weights.shape[1]).transpose(0, 2, 1)
             full[index] += (np.ascontiguousarray(matrix) @ columns).reshape(len(x), -1, *x.shape[2:])
         grown = np.pad(full, ((0, 0), (0, 0), *((max(-a, 0), max(-b, 0)) for a, b in self.crops)))
         kept = (slice(max(a, 0), size - max(b, 0)) for (a, b), size in zip(self.crops, grown.shape[2:]))

@@ -15,12 +15,12 @@ class Padding(Enum):
 
 
 class Cut(NamedTuple):
-    """A tile reads inputs [start, stop), and writes `count` outputs from `first` on. Those not asked for are junk."""
+    """A tile reads inputs [start, stop), and writes `made` outputs from `first` on. Those not asked for are junk."""
 
     start: int
     stop: int
     first: int
-    count: int
+    made: int
     pads_before: bool = False
     pads_after: bool = False
 
@@ -30,7 +30,7 @@ class Cut(NamedTuple):
 
     @property
     def outputs(self) -> tuple[int, int]:
-        return self.first, self.first + self.count
+        return self.first, self.first + self.made
 
 
 class Axis(NamedTuple):
@@ -78,7 +78,7 @@ class Axis(NamedTuple):
 
     def reaches_end_padding(self, cut: Cut) -> bool:
         before = self.before if cut.pads_before else 0
-        return (cut.count - 1) * self.stride + self.kernel - before > cut.inputs
+        return (cut.made - 1) * self.stride + self.kernel - before > cut.inputs
 
 
 def spans(first: int, stop: int, most: int, multiple: int = 1) -> list[tuple[int, int]]:

@@ -143,7 +143,7 @@ class EngineLayer(Layer):
             for first in range(0, self.geometry.outputs, tiling.channels):
                 channels = first, min(first + tiling.channels, self.geometry.outputs)
                 destination = result.window(1, *channels)
-                tile = destination if direct else self._tile(destination, row_cut.count, column_cut.count)
+                tile = destination if direct else self._tile(destination, row_cut.made, column_cut.made)
                 steps.append(self._engine_step(source, tile, channels, row_cut, column_cut))
                 if not direct:
                     place = _Place(channels, rows, columns, row_cut.first, column_cut.first)
@@ -179,7 +179,7 @@ class EngineLayer(Layer):
         if source.storage.shape[0] > 1 and part.first_input + part.inputs > source.shape[1]:
             read = read.described(read.shape, read.strides)  # spare lanes reach into the next batch item
         params, constants = self.job.stage(channels, part, rows, columns)
-        cycles = part.cycles * rows.count * columns.count
+        cycles = part.cycles * rows.made * columns.made
         return Step(Code.ENGINE, params, (read, *constants, tile), tile, (read,), self.origin, cycles)
 
     def _tail_steps(self, tile: View, destination: View, band: Band, place: _Place, room: Room) -> list[Step]:

@@ -43,7 +43,7 @@ class _Block(NamedTuple):
     """A way to split the output channels."""
 
     channels: int
-    count: int
+    stages: int
     part: Part
     total: Part  # the sums over all stages
     most_columns: int
@@ -107,7 +107,7 @@ def _row_splits(
     last_column = min(first_column + columns, geometry.columns.outputs)
     column_cut = geometry.columns.cut(first_column, last_column, COLUMN_ALIGNMENT)
     if last_column - first_column < columns:  # the second tile is also the last, and narrower than the first
-        column_cut = max(column_cut, geometry.columns.cut(0, columns), key=lambda cut: cut.count)
+        column_cut = max(column_cut, geometry.columns.cut(0, columns), key=lambda cut: cut.made)
     parts = 1
     while True:
         height = -(-rows // parts)
@@ -139,20 +139,20 @@ def _cost(
     (height, row_cut), (width, column_cut) = rows, columns
     row_tiles, column_tiles = -(-band_rows // height), -(-geometry.columns.outputs // width)
     tiles = row_tiles * column_tiles
-    stages = tiles * block.count
+    stages = tiles * block.stages
     # The last tile along an axis may be smaller than the others.
-    made = (band_rows + (row_cut.count - height) * row_tiles) * (
-        geometry.columns.outputs + (column_cut.count - width) * column_tiles
+    made = (band_rows + (row_cut.made - height) * row_tiles) * (
+        geometry.columns.outputs + (column_cut.made - width) * column_tiles
     )
     engine_bytes = float(block.total.weight_bytes * tiles)
     if around.source_in_ddr:
         engine_bytes += (
-            2 * block.total.inputs * made * row_cut.inputs * column_cut.inputs / row_cut.count / column_cut.count
+            2 * block.total.inputs * made * row_cut.inputs * column_cut.inputs / row_cut.made / column_cut.made
         )
-    clean_rows = row_cut.count == height or (around.junk_has_room and row_tiles == 1)
+    clean_rows = row_cut.made == height or (around.junk_has_room and row_tiles == 1)
     cycles = block.total.cycles * made
 
-    if around.in_place and clean_rows and column_cut.count == width:
+    if around.in_place and clean_rows and column_cut.made == width:
         seconds = stages * YARDSTICK.seconds(cycles / stages, engine_bytes / stages)
         return Tiling(seconds + DDR_CONTENTION * engine_bytes, block.channels, height, width, 0)
 
@@ -172,5 +172,5 @@ def _cost(
         + DDR_CONTENTION * (engine_bytes + stages * tail_bytes)
     )
     alive = min(stages, 2) + min(len(others), 2)
-    tile_bytes = alive * block.channels * row_cut.count * aligned_pitch(column_cut.count)
+    tile_bytes = alive * block.channels * row_cut.made * aligned_pitch(column_cut.made)
     return Tiling(seconds, block.channels, height, width, tile_bytes)

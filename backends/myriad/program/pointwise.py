@@ -58,7 +58,9 @@ class Pointwise:
         channels = (first, first + output.shape[1])
         if channels not in self._constants:
             self._constants[channels] = tuple(
-                constant(output.shape[1:2], DataType.FP16, self.origin, partial(np.float16, vector[slice(*channels)]))
+                constant(
+                    output.shape[1:2], DataType.FP16, self.origin, partial(vector[slice(*channels)].astype, np.float16)
+                )
                 for vector in self.vectors
             )
         vectors = self._constants[channels]

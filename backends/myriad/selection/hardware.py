@@ -58,9 +58,9 @@ def _with_spare_lanes(c: Context, source: View, geometry: ConvGeometry) -> tuple
     """Give addresses to the channels that fill the best mode's last lanes. A port has none, but a copy of it can."""
     rows = geometry.rows.outputs
     best = choose_tiling(geometry, rows, UNLIMITED)
-    last = geometry.part((geometry.outputs - 1) // best.channels * best.channels, geometry.outputs)
-    assert last is not None
-    readable = max(last.first_input + last.inputs, geometry.inputs)
+    starts = range(0, geometry.outputs, best.channels)[-2:]
+    parts = [geometry.part(first, min(first + best.channels, geometry.outputs)) for first in starts]
+    readable = max(part.first_input + part.inputs for part in parts if part)
     if readable > geometry.inputs and not source.storage.is_scratch:
         exact = geometry._replace(readable_inputs=geometry.inputs)
         copy_seconds = YARDSTICK.stage_seconds + 2 * DDR_CONTENTION * source.data_bytes

@@ -45,7 +45,7 @@ def select_conv(c: Context, node: Value, op: ops.Conv) -> None:
     packed = c.constant(stored, DataType.FP16, (outputs, per_group, math.prod(kernel)))
 
     (top, _), (left, _) = op.pads
-    params = p.ConvParams(*kernel[::-1], *op.strides[::-1], left, top, *op.dilations[::-1])
+    params = p.ConvParams._make((*kernel[::-1], *op.strides[::-1], left, top, *op.dilations[::-1]))
     for written, read in zip(batch_items(output), batch_items(source)):
         if is_dense_layer:
             c.stage(
@@ -65,7 +65,7 @@ def select_conv(c: Context, node: Value, op: ops.Conv) -> None:
 
 def select_pool(c: Context, node: Value, op: ops.Pool) -> None:
     (top, _), (left, _) = op.pads
-    params = p.PoolParams(*op.kernel[::-1], *op.strides[::-1], left, top, op.fn is not PoolFn.MEAN_WITH_PADS)
+    params = p.PoolParams._make((*op.kernel[::-1], *op.strides[::-1], left, top, op.fn is not PoolFn.MEAN_WITH_PADS))
     c.stage(Code.MAX_POOL if op.fn is PoolFn.MAX else Code.AVG_POOL, params, c.result(node), c.view(node.inputs[0]))
 
 
