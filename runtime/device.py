@@ -28,7 +28,7 @@ class Device(Closing):
     def open(cls, name: str | None = None, *, timeout: float | None = None) -> Device:
         """Boot the stick of this name, or the first free one. Only the name "sim" opens the simulator.
 
-        A stick that takes more than `timeout` seconds over one inference, 20 by default, counts as stalled.
+        A stick that takes more than `timeout` seconds over one inference, 15 by default, counts as stalled.
         """
         return cls(open_driver(name, timeout))
 

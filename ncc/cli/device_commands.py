@@ -84,7 +84,7 @@ def add_commands(subparsers: Subparsers) -> None:
         parser.add_argument("--input", type=Path, metavar="FILE", help=f"{_INPUT_HELP} (default: zeros)")
         parser.add_argument("--json", action="store_true", help="print the report as JSON")
     for parser in (run, benchmark, profile):
-        parser.add_argument("--timeout", type=_seconds, metavar="S", help="allowed for one inference (default: 20)")
+        parser.add_argument("--timeout", type=_seconds, metavar="S", help="allowed for one inference (default: 15)")
     add_model_options(profile)
 
 

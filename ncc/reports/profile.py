@@ -9,9 +9,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ncc.backends.myriad.format import HEADER_BYTES, Executable, decode, looks_like_blob
+from ncc.backends.myriad.format import Executable, decode
 from ncc.backends.myriad.latency import predict
 from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X
+from ncc.blob import is_blob_file
 from ncc.compiler.errors import BlobError, DeviceError, UsageError, printable
 from ncc.reports.report import Report
 from ncc.reports.wording import percent, quoted, table
@@ -79,7 +80,7 @@ class Profile(Report):
 
 def prepare(path: Path, model: Path | None, options: dict[str, Any], progress: Callable[[str], None]) -> Subject:
     """`path` is a blob, which `model` may name the layers of, or it is a model to compile."""
-    if model is None and _is_model(path):
+    if model is None and path.is_file() and not is_blob_file(path):
         return _compile(path, options, progress)
     blob = read_blob(path)[0]
     executable = decode(blob)[0]
@@ -122,13 +123,6 @@ def measure(device: Device, subject: Subject, inputs: Inputs) -> Profile:
     )
     total_ms = statistics.median(run.total_ms for run in runs) if runs else None
     return Profile(str(device), is_measured, total_ms, estimate.device_ms, rows)
-
-
-def _is_model(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return not looks_like_blob(file.read(HEADER_BYTES))
 
 
 def _compile(model: Path, keywords: dict[str, Any], progress: Callable[[str], None]) -> Subject:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 class Deadlines:
     discovery: float = 2.0  # for a stick that is still on its way back from a reset
     boot_lock: float = 8.0  # for another process to finish booting a stick
-    transfer: float = 10.0  # for a bulk transfer of up to 1 MiB
+    transfer: float = 8.0  # for a bulk transfer of up to 1 MiB
     reappearance: float = 15.0  # of the stick, once it has its firmware
     permission: float = 2.0  # for udev to apply its rule to a stick that has just appeared
     settling: float = 1.0  # after the first ping, while the firmware opens its streams
-    response: float = 10.0  # to an XLink request
-    command: float = 15.0  # for a command's reply
-    inference: float = 20.0
+    response: float = 8.0  # to an XLink request
+    command: float = 10.0  # for a command's reply
+    inference: float = 15.0
     ping_period: float = 1.0
     read_poll: float = 2.0  # above `ping_period`, so that a healthy link never has a read cancelled
     reset_response: float = 1.0

@@ -24,6 +24,10 @@ from ncc.runtime.usb.xlink import Link
 _SLOW_NETWORK_FIX = "replug it; if the network really is that slow, raise the timeout"
 
 
+class _InterruptedError(DeviceError):
+    """The user ended the link, and nothing is wrong with the stick."""
+
+
 class Stick:
     """It has three threads: the link's reader, the worker that runs command sequences, and the watchdog."""
 
@@ -58,7 +62,7 @@ class Stick:
 
     def interrupt(self) -> None:
         if self._session:
-            self._session[1].fail(DeviceError("interrupted"))
+            self._session[1].fail(_InterruptedError("interrupted"))
 
     def close(self) -> None:
         """Raise only what goes wrong from here on. Ctrl-C skips the courtesies and goes straight to the reset."""
@@ -137,7 +141,7 @@ class Stick:
                 self._monitors.close()
         finally:
             self._stop_watchdog()
-            has_failed = link.failure is not None
+            has_failed = not isinstance(link.failure, _InterruptedError | None)
             link.reset()
             seconds = DEADLINES.boot_rom_after_failure if has_failed else DEADLINES.boot_rom
             has_reset = await_boot_rom(self.name, booted.booted_name, seconds)
