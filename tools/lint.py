@@ -31,7 +31,7 @@ def main() -> int:
             (ROOT, ["ruff", "check", "."]),
             (ROOT, ["ruff", "format", "--check", "."]),
             (tree, ["mypy", "--config-file", config, "--cache-dir", str(ROOT / ".mypy_cache"), "-p", "ncc"]),
-            (tree, ["lint-imports", "--config", config, "--no-cache"]),
+            (tree, ["lint-imports", config, "--no-cache", "--no-logo"]),
         ]
         environment = {**os.environ, "PYTHONPATH": tree}
         statuses = [

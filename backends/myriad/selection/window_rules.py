@@ -96,7 +96,8 @@ def _best_input_width(geometry: ConvGeometry) -> int:
     result_bytes = 2 * geometry.outputs * rows * geometry.columns.outputs
     spills = result_bytes > _TYPICAL_ROOM.spare_bytes
     summing = Surroundings(_TYPICAL_ROOM.spare_bytes, tail_elements=(0.5,), tail_ddr_bytes=4 * spills)
-    if inputs <= most_inputs(geometry.taps) // 4 and geometry.most_columns(inputs) == geometry.columns.outputs:
+    is_light = inputs <= most_inputs(geometry.taps) // 4 and geometry.most_columns(inputs) == geometry.columns.outputs
+    if is_light and can_tile(geometry):
         return inputs
     choices: list[tuple[float, int]] = []
     most = min(inputs, most_inputs(geometry.taps))
