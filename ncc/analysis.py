@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ncc import pipeline
-from ncc.backends.myriad.format import HEADER_BYTES, looks_like_blob
-from ncc.compiler.errors import BlobError, UsageError, printable
+from ncc.blob import is_blob_file
+from ncc.compiler.errors import UsageError, printable
 from ncc.compiler.frontends.load import describe_model
 from ncc.compiler.graph import Graph
 from ncc.options import Options
@@ -29,7 +29,7 @@ _BLOB_KEYWORDS = ("target", "streams", "memory")
 
 
 def estimate_source(source: Path | bytes, options: Options, progress: Progress = quietly) -> Estimate:
-    if isinstance(source, Path) and not _is_blob(source):
+    if isinstance(source, Path) and not is_blob_file(source):
         return pipeline.estimate_model(source, options, progress)
     if late := [keyword for keyword in options.given if keyword not in _BLOB_KEYWORDS]:
         raise UsageError(
@@ -41,7 +41,7 @@ def estimate_source(source: Path | bytes, options: Options, progress: Progress =
 
 
 def inspect_file(path: Path, stages: bool) -> BlobInspection | ModelInspection:
-    if _is_blob(path):
+    if is_blob_file(path):
         return inspect_blob(path.name, read_blob(path)[0], stages)
     summary = describe_model(path)
     if stages:
@@ -56,8 +56,6 @@ def check_model(
     device_name: str,
     progress: Progress = quietly,
 ) -> Check:
-    if _is_blob(path):
-        raise BlobError(f"{printable(str(path))} is a blob, with no float32 to compare with", fix="check the model")
     graphs: dict[str, Graph] = {}
 
     def keep(step: str, graph: Graph) -> None:
@@ -83,14 +81,3 @@ def check_model(
     progress("Running the model in float32")
     arrays = {port.name: np.reshape(inputs[port.name], port.value.shape) for port in graphs["model"].inputs}
     return check_outputs(graphs["model"], graphs["optimized"], arrays, found, place, source)
-
-
-def _is_blob(path: Path) -> bool:
-    """A file that cannot be read is left to the model loader, which says why."""
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return looks_like_blob(file.read(HEADER_BYTES))
-    except OSError:
-        return False

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
-from ncc.backends.myriad.format import read_outline
+from ncc.backends.myriad.format import HEADER_BYTES, looks_like_blob, read_outline
 from ncc.compiler.errors import UsageError
 from ncc.runtime.files import write_atomically
 from ncc.runtime.ports import Port, PortArea
@@ -46,3 +47,14 @@ class Blob:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
         return f"<Blob of {len(self):,} bytes: {inputs} -> {outputs}>"
+
+
+def is_blob_file(path: Path) -> bool:
+    """Whether a file was compiled for a Myriad. One that cannot be read is left to the model loader, which says why."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return looks_like_blob(file.read(HEADER_BYTES))
+    except OSError:
+        return False

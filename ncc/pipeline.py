@@ -14,7 +14,7 @@ from ncc.backends.myriad.plan import Plan
 from ncc.backends.myriad.planner import plan
 from ncc.backends.myriad.targets import Target
 from ncc.backends.myriad.verifier import verify
-from ncc.blob import Blob
+from ncc.blob import Blob, is_blob_file
 from ncc.compiler.errors import DoesNotFitError, InternalError, ModelError, NccError, UnsupportedError, printable
 from ncc.compiler.frontends.load import load_model
 from ncc.compiler.graph import Graph, Port
@@ -63,7 +63,7 @@ def plan_model(
         observe = _dumping(options.dump_passes, observe)
 
     progress("Reading the model")
-    graph = model if isinstance(model, Graph) else load_model(model, options.request).graph
+    graph = model if isinstance(model, Graph) else _load(model, options)
     observe("import", graph)
     inputs, formulas = graph.inputs, options.preprocessing.describe(graph)
     weight_bytes = sum(2 * value.size for value in graph.readers if value.data is not None)
@@ -109,6 +109,12 @@ def compile_graph(graph: Graph, **options: Unpack[Keywords]) -> Blob:
 
 def estimate_model(model: Path | Graph, options: Options, progress: Progress = quietly) -> Estimate:
     return _estimate(model, options, plan_model(model, options, progress), progress)
+
+
+def _load(path: Path, options: Options) -> Graph:
+    if is_blob_file(path):
+        raise ModelError(f"'{printable(str(path))}' is a compiled blob", fix="give the model that it was compiled from")
+    return load_model(path, options.request).graph
 
 
 def _estimate(model: Path | Graph, options: Options, planned: Planned, progress: Progress) -> Estimate:

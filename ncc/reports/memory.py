@@ -11,8 +11,8 @@ from ncc.reports.wording import megabytes, percent
 
 _LIMIT_SOURCES = {
     "ncs": "what a first-generation stick reports; assumed to hold under this firmware",
-    "ncs2": "assumed: it is what a first-generation stick reports, and no NCS2's figure is published",
-    "oak": "assumed: it is the least that DepthAI has been seen to leave, and the camera's frames take some of it",
+    "ncs2": "assumed: it is what a first-generation stick reports, and an NCS2's is not known",
+    "oak": "assumed: it is the low end of what DepthAI leaves, and the camera's frames take some of it",
 }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.errors import Refusal, UnsupportedError
 from ncc.reports.report import Report
-from ncc.reports.wording import counted, megabytes
+from ncc.reports.wording import counted, megabytes, table
 
 
 @dataclass(frozen=True)
@@ -28,4 +28,5 @@ class Unsupported(Report):
         return cls(False, verdict, weight_bytes, target.ddr_bytes, tuple(map(Refusal._asdict, error.refusals)))
 
     def __str__(self) -> str:
-        return self.verdict
+        rows = [(refusal["op_type"], refusal["node"]) for refusal in self.unsupported]
+        return "\n".join([self.verdict, *table(rows, "<<")])

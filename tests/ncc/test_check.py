@@ -9,8 +9,11 @@ from PIL import Image
 
 import ncc
 from ncc import pipeline
+from ncc.runtime import Device
+from ncc.runtime.virtual import VirtualStick
 from tests.ncc import models
 from tests.ncc.models import CASES, node, random
+from tests.runtime.standin import attach
 
 
 def test_the_error_is_the_distance_from_the_framework(convnet):
@@ -122,9 +125,18 @@ def test_a_blob_that_is_five_percent_wrong_fails_with_no_layer_blamed(convnet, t
     assert "'last'" in str(report).splitlines()[0]
 
 
-def test_a_wrong_input_or_a_blob_is_status_1(run, convnet):
+def test_a_stick_is_used_only_when_it_is_named(run, convnet):
+    with attach(VirtualStick()):
+        (name,) = Device.names()
+        on_stick, by_default = run("check", convnet, "--device", name), run("check", convnet)
+
+    assert (on_stick.status, by_default.status) == (0, 0)
+    assert on_stick.out.replace(name, "the simulator") == by_default.out != on_stick.out
+
+
+def test_a_wrong_input_or_a_blob_is_refused(run, convnet):
     np.savez("x.npz", picture=random(1, 3, 16, 24))
     run("compile", convnet)
 
     assert run("check", convnet, "--input", "x.npz").status == 1
-    assert run("check", "convnet.blob").status == 1
+    assert "is a compiled blob" in run("check", "convnet.blob").err
