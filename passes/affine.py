@@ -142,8 +142,8 @@ def merge_into_power(b: Rewriter, op: ops.Power, x: Value) -> Value | None:
 def hoist_over_views(b: Rewriter, op: Op, x: Value, *constants: Value) -> Value | None:
     """Move an op of one tensor up to the node that computes it, which may be able to absorb it."""
     source, chain = views.trace(b, x, (*views.VIEWS, ops.Slice))
-    from_conv = isinstance(source.op, ops.Conv) and b.used_once(source)
-    if not from_conv or source.size > 2 * x.size:
+    from_conv = isinstance(source.op, ops.Conv) and b.used_once(source) and source.size <= 2 * x.size
+    if not from_conv:
         source, chain = views.trace(b, x)
     if not chain or source.op is None:
         return None

@@ -8,15 +8,14 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import DType, Op, Value
-from ncc.compiler.ops import BinaryFn, PoolFn, ResizeMode
+from ncc.compiler.ops import BinaryFn, PoolFn
 from ncc.passes import costs, views
 from ncc.passes.activations import is_fusable
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.kernels import bias_as_channel, can_add_ones, is_mixer, ones_channel, parameters
+from ncc.passes.upsample import NEAREST
 from ncc.passes.views import View
-
-_NEAREST = (ResizeMode.NEAREST_FLOOR, ResizeMode.NEAREST_HALF_PIXEL)
 
 
 def _then(b: Rewriter, x: Value, activation: ops.Activation | None) -> Value:
@@ -30,7 +29,7 @@ def hoist_over_upsampling(b: Rewriter, op: Op, x: Value, *constants: Value) -> V
         return None
     if any(constant.shape[2:] != (1, 1) for constant in constants):
         return None
-    return b.redo(x, b.emit(op, *x.inputs, *constants)) if isinstance(op, Affine) or x.op.mode in _NEAREST else None
+    return b.redo(x, b.emit(op, *x.inputs, *constants)) if isinstance(op, Affine) or x.op.mode in NEAREST else None
 
 
 @rule(Affine, ops.Activation)
@@ -86,7 +85,7 @@ def mix_before_smoothing(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bi
     if isinstance(x.op, ops.Resize):
         if source.size >= x.size or b.node.size > x.size:
             return None
-        if x.op.mode in _NEAREST:
+        if x.op.mode in NEAREST:
             return b.redo(x, b.emit(op, source, weights, bias))
     elif x.op.fn is PoolFn.MAX or source.size > x.size:
         return None

@@ -59,11 +59,11 @@ class Rewriter(Builder):
         """Name what is built from here on after `chief` first."""
         self.origins = _joined(chief.origins, self.origins)
 
-    def redo(self, node: Value, *operands: Value, op: Op | None = None) -> Value:
+    def redo(self, node: Value, *operands: Value) -> Value:
         """Build `node` again, under its own name, on other operands."""
         assert node.op is not None
         origins, self.origins = self.origins, node.origins
-        result = self.emit(op or node.op, *operands)
+        result = self.emit(node.op, *operands)
         self.origins = origins
         return result
 

@@ -17,7 +17,7 @@ from ncc.passes.fp16 import fits
 from ncc.passes.kernels import dense_kernel, parameters
 from ncc.passes.simplify import add_pads
 
-_MODEST_GAIN = 64  # up to this, scaled weights are not worth a scan for overflow
+_MODEST_GAIN = 64  # by which sound weights or activations can grow and stay inside fp16
 
 
 def _is_per_channel(data: Array) -> bool:
@@ -70,6 +70,19 @@ def fold_affine_before_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value,
     if not fits(offsets) or (np.abs(scale).max() > _MODEST_GAIN and not fits(kernel)):
         return None
     return b.emit(op, views.replay(b, chain, source.inputs[0]), b.constant(kernel), b.constant(offsets))
+
+
+@rule(ops.Conv)
+def scale_after_relu(b: Rewriter, op: ops.Conv, x: Value, *weights: Value) -> Value | None:
+    """In a pre-activation block, a positive scale can pass the ReLU and fold. The shift and ReLU are then one stage."""
+    if not (x.op == ops.RELU or isinstance(x.op, ops.LeakyRelu)) or not isinstance(x.inputs[0].op, Affine):
+        return None
+    scale, shift = terms(x.inputs[0])
+    if not b.used_once(x, *x.inputs) or not _is_per_channel(scale) or (scale == 1).all():
+        return None
+    if scale.min() < 1 / _MODEST_GAIN or scale.max() > _MODEST_GAIN or not fits(shift / scale):
+        return None
+    return b.emit(op, affine(b, b.redo(x, affine(b, x.inputs[0].inputs[0], shift=shift / scale)), scale), *weights)
 
 
 @rule(ops.Conv)
@@ -160,4 +173,5 @@ RULES = (
     fold_order_before_conv,
     fold_order_after_conv,
     fold_affine_before_conv,
+    scale_after_relu,
 )

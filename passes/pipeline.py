@@ -38,6 +38,21 @@ Pass = Callable[[Graph, PassOptions], Graph]
 
 _TIDY = (*views.RULES, *simplify.RULES, *concat.RULES)
 _ARITHMETIC = (*affine.GATHERING, *activations.SIMPLIFYING)
+_RECOGNITION = (*recognition.RULES, *normalization.RECOGNIZING, pooling.merge_reductions)
+_WINDOWS = (*convolution.RULES, dense.matmul_to_conv, pooling.fold_pad_into_pool, pooling.lower_pool)
+_FOLDING = (*folding.RULES, *commuting.BEFORE_FOLDING, pooling.fold_pad_into_pool, dense.dense_on_map)
+_DECODERS = (upsample.upsample_inside_conv, convolution.lower_conv_transpose)
+_LOWERING = (
+    *fp16.RULES,
+    *integers.RULES,
+    *functions.RULES,
+    *reductions.RULES,
+    padding.lower_pad,
+    normalization.lower_standardize,
+    normalization.lower_lrn,
+    activations.lower_prelu,
+    affine.lower_affine,
+)
 
 
 def _sweep(*rules: Rule) -> Pass:
@@ -53,49 +68,22 @@ def _passes(options: PassOptions) -> Sequence[tuple[str, Pass]]:
         # Before reshapes are merged, which would hide the picture that is upsampled.
         ("find_upsampling", _sweep(upsample.recognize_upsampling)),
         ("simplify", _sweep(*_TIDY, *_ARITHMETIC, pooling.global_pool_to_reduce)),
-        ("recognize", _sweep(*recognition.RULES, *normalization.RECOGNIZING, *_ARITHMETIC, pooling.merge_reductions)),
+        ("recognize", _sweep(*_RECOGNITION, *_ARITHMETIC)),
         ("resize", _sweep(*resize.RULES)),
-        (
-            "convolutions",
-            _sweep(*convolution.RULES, dense.matmul_to_conv, pooling.fold_pad_into_pool, pooling.lower_pool),
-        ),
+        ("windows", _sweep(*_WINDOWS)),
         # Most transposes cancel here, which leaves less for the search that follows.
         ("hoist", _sweep(*_TIDY, *_ARITHMETIC, affine.hoist_over_views)),
         ("layout", layout.choose_layouts),
-        (
-            "fold",
-            _sweep(
-                *_TIDY,
-                *_ARITHMETIC,
-                *folding.RULES,
-                *commuting.BEFORE_FOLDING,
-                affine.hoist_into_conv,
-                pooling.fold_pad_into_pool,
-                dense.dense_on_map,
-            ),
-        ),
+        ("fold", _sweep(*_TIDY, *_ARITHMETIC, *_FOLDING, affine.hoist_into_conv)),
+        # Last of the folds, because they may split a convolution in two, into which nothing more would fold.
+        ("decoders", _sweep(*_DECODERS, affine.hoist_into_conv)),
         ("fuse", _sweep(activations.fuse_activation, *merging.RULES)),
         # After folding, so that the padding is final, and after fusion, so that the activation stays inside.
         ("engine", _sweep(engine.drop_idle_taps, *for_engine, *_TIDY, *commuting.AFTER_FUSION)),
         ("siblings", merging.merge_siblings),
         # A scale that fed several convolutions may now feed just one.
         ("fold_again", _sweep(folding.fold_affine_before_conv)),
-        (
-            "lower",
-            _sweep(
-                *_TIDY,
-                *fp16.RULES,
-                *integers.RULES,
-                *functions.RULES,
-                *reductions.RULES,
-                padding.lower_pad,
-                normalization.lower_standardize,
-                normalization.lower_lrn,
-                activations.lower_prelu,
-                affine.lower_affine,
-                activations.fuse_activation,
-            ),
-        ),
+        ("lower", _sweep(*_TIDY, *_LOWERING, activations.fuse_activation)),
         ("constants", fp16.check_constants),
     )
 

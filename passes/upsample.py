@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 from functools import reduce
 
+import numpy as np
+
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import DType, Op, Value
-from ncc.passes import views
+from ncc.passes import costs, views
 from ncc.passes.driver import Rewriter, rule
+from ncc.passes.kernels import parameters
 from ncc.passes.views import View
+
+NEAREST = (ops.ResizeMode.NEAREST_FLOOR, ops.ResizeMode.NEAREST_HALF_PIXEL)
 
 _PICTURE_AXES = ((2, 3), (1, 2))  # of NCHW and of NHWC
 _LONGEST_SIDE = 1 << 16  # for which a table of taps is made
@@ -28,6 +33,47 @@ def repeat_by_pad_add(b: Builder, x: Value, axis: int, factor: int) -> Value:
         x = reduce(b.add, [b.emit(ops.Pad(each), x) for each in widths])
         factor //= count
     return b.reshape(x, shape)
+
+
+@rule(ops.Conv)
+def upsample_inside_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+    """After doubling, a 3×3 kernel meets only 2×2 different pixels: the two ops are one transposed convolution.
+
+    Where the doubled picture is joined to a skip connection, that gets a convolution of its own, and the two are added.
+    """
+    if weights.shape[2:] != (3, 3) or op != ops.Conv(pads=((1, 1), (1, 1))):
+        return None
+    pieces = list(x.inputs if x.op == ops.Concat(1) else [x])
+    doubled = next(filter(_is_doubled, pieces), None)
+    if doubled is None or not b.used_once(x, doubled):
+        return None
+    (source,) = doubled.inputs
+    batch, inputs, height, width = source.shape
+    outputs, engine = weights.shape[0], b.options.has_engine
+    direct = costs.convolution(b.node.size // outputs, inputs, outputs, 9, engine=engine)
+    by_phases = costs.convolution(batch * (height + 1) * (width + 1), inputs, 4 * outputs, 4, engine=engine)
+    added = min(len(pieces), 2) * costs.software(b.node.size) + costs.weights((16 - 9) * inputs * outputs)
+    if by_phases + added >= direct + costs.copy(doubled.size):
+        return None
+
+    first = sum(piece.shape[1] for piece in pieces[: pieces.index(doubled)])
+    pieces.remove(doubled)
+    flipped = parameters(b.node)[0][:, first : first + inputs, ::-1, ::-1].swapaxes(0, 1)
+    kernel = np.zeros((inputs, outputs, 4, 4), np.float32)
+    for top, left in np.ndindex(2, 2):
+        kernel[:, :, top : top + 3, left : left + 3] += flipped
+    result = b.emit(ops.ConvTranspose((2, 2), op.pads), source, b.constant(kernel), bias)
+    if pieces:
+        rest = b.concat([b.slice(weights, 1, 0, first), b.slice(weights, 1, first + inputs, None)], 1)
+        skip = b.emit(op, b.concat(pieces, 1), rest, b.constant(np.zeros(outputs)))
+        return b.add(result, skip)
+    return result
+
+
+def _is_doubled(x: Value) -> bool:
+    if not isinstance(x.op, ops.Resize) or x.op.mode not in NEAREST:
+        return False
+    return x.op.size == tuple(2 * side for side in x.inputs[0].shape[2:])
 
 
 @rule(ops.Reshape, ops.Transpose, ops.Tile, ops.Concat, ops.Binary)

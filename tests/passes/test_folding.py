@@ -90,3 +90,10 @@ def test_weights_that_nothing_folds_into_are_not_copied():
     conv = m.conv(m.feed(1, 4, 6, 6), 6, 3)
     (node,) = optimized(m.finish(m.relu(m.add(conv, m.random(6, 1, 1))))).nodes
     assert np.shares_memory(node.inputs[1].data, conv.inputs[1].data)
+
+
+@pytest.mark.parametrize(("sign", "expected"), [(1, ["ADD", "Conv"]), (-1, ["ScaleShift", "RELU", "Conv"])])
+def test_batch_norm_before_a_relu_takes_one_stage_if_its_scales_are_positive(sign, expected):
+    m = Model()
+    x = m.relu(m.mul(batch_norm(m, m.feed(1, 4, 6, 6)), np.reshape([1, 1, 1, sign], (4, 1, 1))))
+    assert kinds(optimized(m.finish(m.conv(x, 4, 3, pads=SAME)))) == expected

@@ -81,3 +81,27 @@ def test_expanding_new_axes_is_one_resize():
 def test_other_repetitions_are_no_resize(build):
     m = Model()
     assert "Resize" not in kinds(optimized(m.finish(build(m, m.feed(1, 4, 5, 3)))))
+
+
+@pytest.mark.parametrize(
+    ("channels", "mode", "fused"),
+    [
+        (128, ops.ResizeMode.NEAREST_FLOOR, True),
+        (128, ops.ResizeMode.LINEAR_ASYMMETRIC, False),
+        (4, ops.ResizeMode.NEAREST_FLOOR, False),
+    ],
+)
+def test_a_wide_convolution_takes_in_the_doubling_before_it(channels, mode, fused):
+    m = Model()
+    doubled = m.emit(ops.Resize(mode, (32, 36)), m.feed(1, channels, 16, 18))
+    after = optimized(m.finish(m.relu(m.conv(doubled, 32, 3, pads=((1, 1), (1, 1))))))
+    assert kinds(after) == (["Conv", "Transpose", "Slice"] if fused else ["Resize", "Conv"])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_skip_connection_beside_the_doubling_gets_its_own_convolution(order):
+    m = Model()
+    doubled = m.emit(ops.Resize(ops.ResizeMode.NEAREST_FLOOR, (32, 36)), m.feed(1, 256, 16, 18))
+    joined = m.concat([doubled, m.feed(1, 8, 32, 36)][::order], 1)
+    after = optimized(m.finish(m.relu(m.mul(m.conv(joined, 32, 3, pads=((1, 1), (1, 1))), m.random(32, 1, 1)))))
+    assert kinds(after) == ["Conv", "Transpose", "Slice", "Conv", "ADD"]
