@@ -129,9 +129,11 @@ def _identify(path: Path, data: bytes) -> Framework | _Verdict:
     found = _identify_text(data[:_HEAD_BYTES].decode(encoding, "replace")) if encoding else _identify_protobuf(data)
     if found:
         return found
-    # Bare weights have no signature, so only their names can tell.
+    # Bare weights and side files have no signature, so only their names can tell.
     if re.search(r"\.data-\d+-of-\d+$", path.name):
         return _CHECKPOINT
+    if path.name in _SAVED_MODEL_PARTS:
+        return f"part of {_SAVED_MODEL[0]}", _SAVED_MODEL[1]
     if path.suffix == ".bin" and path.with_suffix(".xml").exists():
         return _OPENVINO
     return "neither a TensorFlow graph nor an ONNX model", _FORMATS

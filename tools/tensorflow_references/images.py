@@ -77,6 +77,16 @@ def spatial():
         ],
         uniform(2, 3, 4, 3),
     )
+    record(
+        "oversized_pools",
+        lambda x: [
+            pool(x, (9, k), s, "SAME")
+            for pool in (tf.nn.max_pool, tf.nn.avg_pool)
+            for k in (7, 8, 20)
+            for s in (1, 2, 3)
+        ],
+        uniform(1, 3, 4, 1),
+    )
     kernels = ("lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic")
     record(
         "scale_and_translate",

@@ -85,6 +85,7 @@ def test_wrong_file_is_named_with_the_next_step(kind, tmp_path):
         (["m.ckpt.index"], ".", "holds a TensorFlow checkpoint"),
         (["m.ckpt.index"], "m.ckpt", "prefix of a TensorFlow checkpoint"),
         (["m.data-00000-of-00001"], "m.data-00000-of-00001", "part of a TensorFlow checkpoint"),
+        (["keras_metadata.pb"], "keras_metadata.pb", "part of a TensorFlow SavedModel"),
         (["m.xml", "m.bin"], "m.bin", "OpenVINO IR"),
         ([], ".", "is a folder"),
         ([], "lost.pb", "no such file"),

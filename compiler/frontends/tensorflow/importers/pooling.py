@@ -39,6 +39,8 @@ def _pool(b: Builder, node: Node, x: Value, ksize: Sequence[int], steps: Sequenc
         groups = b.reshape(data, (data.shape[0], -1, window[1], *data.shape[2:]))
         return layout.leave(b.reduce(ReduceFn.MAX, groups, [2], keep_dims=False))
     kernel, strides = layout.spatial(ksize, "ksize"), layout.spatial(steps, "strides")
+    if node.text("padding") == "SAME":  # from this size on, every window holds the whole axis
+        kernel = tuple(min(k, 2 * size - 1) for k, size in zip(kernel, data.shape[2:]))
     dilations = (1,) * len(kernel)
     pads = layout.pads(data.shape[2:], kernel, strides, dilations)
     return layout.leave(b.emit(ops.Pool(fn, kernel, strides, pads, dilations), data))
