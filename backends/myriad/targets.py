@@ -4,32 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ncc.backends.myriad.format.chips import MYRIAD_2, MYRIAD_X, SLICE_BYTES, Chip
 from ncc.compiler.errors import UsageError
 
-SLICE_BYTES = 128 * 1024
 _STICK_DDR_BYTES = 522_059_056  # what a first-generation stick reports; assumed for the NCS2
 _OAK_DDR_BYTES = 341 * 2**20  # the least that DepthAI has been seen to leave
-
-
-@dataclass(frozen=True)
-class Chip:
-    name: str
-    shaves: int
-    slices: int
-    max_streams: int
-    has_engine: bool
-
-    def share(self, streams: int) -> tuple[int, int]:
-        """Return the most SHAVEs and slices that each of `streams` streams can have.
-
-        A stream's slices are contiguous and SHAVE k goes with slice k, so the last stream sets the SHAVE count.
-        """
-        slices = self.slices // streams
-        return min(slices, self.shaves - slices * (streams - 1)), slices
-
-
-MYRIAD_2 = Chip("Myriad 2", shaves=12, slices=12, max_streams=3, has_engine=False)
-MYRIAD_X = Chip("Myriad X", shaves=16, slices=19, max_streams=3, has_engine=True)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Blob format 6.0. The parameters of software stages are in `ncc.backends.myriad.format.params`."""
 
+from ncc.backends.myriad.format.chips import MYRIAD_2, MYRIAD_X, SLICE_BYTES, Chip
 from ncc.backends.myriad.format.container import HEADER_BYTES, Executable, Header
 from ncc.backends.myriad.format.engine import (
     PAD_BOTTOM,
@@ -54,6 +55,8 @@ __all__ = [
     "HEADER_BYTES",
     "HWC",
     "MAX_RANK",
+    "MYRIAD_2",
+    "MYRIAD_X",
     "NCHW",
     "NHWC",
     "PAD_BOTTOM",
@@ -63,12 +66,14 @@ __all__ = [
     "PAD_ZEROS",
     "PLAIN_RELU",
     "REDUCE_CODES",
+    "SLICE_BYTES",
     "SPECS",
     "TENSOR_ALIGNMENT",
     "WRITTEN_ROLES",
     "Area",
     "BlobPort",
     "Buffer",
+    "Chip",
     "Code",
     "DataType",
     "EngineDescriptor",

@@ -6,8 +6,7 @@ blob's bytes, and shares no rule with the planner. docs/blob-format.md lists the
 
 from __future__ import annotations
 
-from ncc.backends.myriad.format import Code, Stage, decode, read_outline
-from ncc.backends.myriad.targets import Chip
+from ncc.backends.myriad.format import Chip, Code, Stage, decode, read_outline
 from ncc.backends.myriad.verifier import arithmetic, container, engine, layers, movement, operands, resources
 from ncc.backends.myriad.verifier.dataflow import Dataflow
 from ncc.backends.myriad.verifier.findings import Audit, BreachError, Finding

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ncc.backends.myriad.format import ELTWISE_CODES, Area, Buffer, Code, DataType, EngineOp, Stage
-from ncc.backends.myriad.targets import SLICE_BYTES
+from ncc.backends.myriad.format import ELTWISE_CODES, SLICE_BYTES, Area, Buffer, Code, DataType, EngineOp, Stage
 from ncc.backends.myriad.verifier.arithmetic import ACTIVATION_CODES
 from ncc.backends.myriad.verifier.engine import weighted_channels
 from ncc.backends.myriad.verifier.findings import Audit

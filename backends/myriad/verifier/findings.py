@@ -6,9 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ncc.backends.myriad.format import Area, Buffer, Executable, Stage
+from ncc.backends.myriad.format import Area, Buffer, Chip, Executable, Stage
 from ncc.backends.myriad.format.listing import operands_text
-from ncc.backends.myriad.targets import Chip
 
 Severity = Literal["breach", "warning"]
 

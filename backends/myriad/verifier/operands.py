@@ -14,6 +14,7 @@ from ncc.backends.myriad.format import (
     HWC,
     NCHW,
     NHWC,
+    SLICE_BYTES,
     TENSOR_ALIGNMENT,
     WRITTEN_ROLES,
     Area,
@@ -25,7 +26,6 @@ from ncc.backends.myriad.format import (
     plain_order,
 )
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
-from ncc.backends.myriad.targets import SLICE_BYTES
 from ncc.backends.myriad.verifier.findings import Audit
 
 Rule = Callable[[Audit, Stage], None]

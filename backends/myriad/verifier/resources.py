@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ncc.backends.myriad.format import SPECS, Area, Buffer, Code, ShaveClass, Stage, align
-from ncc.backends.myriad.targets import SLICE_BYTES
+from ncc.backends.myriad.format import SLICE_BYTES, SPECS, Area, Buffer, Code, ShaveClass, Stage, align
 from ncc.backends.myriad.verifier.findings import Audit
 
 ENGINE_ALIGNMENT = 16

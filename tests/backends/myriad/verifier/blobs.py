@@ -5,6 +5,8 @@ import numpy as np
 from ncc.backends.myriad.format import (
     ABSENT,
     CHW,
+    MYRIAD_X,
+    SLICE_BYTES,
     SPECS,
     Area,
     BlobPort,
@@ -22,7 +24,6 @@ from ncc.backends.myriad.format import (
     encode,
     plain_order,
 )
-from ncc.backends.myriad.targets import MYRIAD_X, SLICE_BYTES
 from ncc.backends.myriad.verifier import verify
 
 FP16, U8, S32, FP32, I8 = DataType

@@ -5,8 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from ncc.backends.myriad.format import ABSENT, Area, Code, Opaque, Stage
-from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X
+from ncc.backends.myriad.format import ABSENT, MYRIAD_2, MYRIAD_X, Area, Code, Opaque, Stage
 from ncc.backends.myriad.verifier import verify
 from tests.backends.myriad.verifier.blobs import I8, U8, Draft, breaches, engine_layer
 

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ncc.backends.myriad.format import PAD_ZEROS, Code, EngineOp
+from ncc.backends.myriad.format import MYRIAD_2, PAD_ZEROS, SLICE_BYTES, Code, EngineOp
 from ncc.backends.myriad.format.params import AxisParams, PermuteParams, TileParams
-from ncc.backends.myriad.targets import MYRIAD_2, SLICE_BYTES
 from tests.backends.myriad.verifier.blobs import U8, Draft, window
 
 
