@@ -8,6 +8,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 _ATTEMPTS = 12
+_SLACKS = (0, 0.03, 0.1)  # above the live-bytes bound
+_ALIGNMENT = 64  # offsets keep it, if all sizes do
 
 
 class Block(NamedTuple):
@@ -27,18 +29,22 @@ def allocate_lowest(blocks: Sequence[Block]) -> list[int]:
     """Return offsets that keep the total small. The search stops once it reaches the live-bytes bound."""
     bound = live_bound(blocks)
     neighbours = _neighbours(blocks)
-    best: list[int] = []
-    best_height = math.inf
-    for order in _orders(blocks):
-        for limit in (bound, math.inf):
-            offsets = _place([block._replace(limit=limit) for block in blocks], neighbours, order)
-            placed = [offset for offset in offsets if offset is not None]
-            height = max((offset + block.size for offset, block in zip(placed, blocks)), default=0)
-            if len(placed) == len(blocks) and height < best_height:
-                best, best_height = placed, height
-            if best_height <= bound:
-                return best
+    unlimited = [block._replace(limit=math.inf) for block in blocks]
+    attempts = [_place(unlimited, neighbours, order) for order in _orders(blocks)]
+    best = min(([offset or 0 for offset in offsets] for offsets in attempts), key=lambda found: _height(blocks, found))
+    # A ceiling lets blocks lean on either end, which suits chains.
+    for slack in _SLACKS:
+        limit = bound + int(bound * slack) // _ALIGNMENT * _ALIGNMENT
+        if limit >= _height(blocks, best):
+            break
+        offsets = _search([block._replace(limit=limit) for block in blocks], neighbours)
+        if None not in offsets:
+            return [offset or 0 for offset in offsets]
     return best
+
+
+def _height(blocks: Sequence[Block], offsets: Sequence[int]) -> int:
+    return max((offset + block.size for offset, block in zip(offsets, blocks)), default=0)
 
 
 def allocate_within_limits(blocks: Sequence[Block]) -> list[int | None]:
