@@ -10,7 +10,7 @@ from ncc.backends.myriad.cost import element_weight
 from ncc.backends.myriad.engine.axes import Cut, spans
 from ncc.backends.myriad.engine.descriptors import Convolution, Pooling
 from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT
-from ncc.backends.myriad.engine.tiling import UNLIMITED, Surroundings, Tiling, choose_tiling, rough_tiling
+from ncc.backends.myriad.engine.tiling import UNLIMITED, Surroundings, Tiling, choose_tiling
 from ncc.backends.myriad.format import Area, Code, DataType
 from ncc.backends.myriad.program.layers import Band, Layer, Room, Span
 from ncc.backends.myriad.program.pointwise import Pointwise, copy_step
@@ -21,7 +21,7 @@ from ncc.compiler.graph import Origin
 
 # A layer that cannot write in place is promised the least of these shares of CMX that slows it little.
 _TILE_SHARES = (1 / 6, 1 / 4, 1 / 3, 1 / 2)
-_TOLERATED_SLOWDOWN = 1.08
+_TOLERATED_SLOWDOWN = 1.05
 _SPARE_GRAIN_BYTES = 4096  # rounding the room lets equal layers share a search
 
 
@@ -90,10 +90,10 @@ class EngineLayer(Layer):
         return (first, stop) if self._in_place and stop <= self.rows else span
 
     def tile_bytes(self, rows: int, output_in_cmx: bool) -> int:
-        return self._rough(rows, output_in_cmx).tile_bytes
+        return self._likely_tiling(rows, output_in_cmx).tile_bytes
 
     def seconds(self, rows: int, output_in_cmx: bool) -> float:
-        return self._rough(rows, output_in_cmx).seconds
+        return self._likely_tiling(rows, output_in_cmx).seconds
 
     @cached_property
     def _promised_bytes(self) -> int:
@@ -115,13 +115,13 @@ class EngineLayer(Layer):
             band_is_planes=whole_planes,
         )
 
-    def _rough(self, rows: int, output_in_cmx: bool) -> Tiling:
+    def _likely_tiling(self, rows: int, output_in_cmx: bool) -> Tiling:
         if self._in_place and output_in_cmx:
-            tiling = rough_tiling(self.geometry, rows, UNLIMITED)
+            tiling = choose_tiling(self.geometry, rows, UNLIMITED)
             if not tiling.tile_bytes:
                 return tiling
         around = self._around(self._promised_bytes, output_in_cmx, output_in_cmx or rows == self.rows)
-        return rough_tiling(self.geometry, rows, around)
+        return choose_tiling(self.geometry, rows, around)
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
         is_banded = self.output.storage in band.buffers

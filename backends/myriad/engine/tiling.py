@@ -12,6 +12,7 @@ from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT, Geometry, Part
 from ncc.backends.myriad.program.views import aligned_pitch
 
 _WORTH_NARROWING = 1.3
+_EXTRA_ROW_SPLITS = 3
 
 
 class Surroundings(NamedTuple):
@@ -81,17 +82,6 @@ def choose_tiling(geometry: Geometry, rows: int, around: Surroundings) -> Tiling
     return min(tried, key=lambda tiling: (tiling.tile_bytes, tiling.seconds))
 
 
-@lru_cache(maxsize=4096)
-def rough_tiling(geometry: Geometry, rows: int, around: Surroundings) -> Tiling:
-    """Estimate `choose_tiling` cheaply, from the way to split channels that is best for the whole layer."""
-    whole = choose_tiling(geometry, geometry.rows.outputs, UNLIMITED)
-    block = next(block for block in _blocks(geometry) if block.channels == whole.channels)
-    tried = list(_row_splits(geometry, rows, around, block, whole.columns, extra_splits=0))
-    if tried[-1].tile_bytes <= around.spare_bytes and tried[-1].rows == rows:
-        return tried[-1]
-    return choose_tiling(geometry, rows, around)
-
-
 def _columns(geometry: Geometry, block: _Block, narrowing: int) -> int:
     most = block.most_columns
     if narrowing > 1 and geometry.may_cut_columns:
@@ -99,16 +89,14 @@ def _columns(geometry: Geometry, block: _Block, narrowing: int) -> int:
     return spans(0, geometry.columns.outputs, most, COLUMN_ALIGNMENT)[0][1]
 
 
-def _row_splits(
-    geometry: Geometry, rows: int, around: Surroundings, block: _Block, columns: int, extra_splits: int = 3
-) -> Iterator[Tiling]:
+def _row_splits(geometry: Geometry, rows: int, around: Surroundings, block: _Block, columns: int) -> Iterator[Tiling]:
     """Yield tilings with ever fewer rows, up to a few past the first that fits."""
     first_column = columns if columns < geometry.columns.outputs else 0
     last_column = min(first_column + columns, geometry.columns.outputs)
     column_cut = geometry.columns.cut(first_column, last_column, COLUMN_ALIGNMENT)
     if last_column - first_column < columns:  # the second tile is also the last, and narrower than the first
         column_cut = max(column_cut, geometry.columns.cut(0, columns), key=lambda cut: cut.made)
-    parts = 1
+    parts, extra_splits = 1, _EXTRA_ROW_SPLITS
     while True:
         height = -(-rows // parts)
         row_cut = geometry.rows.typical_cut(height)

@@ -14,7 +14,7 @@ from ncc.backends.myriad.program.layers import Layer
 from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
 from ncc.backends.myriad.schedule.ledger import Ledger
 
-_LONGEST_RUN = 16  # keeps the search linear; whole tensors can still stay in CMX between runs
+_LONGEST_RUN = 12  # keeps the search linear; whole tensors can still stay in CMX between runs
 _BAND_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 44, 64, 96, 128, 192, 256, 384, 512)
 _MOST_FOREIGN_ROWS = 16
 # Most DDR traffic hides behind the engine's work, and a small tensor between two runs will probably get CMX.
