@@ -268,11 +268,18 @@ def _layout(family: type, integers: bool) -> tuple[struct.Struct, tuple[int, ...
     return struct.Struct(wire.replace("f", "i") if integers else wire), tuple(int(f[:-1] or 0) for f in formats)
 
 
-def pack_params(params: tuple[Any, ...], integers: bool) -> bytes:
-    """`integers` writes the float fields as integers."""
+def params_bytes(family: type) -> int:
+    return _layout(family, False)[0].size
+
+
+def pack_params(params: tuple[Any, ...], integers: bool) -> bytes | None:
+    """Return None if a value does not fit its field. `integers` writes the float fields as integers."""
     wire, lengths = _layout(type(params), integers)
     values = [value for field, length in zip(params, lengths) for value in (field if length else (field,))]
-    return wire.pack(*(map(int, values) if integers else values))
+    try:
+        return wire.pack(*(map(int, values) if integers else values))
+    except (struct.error, OverflowError, ValueError):
+        return None
 
 
 def unpack_params(family: type, data: bytes, integers: bool) -> Any | None:

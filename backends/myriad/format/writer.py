@@ -20,10 +20,10 @@ from ncc.backends.myriad.format.container import (
     Header,
 )
 from ncc.backends.myriad.format.engine import EngineParams, write_descriptor
-from ncc.backends.myriad.format.params import Opaque, pack_params
+from ncc.backends.myriad.format.params import Opaque, pack_params, params_bytes
 from ncc.backends.myriad.format.stages import SPECS, Stage, has_integer_params
 from ncc.backends.myriad.format.tensors import Area, BlobPort, Buffer, align
-from ncc.compiler.errors import DoesNotFitError
+from ncc.compiler.errors import DoesNotFitError, ModelError
 
 # Gives the offset, in the constant section, of a table of dims or strides.
 TableLocator = Callable[[tuple[int, ...]], int]
@@ -31,17 +31,23 @@ TableLocator = Callable[[tuple[int, ...]], int]
 
 def encode(executable: Executable, constants: Iterable[tuple[int, np.ndarray[Any, Any]]]) -> bytes:
     """Return the blob. `constants` gives tensors with their offsets, and is consumed one tensor at a time."""
-    header, sections = _lay_out(executable)
+    header, sections, misfits = _lay_out(executable)
     largest = max(header.file_bytes, header.bss_bytes, header.input_bytes, header.output_bytes)
     if largest >= SIZE_LIMIT_BYTES:
         raise DoesNotFitError(f"the blob needs an area of {largest:,} bytes, and the format ends at 2 GiB")
+    if misfits:
+        values = ", ".join(f"{field}={value}" for field, value in misfits[0].params._asdict().items())
+        raise ModelError(f"a parameter of a {misfits[0].name} stage does not fit its field in a blob: {values}")
 
     # BytesIO writes into the bytes that it is given and hands them back, so the blob is never copied.
     file = io.BytesIO(bytes(header.file_bytes))
     file.write(PREAMBLE + HEADER_WORDS.pack(*header))
     for offset, words in sections:
         file.seek(offset)
-        file.write(struct.pack(f"<{len(words)}I", *words))
+        try:
+            file.write(struct.pack(f"<{len(words)}I", *words))
+        except struct.error:
+            raise ModelError("a size, stride or offset does not fit its 32-bit field in a blob") from None
     for offset, tensor in constants:
         assert 0 <= offset <= executable.constants_bytes - tensor.nbytes, "a constant lies outside its section"
         file.seek(header.constants_offset + offset)
@@ -50,13 +56,14 @@ def encode(executable: Executable, constants: Iterable[tuple[int, np.ndarray[Any
 
 
 def encoded_size(executable: Executable) -> int:
-    """Return the exact size of the blob, even of one that is too large to encode."""
+    """Return the exact size of the blob, even of one that `encode` refuses."""
     return _lay_out(executable).header.file_bytes
 
 
 class _Layout(NamedTuple):
     header: Header
     sections: list[tuple[int, list[int]]]  # file offset and words; Python's integers, so nothing overflows here
+    misfits: list[Stage]
 
 
 class _ShapeTables:
@@ -76,9 +83,10 @@ class _ShapeTables:
 
 def _lay_out(executable: Executable) -> _Layout:
     tables = _ShapeTables(align(executable.constants_bytes))
+    writer = RecordWriter(executable, tables.locate)
     sections = []
     offset = align(HEADER_BYTES)
-    for words in RecordWriter(executable, tables.locate).sections():
+    for words in writer.sections():
         sections.append((offset, words))
         offset = align(offset + 4 * len(words))
     header = Header(
@@ -100,7 +108,7 @@ def _lay_out(executable: Executable) -> _Layout:
         stages_offset=sections[2][0],
         constants_offset=offset,
     )
-    return _Layout(header, [*sections, (offset + tables.start, tables.words)])
+    return _Layout(header, [*sections, (offset + tables.start, tables.words)], writer.misfits)
 
 
 def _words(data: bytes) -> tuple[int, ...]:
@@ -111,6 +119,7 @@ class RecordWriter:
     """Turns ports and stages into words. It asks `locate` for shape tables in the order of the file."""
 
     def __init__(self, executable: Executable, locate: TableLocator) -> None:
+        self.misfits: list[Stage] = []  # their parameters do not fit their fields, and zeros keep their place
         self._executable = executable
         self._locate = locate
         self._ports = {Area.INPUT: executable.inputs, Area.OUTPUT: executable.outputs}
@@ -156,7 +165,10 @@ class RecordWriter:
         assert type(params) is SPECS[stage.code].params, f"{stage.name} cannot take {params!r}"
         if not isinstance(params, EngineParams):
             assert stage.guest is None, f"{stage.name} cannot have a guest"
-            return _words(pack_params(stage.params, has_integer_params(stage.code, stage.buffers)))
+            packed = pack_params(params, has_integer_params(stage.code, stage.buffers))
+            if packed is None:
+                self.misfits.append(stage)
+            return _words(packed or bytes(params_bytes(type(params))))
         words = [len(params.descriptors)]
         for descriptor in params.descriptors:
             words += write_descriptor(descriptor)

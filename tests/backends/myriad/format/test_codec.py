@@ -23,8 +23,8 @@ from ncc.backends.myriad.format import (
     read_outline,
 )
 from ncc.backends.myriad.format.listing import describe_stages, list_stages
-from ncc.backends.myriad.format.params import ClampParams, EltwiseParams
-from ncc.compiler.errors import DoesNotFitError
+from ncc.backends.myriad.format.params import ClampParams, EltwiseParams, LrnParams, PadParams, TileParams
+from ncc.compiler.errors import DoesNotFitError, ModelError
 from tests.backends.myriad.verifier.blobs import S32, Draft, engine_layer
 from tests.runtime.simulator.sketch import Sketch
 
@@ -136,6 +136,34 @@ def test_a_blob_past_2_gib_has_a_size_and_no_bytes():
     assert encoded_size(executable) == 2**33 + encoded_size(executable._replace(constants_bytes=0))
     with pytest.raises(DoesNotFitError, match="2 GiB"):
         encode(executable, [])
+
+
+@pytest.mark.parametrize(
+    ("code", "sound", "change"),
+    [
+        (Code.TILE, TileParams(0, 2**31 - 1), {"repeats": 2**31}),
+        (Code.PAD, PadParams((0,) * 8), {"widths": (-1,) * 8}),
+        (Code.CLAMP, ClampParams(0, float("inf")), {"maximum": 1e39}),
+        (Code.LRN, LrnParams(3, 1, 65504, 1), {"alpha": 1e5}),
+        (Code.SUM, EltwiseParams(), {"coeff1": float("nan")}),
+    ],
+)
+def test_a_parameter_beyond_its_field_is_sized_and_then_refused(code, sound, change):
+    d = Draft()
+    d.add(code, d.input(4, dtype=S32), d.output(4, dtype=S32), params=sound)
+    size = len(d.blob())
+    d.stages[0] = d.stages[0]._replace(params=sound._replace(**change))
+    assert encoded_size(d.executable()) == size
+    with pytest.raises(ModelError, match=f"{code.name} stage does not fit .*{next(iter(change))}="):
+        d.blob()
+
+
+def test_a_stride_beyond_a_word_is_sized_and_then_refused():
+    d = Draft()
+    d.drain(d.input(1, 4)._replace(strides=(2, 2**32)))
+    assert encoded_size(d.executable()) % 64 == 0
+    with pytest.raises(ModelError, match="32-bit field"):
+        d.blob()
 
 
 @pytest.mark.parametrize(("code", "name"), [(Code.MVN, "MVN"), (Code.CUSTOM, "CUSTOM"), (999, "STAGE_999")])
