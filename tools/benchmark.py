@@ -2,7 +2,7 @@
 
 Blobs are compared by work counted in their bytes, not by timing on a device. ONNX networks go through both compilers
 side by side. For TensorFlow networks the vendor's figures are the recorded ones in tools/data, which include its
-Model Optimizer and come from another machine. tools/make_zoo.py builds the folder of networks.
+Model Optimizer and come from another machine. tools/make_zoo.py and tools/make_held_out.py build folders of networks.
 """
 
 from __future__ import annotations
@@ -170,17 +170,18 @@ def format_table(ours: Mapping[Path, Figures], theirs: Mapping[Path, Figures], b
 
 def compare(models: Sequence[Path], blobs_only: bool, runs: int, scratch: Path) -> int:
     recorded = recorded_figures()
-    side_by_side = [model for model in models if model.suffix == ".onnx" and model.stem in recorded and not blobs_only]
+    side_by_side = [model for model in models if model.suffix == ".onnx" and not blobs_only]
     oracle_options = [str(Oracle.setup().folder)] if side_by_side else []
     ours, theirs, failures = {}, {model: recorded[model.stem] for model in models if model.stem in recorded}, 0
     for model in models:
         print(model.name, file=sys.stderr)
         try:
+            ours[model] = measure("ncc", model, _ncc_options(model), runs, scratch)
             if model in side_by_side:
                 theirs[model] = measure("vendor", edited_for_vendor(model, scratch), oracle_options, runs, scratch)
-                if differing := [key for key in _BLOB_COLUMNS if theirs[model][key] != recorded[model.stem][key]]:
+                record = recorded.get(model.stem, theirs[model])
+                if differing := [key for key in _BLOB_COLUMNS if theirs[model][key] != record[key]]:
                     print(f"  the vendor's blob differs from the record in {', '.join(differing)}", file=sys.stderr)
-            ours[model] = measure("ncc", model, _ncc_options(model), runs, scratch)
         except CompileError as error:
             print(f"error: {error}", file=sys.stderr)
             failures += 1
@@ -215,14 +216,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.benchmark", description=__doc__)
     parser.add_argument("zoo", nargs="?", type=Path, metavar="ZOO", help="NAME.pb or NAME.onnx, each with NAME.npz")
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, the networks with recorded figures")
+    parser.add_argument("--all", action="store_true", help="take every network in ZOO")
     parser.add_argument("--blobs-only", action="store_true", help="compile once, and use only the vendor's records")
     parser.add_argument("--scaling", action="store_true", help="instead, time ncc on 200 and on 2,000 convolutions")
     parser.add_argument("--runs", type=int, choices=(3, 5, 7), default=3, help="compiles to take the median of")
     args = parser.parse_args(argv)
     if args.scaling == bool(args.zoo):
         parser.error("give either ZOO or --scaling")
+    if args.all and args.zoo:
+        args.names += sorted(path.stem for path in args.zoo.glob("*.npz"))
+        if not args.names:
+            parser.error(f"{args.zoo} has no .npz files")
     models = []
-    for name in [] if args.scaling else args.names or recorded_figures():
+    for name in [] if args.scaling else dict.fromkeys(args.names) or recorded_figures():
         found = [path for suffix in (".pb", ".onnx") if (path := args.zoo.absolute() / f"{name}{suffix}").exists()]
         if not found or not found[0].with_suffix(".npz").exists():
             parser.error(f"{args.zoo} has no {name}.pb or {name}.onnx with a {name}.npz")

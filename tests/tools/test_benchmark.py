@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,19 @@ def test_a_network_without_vendor_figures_is_listed_alone(chain, capsys):
     row = capsys.readouterr().out.splitlines()[2]
     assert row.startswith("| chain.onnx")
     assert row.count("/ -") == 6
+
+
+def test_an_onnx_network_without_a_record_is_compiled_by_both(vendor, chain, capsys):
+    assert benchmark.main([str(chain), "--all"]) == 0
+    table = capsys.readouterr().out
+    assert "/ -" not in table
+    assert re.search(r"Yardstick +geometric mean \S+ over 1;", table)
+
+
+def test_an_empty_folder_is_a_usage_error(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        benchmark.main([str(tmp_path), "--all"])
+    assert "no .npz files" in capsys.readouterr().err
 
 
 def test_a_missing_network_is_a_usage_error(chain, capsys):
