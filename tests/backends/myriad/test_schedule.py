@@ -52,6 +52,18 @@ def test_heavy_weights_are_read_once():
     assert count(net.check(y, slices=3).executable).ddr_bytes < 2 * (y.inputs[1].size + y.size) * 1.6
 
 
+def test_a_batch_needs_no_more_scratch_than_one_item():
+    def scratch(batch):
+        net = Net()
+        x = net.conv(net.transpose(net.feed(batch, 64, 64, 3), (0, 3, 1, 2)), 48, activation=ops.RELU)
+        x = net.mul(x, net.unary(UnaryFn.SIGMOID, net.conv(net.reduce(ops.ReduceFn.MEAN, x, (2, 3)), 48, 1)))
+        scores = net.reshape(net.conv(x, 2, stride=8), (batch, -1))
+        mixed = net.sub(scores, net.reduce(ops.ReduceFn.MAX, scores, [0]))
+        return net.check(scores, mixed).executable.bss_bytes
+
+    assert scratch(4) == scratch(1)
+
+
 def test_a_picture_beyond_any_device_still_gets_a_plan():
     net = Net()
     x = net.input((1, 64, 30_000, 30_000))
