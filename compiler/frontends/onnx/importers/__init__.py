@@ -5,6 +5,7 @@ from ncc.compiler.frontends.onnx.importers import (  # noqa: F401
     constants,
     control_flow,
     elementwise,
+    fused_ops,
     gather,
     linear,
     movement,

@@ -22,7 +22,7 @@ _HEADS_FIRST = (0, 2, 1, 3)
 _MASKED = -FP16_MAX / 2  # leaves room to add a score
 
 
-def _with_heads(b: Builder, node: Node, x: Value, attribute: str) -> Value:
+def with_heads(b: Builder, node: Node, x: Value, attribute: str) -> Value:
     """Return [batch, heads, positions, features]."""
     require_rank(x, "query, key or value", 3, 4)
     if x.rank == 3:
@@ -30,6 +30,10 @@ def _with_heads(b: Builder, node: Node, x: Value, attribute: str) -> Value:
     if node.integer(attribute, x.shape[1]) != x.shape[1]:
         raise NodeError(f"its {attribute} does not match a tensor of shape {list(x.shape)}")
     return x
+
+
+def without_heads(b: Builder, x: Value) -> Value:
+    return b.reshape(b.transpose(x, _HEADS_FIRST), (x.shape[0], x.shape[2], -1))
 
 
 def _visible(b: Builder, node: Node, queries: int, keys: int, past: int, lengths: Value | None) -> Value | None:
@@ -92,8 +96,8 @@ def attention(
     lengths: Value | None = None,
 ) -> list[Value]:
     node.accept("softmax_precision")
-    q = _with_heads(b, node, query, "q_num_heads")
-    k, v = (_with_heads(b, node, x, "kv_num_heads") for x in (key, value))
+    q = with_heads(b, node, query, "q_num_heads")
+    k, v = (with_heads(b, node, x, "kv_num_heads") for x in (key, value))
     if past_key and past_value and not lengths:
         k, v = b.concat([past_key, k], 2), b.concat([past_value, v], 2)
     elif past_key or past_value:
@@ -108,7 +112,7 @@ def attention(
     weights = _masked_softmax(b, capped, bias) if bias else b.emit(ops.Softmax(3), capped)
     result = _shared_matmul(b, weights, v)
     if query.rank == 3:
-        result = b.reshape(b.transpose(result, _HEADS_FIRST), (*query.shape[:2], -1))
+        result = without_heads(b, result)
     steps = [scores, capped, b.add(capped, bias) if bias else capped, weights]
     return [result, k, v, steps[node.option("qk_matmul_output_mode", range(4), 0)]]
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.errors import NodeError
+from ncc.compiler.errors import NodeError, printable
 from ncc.compiler.frontends.onnx.node import Narrow, Node, check_table, importer
 from ncc.compiler.frontends.onnx.operands import along
 from ncc.compiler.graph import DType, Value
@@ -167,10 +168,13 @@ def swish(b: Builder, node: Node, x: Value) -> Value:
     return b.emit(ops.Swish(node.real("alpha", 1.0)), x)
 
 
-@importer("Gelu")
+@importer("Gelu", "com.microsoft.Gelu")
 def gelu(b: Builder, node: Node, x: Value) -> Value:
-    if node.choice("approximate", ("none", "tanh"), "none") == "none":
-        return b.unary(UnaryFn.GELU, x)
+    is_exact = node.choice("approximate", ("none", "tanh"), "none") == "none"
+    return b.unary(UnaryFn.GELU, x) if is_exact else tanh_gelu(b, x)
+
+
+def tanh_gelu(b: Builder, x: Value) -> Value:
     # (1 + tanh(u)) / 2 is sigmoid(2u), which has no cancellation. It is flat beyond 10, where the cube could overflow.
     bounded, gain = b.emit(ops.Clip(-10, 10), x), 2 * math.sqrt(2 / math.pi)
     inner = b.mul(bounded, b.add(b.mul(b.mul(bounded, bounded), 0.044715 * gain), gain))
@@ -187,6 +191,29 @@ def softsign(b: Builder, x: Value) -> Value:
 
 def thresholded_relu(b: Builder, x: Value, alpha: float) -> Value:
     return b.select(b.binary(BinaryFn.GREATER, x, alpha), x, 0)
+
+
+# Each activation, with the defaults of the parameters that it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
+    "relu": (lambda b, x: b.unary(UnaryFn.RELU, x), ()),
+    "tanh": (lambda b, x: b.unary(UnaryFn.TANH, x), ()),
+    "sigmoid": (lambda b, x: b.unary(UnaryFn.SIGMOID, x), ()),
+    "softplus": (lambda b, x: b.unary(UnaryFn.SOFTPLUS, x), ()),
+    "softsign": (softsign, ()),
+    "affine": (lambda b, x, alpha, beta: b.add(b.mul(x, alpha), beta), (1.0, 0.0)),
+    "scaledtanh": (lambda b, x, alpha, beta: b.mul(b.unary(UnaryFn.TANH, b.mul(x, beta)), alpha), (1.0, 1.0)),
+    "hardsigmoid": (hard_sigmoid, (0.2, 0.5)),
+    "leakyrelu": (lambda b, x, alpha: b.emit(ops.LeakyRelu(alpha), x), (0.01,)),
+    "elu": (lambda b, x, alpha: b.emit(ops.Elu(alpha), x), (1.0,)),
+    "thresholdedrelu": (thresholded_relu, (1.0,)),
+}
+
+
+def named_activation(name: str) -> tuple[Callable[..., Value], tuple[float, ...]]:
+    """Look up an activation that another op names in an attribute."""
+    if name.lower() not in _ACTIVATIONS:
+        raise NodeError(f"its activation '{printable(name)}' is not known")
+    return _ACTIVATIONS[name.lower()]
 
 
 @importer("HardSigmoid")

@@ -70,7 +70,7 @@ def layer_norm(b: Builder, node: Node, x: Value, scale: Value, bias: Value | Non
     return results
 
 
-@importer("RMSNormalization")
+@importer("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(b: Builder, node: Node, x: Value, scale: Value) -> Value:
     axes = range(normalize_axis(node.integer("axis", -1), x.rank), x.rank)
     return b.mul(_standardize(b, node, x, axes, center=False), scale)

@@ -7,33 +7,18 @@ from typing import NamedTuple
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.errors import NodeError, printable
-from ncc.compiler.frontends.onnx.importers.elementwise import hard_sigmoid, softsign, thresholded_relu
+from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.onnx.importers.elementwise import named_activation
 from ncc.compiler.frontends.onnx.importers.linear import swapped
 from ncc.compiler.frontends.onnx.importers.movement import split_by
 from ncc.compiler.frontends.onnx.node import Node, check_unrolling, importer
 from ncc.compiler.frontends.onnx.operands import require_rank
 from ncc.compiler.graph import Shape, Value
-from ncc.compiler.ops import BinaryFn, UnaryFn
+from ncc.compiler.ops import BinaryFn
 
 _Function = Callable[[Value], Value]
 _Step = Callable[..., list[Value]]  # from one step's projected input and the states, to the new states
 _NODES_PER_STEP = 16
-
-# Each activation, with the defaults of the parameters that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
-    "relu": (lambda b, x: b.unary(UnaryFn.RELU, x), ()),
-    "tanh": (lambda b, x: b.unary(UnaryFn.TANH, x), ()),
-    "sigmoid": (lambda b, x: b.unary(UnaryFn.SIGMOID, x), ()),
-    "softplus": (lambda b, x: b.unary(UnaryFn.SOFTPLUS, x), ()),
-    "softsign": (softsign, ()),
-    "affine": (lambda b, x, alpha, beta: b.add(b.mul(x, alpha), beta), (1.0, 0.0)),
-    "scaledtanh": (lambda b, x, alpha, beta: b.mul(b.unary(UnaryFn.TANH, b.mul(x, beta)), alpha), (1.0, 1.0)),
-    "hardsigmoid": (hard_sigmoid, (0.2, 0.5)),
-    "leakyrelu": (lambda b, x, alpha: b.emit(ops.LeakyRelu(alpha), x), (0.01,)),
-    "elu": (lambda b, x, alpha: b.emit(ops.Elu(alpha), x), (1.0,)),
-    "thresholdedrelu": (thresholded_relu, (1.0,)),
-}
 
 
 class _Cell(NamedTuple):
@@ -54,9 +39,7 @@ def _functions(b: Builder, node: Node, usual: Sequence[str]) -> list[_Function]:
     supplies = [iter(node.reals(f"activation_{name}", ())) for name in ("alpha", "beta")]
 
     def bound(name: str) -> _Function:
-        if name.lower() not in _ACTIVATIONS:
-            raise NodeError(f"its activation '{printable(name)}' is not known")
-        function, defaults = _ACTIVATIONS[name.lower()]
+        function, defaults = named_activation(name)
         parameters = [next(supply, default) for supply, default in zip(supplies, defaults)]
         return lambda x: function(b, x, *parameters)
 
