@@ -9,6 +9,7 @@ from ncc.backends.myriad.format import Area, BlobPort
 from ncc.backends.myriad.program.layers import Layer
 from ncc.backends.myriad.selection import elementwise, movement, rank_rules, software, window_rules
 from ncc.backends.myriad.selection.batches import unroll_batch
+from ncc.backends.myriad.selection.concats import nest_concats
 from ncc.backends.myriad.selection.context import Context, convertible
 from ncc.backends.myriad.selection.hardware import select_engine_task
 from ncc.backends.myriad.selection.kernels import device_type, kernel_for, origin_of
@@ -55,7 +56,7 @@ def select(graph: Graph, target: Target) -> Program:
     use_engine = target.chip.has_engine and _tiles_are_countable(graph, target)
     if use_engine:
         graph = unroll_batch(graph, target)
-    graph = rewrite(graph, [*window_rules.RULES, *rank_rules.RULES], PassOptions(has_engine=use_engine))
+    graph = rewrite(nest_concats(graph), [*window_rules.RULES, *rank_rules.RULES], PassOptions(has_engine=use_engine))
     # With one slice, a stage that needs a SHAVE would destroy the tile that it is meant to read.
     tasks = make_tasks(graph, use_engine, with_tails=target.slices > 1)
     direct = {

@@ -37,6 +37,15 @@ def test_a_concat_of_convolutions_is_written_in_place():
     assert all(stage.buffers[1].area is Area.OUTPUT for stage in all_stages(planned) if stage.code == Code.COPY)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_growing_concats_share_one_buffer(order):
+    net = Net()
+    pieces = [net.conv(net.feed(1, 16, 16, 16), 16)]
+    for _ in range(5):
+        pieces.append(net.conv(net.concat(pieces[::order], 1), 16))
+    assert codes(net.check(net.conv(net.concat(pieces[::order], 1), 8))).count(Code.COPY) == 1
+
+
 @pytest.mark.parametrize("width", [7, 16])
 def test_a_relu_rides_on_a_sum_of_padded_rows(width):
     net = Net()
