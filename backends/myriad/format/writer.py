@@ -165,7 +165,7 @@ class RecordWriter:
         assert type(params) is SPECS[stage.code].params, f"{stage.name} cannot take {params!r}"
         if not isinstance(params, EngineParams):
             assert stage.guest is None, f"{stage.name} cannot have a guest"
-            packed = pack_params(params, has_integer_params(stage.code, stage.buffers))
+            packed = pack_params(stage.params, has_integer_params(stage.code, stage.buffers))
             if packed is None:
                 self.misfits.append(stage)
             return _words(packed or bytes(params_bytes(type(params))))
