@@ -59,6 +59,7 @@ def _eltwise(audit: Audit, stage: Stage) -> None:
     coefficients = (params.coeff1, params.coeff2)
     audit.require(code == Code.SUM or coefficients == (1, 1), "params", "only Sum takes coefficients")
     audit.note(max(map(abs, coefficients)) > 2, "untested", "device tests cover coefficients from -2 to 2")
+    audit.note(not all_fp16 and coefficients != (1, 1), "untested", "device tests cover coefficients only on FP16")
     if params.post_op != NO_POST_OP:
         fusable = params.post_op in _POST_OPS and all_fp16 and code != Code.SELECT
         audit.require(fusable, "params", "Relu, LeakyRelu and Clamp ride on FP16 stages other than Select")

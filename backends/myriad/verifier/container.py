@@ -32,6 +32,7 @@ def check(audit: Audit, blob: bytes, header: Header) -> None:
     audit.require(chip.has_engine or not header.has_engine_stage, "resources", f"{chip.name} has no neural engine")
 
     audit.require(executable.outputs, "ports", "there is no output")
+    audit.note(not executable.inputs, "ports", "there is no input, so a stick has nothing to start an inference")
     for ports in (executable.inputs, executable.outputs):
         end = 0
         for port in ports:

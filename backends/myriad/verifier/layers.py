@@ -110,6 +110,7 @@ def _convolution(audit: Audit, stage: Stage) -> None:
     audit.note(failed, "untested", "the device tests leave out such a convolution as failed")
     beyond = max(kernel) > 7 or max(p.stride_x, p.stride_y) > 3 or max(p.dilation_x, p.dilation_y) > 6
     audit.note(beyond, "untested", "device tests cover kernels to 7, strides to 3 and dilations to 6")
+    audit.note(channels > 4608, "untested", "device tests cover up to 4,608 input channels")
 
 
 def _deconvolution(audit: Audit, stage: Stage) -> None:
@@ -131,6 +132,16 @@ def _pool(audit: Audit, stage: Stage) -> None:
     _require_covering(audit, stage)
     if is_channel_minor(source):
         require_compact(audit, source)
+    audit.note(_is_global(stage), "kernel-choice", "the vendor makes a pool of the whole picture another stage")
+
+
+def _is_global(stage: Stage) -> bool:
+    """Whether one window covers the input, and no padding counts."""
+    p, (source, result) = stage.params, stage.buffers
+    size = source.size("W"), source.size("H")
+    covers = p.kernel_x - p.pad_left >= size[0] and p.kernel_y - p.pad_top >= size[1]
+    may_count_padding = stage.code == Code.AVG_POOL and not p.exclude_pad and (p.kernel_x, p.kernel_y) != size
+    return result.size("W") == result.size("H") == 1 and covers and not may_count_padding
 
 
 def _fully_connected(audit: Audit, stage: Stage) -> None:

@@ -68,6 +68,8 @@ def _convert(audit: Audit, stage: Stage) -> None:
     is_neutral = (params.scale, params.bias) == (1, 0)
     audit.require(is_neutral or source.dtype in (U8, FP32), "params", "only U8 and FP32 inputs take a scale or bias")
     audit.require({params.from_detections, params.has_batch} <= {0, 1}, "params", "its flags must be 0 or 1")
+    unbatched = result.dtype == FP32 and audit.executable.batch == 1
+    audit.note(unbatched and params.has_batch, "params", "the vendor flags an FP32 output as batched only if it is")
 
 
 def _pad(audit: Audit, stage: Stage) -> None:

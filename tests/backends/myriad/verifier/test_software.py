@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from ncc.backends.myriad.format import ABSENT, NCHW, NHWC, Code
+from ncc.backends.myriad.format import ABSENT, MYRIAD_X, NCHW, NHWC, Code
 from ncc.backends.myriad.format import params as p
+from ncc.backends.myriad.verifier import verify
 from tests.backends.myriad.verifier.blobs import FP32, S32, U8, Draft, window
 
 
@@ -172,3 +173,37 @@ def test_envelope(code, params, makers, rule):
     always = [rule] if isinstance(rule, str) else []
     assert d.breaches(strict=False) == always
     assert d.breaches() == (list(rule) if isinstance(rule, tuple) else always)
+
+
+PIXEL = made(1, 4, 1, 1)
+WARNINGS = [
+    (Code.SUM, p.EltwiseParams(1, -1), (X, Y, X), None),
+    (Code.SUM, p.EltwiseParams(1, -1), (X_INT, Y_INT, X_INT), "untested"),
+    (Code.CONVERT, p.ConvertParams(has_batch=0), (X, made(*SHAPE, dtype=FP32)), None),
+    (Code.CONVERT, None, (X, made(*SHAPE, dtype=FP32)), "params"),
+    (Code.CONV, p.ConvParams(1, 1), (given(1, 4608, 1, 2), made(1, 1, 1, 2), ones(1, 4608, 1)), None),
+    (Code.CONV, p.ConvParams(1, 1), (given(1, 4609, 1, 2), made(1, 1, 1, 2), ones(1, 4609, 1)), "untested"),
+    (Code.CONV, p.ConvParams(5, 5, 1, 1, 1, 1), (X, made(1, 4, 4, 6), ones(4, 4, 25)), "untested"),
+    (Code.MAX_POOL, p.PoolParams(7, 6, 2, 2), (X, PIXEL), None),
+    (Code.MAX_POOL, p.PoolParams(8, 6), (X, PIXEL), "kernel-choice"),
+    (Code.AVG_POOL, p.PoolParams(9, 7, 1, 1, 1, 1, exclude_pad=0), (X, PIXEL), None),
+    (Code.AVG_POOL, p.PoolParams(9, 7, 1, 1, 1, 1), (X, PIXEL), "kernel-choice"),
+    (Code.AVG_POOL, p.PoolParams(8, 6, exclude_pad=0), (X, PIXEL), "kernel-choice"),
+    (Code.SOFT_PLUS, None, (X, Y), "untested"),
+]
+
+
+@pytest.mark.parametrize(("code", "params", "makers", "rule"), WARNINGS, ids=[f"{c[0].name}-{c[3]}" for c in WARNINGS])
+def test_warnings(code, params, makers, rule):
+    d = Draft()
+    d.drain(d.input(1))
+    d.add(code, *(make(d) for make in makers), params=params)
+
+    found = [(finding.rule, finding.severity) for finding in verify(d.blob(), MYRIAD_X)]
+    assert found == ([(rule, "warning")] if rule else [])
+
+
+def test_a_blob_without_inputs_gets_a_warning():
+    d = Draft()
+    d.drain(d.constant(np.ones(4)))
+    assert [(finding.rule, finding.severity) for finding in verify(d.blob(), MYRIAD_X)] == [("ports", "warning")]
