@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ncc.compiler import limits, ops
 from ncc.compiler.errors import NodeError
+from ncc.compiler.fold_work import fold_steps
 from ncc.compiler.graph import Array, DType, Op, Origin, Shape, Value
 
 
@@ -20,6 +21,7 @@ class Builder:
         self.origins: tuple[Origin, ...] = ()
         self._nodes = 0
         self._folded_elements = 0
+        self._spare_steps = limits.MAX_FOLDING_STEPS
 
     def input(self, shape: Sequence[int], dtype: DType = DType.FLOAT) -> Value:
         return Value(_checked(tuple(map(int, shape))), dtype, origins=self.origins)
@@ -27,6 +29,11 @@ class Builder:
     def constant(self, data: ArrayLike, dtype: DType | None = None) -> Value:
         """Wrap an array, without a copy if it already has its dtype's host type."""
         array = np.asarray(data)
+        stored = math.prod(dim for dim, stride in zip(array.shape, array.strides) if stride)
+        self._spare_steps += limits.MAX_FOLDING_STEPS_PER_WEIGHT * stored
+        return self._wrap(array, dtype)
+
+    def _wrap(self, array: Array, dtype: DType | None) -> Value:
         dtype = dtype or DType.of(array.dtype)
         if array.dtype != dtype.value:
             with np.errstate(all="ignore"):
@@ -37,12 +44,13 @@ class Builder:
         shape, dtype = op.infer(*inputs)
         _checked(shape)
         if 0 in shape:
-            return self.constant(np.zeros(shape, dtype.value), dtype)
+            return self._wrap(np.zeros(shape, dtype.value), dtype)
         arrays = [operand.data for operand in inputs if operand.data is not None]
         if len(arrays) == len(inputs):
             self._charge_fold(math.prod(shape), sum(array.size for array in arrays))
+            self._charge_work(fold_steps(op, arrays, shape))
             with np.errstate(all="ignore"):
-                return self.constant(op.evaluate(*arrays), dtype)
+                return self._wrap(np.asarray(op.evaluate(*arrays)), dtype)
         self._nodes += 1
         if self._nodes > limits.MAX_NODES:
             raise NodeError(f"the graph grows past the limit of {limits.MAX_NODES:,} nodes")
@@ -66,6 +74,14 @@ class Builder:
             raise NodeError(
                 f"computed constants pass the limit of {limits.MAX_FOLDED_TOTAL_ELEMENTS:,} elements in all"
             )
+
+    def _charge_work(self, steps: int) -> None:
+        if steps > self._spare_steps:
+            raise NodeError(
+                f"folding it passes the limit on the work of computing constants, {limits.MAX_FOLDING_STEPS:,} steps",
+                fix="store its result in the model as a constant",
+            )
+        self._spare_steps -= steps
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         """Reshape, where one dimension may be -1."""
