@@ -8,7 +8,7 @@ from ncc.backends.myriad.format.chips import MYRIAD_2, MYRIAD_X, SLICE_BYTES, Ch
 from ncc.compiler.errors import UsageError
 
 _STICK_DDR_BYTES = 522_059_056  # what a first-generation stick reports; assumed for the NCS2
-_OAK_DDR_BYTES = 341 * 2**20  # the least that DepthAI has been seen to leave
+_OAK_DDR_BYTES = 341 * 2**20  # what DepthAI 2.15.5 logged; other versions differ
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,8 @@ def resolve_target(
     if name == "oak":  # the camera's other nodes need the rest, so the slices follow the SHAVEs
         usual_shaves = min(usual_shaves, base.shaves)
         usual_slices = shaves or usual_shaves
-    slices = slices or max(usual_slices, shaves or 1)
+    # More SHAVEs than usual leave no slice to spare: SHAVE k goes with slice k, in the last stream too.
+    slices = slices or (shaves if shaves and shaves > usual_shaves else usual_slices)
     shaves = shaves or min(usual_shaves, slices)
 
     for unit, count, available in (("SHAVEs", shaves, chip.shaves), ("CMX slices", slices, chip.slices)):

@@ -48,7 +48,8 @@ def _beside_a_conv(work: Callable[[Sketch, Value], Value]) -> Callable[[Sketch],
 
     def build(s: Sketch) -> list[Value]:
         x = s.conv(s.floats(1, 32, 32, 32), 32, pad=1, then=RELU)
-        return [work(s, s.conv(x, 8, 1)), s.conv(s.conv(x, 32, pad=1, then=RELU), 32, pad=1)]
+        beside, y = work(s, s.conv(x, 8, 1)), s.conv(s.conv(x, 32, pad=1, then=RELU), 32, pad=1)
+        return [beside, s.unary(UnaryFn.TANH, y)]  # a blob's only SHAVE stage would run alone
 
     return build
 

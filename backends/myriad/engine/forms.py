@@ -68,11 +68,10 @@ def pool_geometry(op: ops.Pool, x: Shape) -> PoolGeometry | None:
         axis._replace(least_inputs=axis.kernel, even_inputs=axis.kernel % 2 == 0 if is_max else has_even_side)
         for axis in axes
     )
-    for axis in (rows, columns):
-        read = axis.cut(0, axis.outputs).inputs
-        if read < axis.kernel or (axis.even_inputs and read % 2):
-            return None
-    if has_even_side and (is_padded or x[3] > 1000 or x[2:] == HANGING_POOL_SIZE):
+    read_size = tuple(axis.cut(0, axis.outputs).inputs for axis in (rows, columns))
+    if any(read < axis.kernel or (axis.even_inputs and read % 2) for read, axis in zip(read_size, (rows, columns))):
+        return None
+    if has_even_side and (is_padded or x[3] > 1000 or HANGING_POOL_SIZE in (x[2:], read_size)):
         return None
     geometry = PoolGeometry(rows, columns, x[1], is_max)
     if is_padded:
@@ -88,7 +87,7 @@ def _edge_padded_axes(op: ops.Pool, x: Shape) -> list[Axis] | None:
     stride = engine_stride(op, x, op.kernel)
     pads = reached_pads(op, x, op.kernel)
     if stride is None or any(
-        before not in (0, k // 2) or after > (k - 1) // 2 for (before, after), k in zip(pads, op.kernel)
+        before not in (0, k // 2) or after not in (0, (k - 1) // 2) for (before, after), k in zip(pads, op.kernel)
     ):
         return None
     counts = ops.window_counts(x, op.kernel, op.strides, op.pads, op.dilations)

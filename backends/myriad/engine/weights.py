@@ -12,9 +12,11 @@ from ncc.backends.myriad.program.views import View, constant
 from ncc.compiler.graph import Array, Origin
 
 _SMALLEST_NORMAL = np.float32(2.0**-14)
-_LEAST_PEAK_EXPONENT = -3  # a channel whose largest weight is below 2**-4 is scaled up to that
+_LEAST_PEAK_EXPONENT = -3  # a channel whose largest weight is below 2**-4 is scaled up, at most to that
+_MOST_GAIN_EXPONENT = 3  # of a channel's weights summed: an averaging kernel passes its input's level on
 _MOST_BIAS_EXPONENT = 11
-_MOST_SHIFT = 10  # the scale, even with a leaky slope in it, stays a normal fp16 number
+_TINY = np.float32(2.0**-30)
+_MOST_SHIFT = 8  # as the vendor's
 _CHUNK_ELEMENTS = 2**16
 
 
@@ -27,12 +29,8 @@ class EngineWeights:
 
     def __init__(self, weights: Array, bias: Array, groups: int, slope: float, origin: Origin) -> None:
         self._weights, self._groups, self._origin = weights, groups, origin
-        axes = (1, 2, 3)
-        peak = np.maximum(weights.max(axes), -weights.min(axes))
-        room = np.where(bias == 0, _MOST_SHIFT, _MOST_BIAS_EXPONENT - np.frexp(bias)[1])
-        shift = np.clip(np.minimum(_LEAST_PEAK_EXPONENT - np.frexp(peak)[1], room), 0, _MOST_SHIFT)
-        self._factors = np.ldexp(np.float32(1), shift)
-        self._biases = bias * self._factors
+        self._factors = np.ldexp(np.float32(1), _shifts(weights, bias))
+        self._biases = _without_subnormals(bias * self._factors)
         self._scales = slope / self._factors
         self._packed: dict[tuple[int, int, int], tuple[View, View | None, View | None]] = {}
 
@@ -72,6 +70,32 @@ class EngineWeights:
                 columns = group[rows, None] * per_group + np.arange(per_group)
                 dense[np.arange(outputs)[rows, None], columns] = _without_subnormals(scaled)
         return np.ascontiguousarray(dense.reshape(-1, 8, inputs, taps).transpose(0, 2, 3, 1))
+
+
+def _shifts(weights: Array, bias: Array) -> Array:
+    """Return the power of two for each output channel: the least that any of four reasons allows."""
+    axes = (1, 2, 3)
+    shifts = np.clip(
+        _LEAST_PEAK_EXPONENT - _exponents(np.maximum(weights.max(axes), -weights.min(axes))), 0, _MOST_SHIFT
+    )
+    small = np.flatnonzero(shifts)
+    step = max(1, _CHUNK_ELEMENTS // weights[0].size)
+    for start in range(0, len(small), step):
+        channels = small[start : start + step]
+        chosen = weights[channels]
+        smallest = np.where(chosen == 0, 1, np.abs(chosen)).min(axes)
+        limits = (
+            _exponents(_SMALLEST_NORMAL) - _exponents(smallest),
+            _MOST_GAIN_EXPONENT - _exponents(np.abs(chosen.sum(axes)) + _TINY),
+            _MOST_BIAS_EXPONENT - _exponents(np.abs(bias[channels]) + _TINY),
+        )
+        shifts[channels] = np.clip(np.min(limits, 0), 0, shifts[channels])
+    return shifts
+
+
+def _exponents(magnitudes: Array | np.float32) -> Array:
+    """Return the least e for which each is below 2**e."""
+    return np.frexp(np.asarray(magnitudes))[1]
 
 
 def _without_subnormals(weights: Array) -> Array:

@@ -32,6 +32,12 @@ class Step(NamedTuple):
         """Whether the two must keep their order."""
         return any(map(self.output.overlaps, other.views)) or any(map(other.output.overlaps, self.inputs))
 
+    def can_run_beside(self, other: Step) -> bool:
+        """The vendor never lets one of a pair write between the rows that the other touches, so neither does ncc."""
+        return not any(map(self.output.interleaves, other.views)) and not any(
+            map(other.output.interleaves, self.inputs)
+        )
+
 
 def least_shaves(code: Code, target: Target) -> int:
     """Return the SHAVEs that a stage is planned with. It destroys as many CMX slices, from the bottom."""

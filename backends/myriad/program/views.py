@@ -153,12 +153,20 @@ class View(NamedTuple):
             count, stride = count // dim, stride * dim
         return self.described(shape, tuple(strides[::-1])) if strides[0] == self.dtype.itemsize else None
 
+    def interleaves(self, other: View) -> bool:
+        """Whether the ranges from first byte to last meet, as those of two bands of one picture do."""
+        return (
+            self.storage is other.storage
+            and self.offset < align(other.end, ROW_ALIGNMENT)
+            and other.offset < align(self.end, ROW_ALIGNMENT)
+        )
+
     def overlaps(self, other: View) -> bool:
         """Whether the two may share a byte. A row's padding counts as part of it."""
         if self.storage is not other.storage:
             return False
         if self.start is None or other.start is None:
-            return self.offset < align(other.end, ROW_ALIGNMENT) and other.offset < align(self.end, ROW_ALIGNMENT)
+            return self.interleaves(other)
         boxes = zip(self.start[:-1], self.shape, other.start, other.shape)
         return all(
             mine < theirs + their_size and theirs < mine + my_size for mine, my_size, theirs, their_size in boxes

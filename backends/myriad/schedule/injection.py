@@ -67,7 +67,20 @@ def inject(jobs: Sequence[Job], target: Target, cmx_bytes: Sequence[int]) -> lis
     for job in jobs:
         pairing.add(job)
     pairing.flush(len(pairing.waiting))
-    return pairing.slots
+    return _with_each_kind_listed(pairing.slots)
+
+
+def _with_each_kind_listed(slots: list[Slot]) -> list[Slot]:
+    """The header says whether the blob uses DMA and SHAVEs, and counts no guests. So one of each kind runs alone."""
+    for is_copy in (True, False):
+        listed = (slot.host.step.code for slot in slots if slot.host.step.code is not Code.ENGINE)
+        if any((code is Code.COPY) == is_copy for code in listed):
+            continue
+        for index, slot in reversed(list(enumerate(slots))):
+            if slot.guest and (slot.guest.step.code is Code.COPY) == is_copy:
+                slots[index : index + 1] = [Slot(job, None, slot.live_bytes) for job in (slot.guest, slot.host)]
+                break
+    return slots
 
 
 def _endurance(jobs: Sequence[Job], cmx_bytes: Sequence[int]) -> dict[Storage, int]:
@@ -138,6 +151,8 @@ class _Pairing:
 
     def _gain(self, host: Job, guest: Job) -> float:
         """Return the time saved by the pair. Alone, a flexible stage could have every free SHAVE."""
+        if not host.step.can_run_beside(guest.step):
+            return 0
         shaves = alone = max(guest.shaves, 1)
         if SPECS[guest.step.code].shaves is ShaveClass.FLEXIBLE:
             free_slices = (self._target.cmx_bytes - self._live_bytes) // SLICE_BYTES

@@ -31,7 +31,6 @@ _UNARY: dict[UnaryFn, tuple[Code, Any]] = {
 }
 _ON_INTEGERS = {
     BinaryFn.ADD: Code.SUM,
-    BinaryFn.SUB: Code.SUM,
     BinaryFn.MUL: Code.PROD,
     BinaryFn.DIV: Code.DIV,
     BinaryFn.MAX: Code.MAX,
@@ -41,6 +40,7 @@ _ON_INTEGERS = {
 }
 _ON_FLOATS = {
     **_ON_INTEGERS,
+    BinaryFn.SUB: Code.SUM,
     BinaryFn.POW: Code.POW,
     BinaryFn.SQUARED_DIFF: Code.SQUARED_DIFF,
     BinaryFn.FLOOR_MOD: Code.FLOOR_MOD,

@@ -1,4 +1,4 @@
-"""Rewrites that give every op a rank, and a number of axes to work on, that its stage has device tests for."""
+"""Rewrites that give every op a rank, a number of axes and a type that its stage has device tests for."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from ncc.backends.myriad.format import MAX_RANK
 from ncc.compiler import ops
-from ncc.compiler.graph import Op, Value
+from ncc.compiler.graph import DType, Op, Value
 from ncc.passes.driver import Rewriter, rule
 
 _MOST_TESTED_RANK = 5
@@ -59,10 +59,13 @@ def slice_axis_by_axis(b: Rewriter, op: ops.Slice, x: Value) -> Value | None:
 @rule(ops.Tile)
 def tile_axis_by_axis(b: Rewriter, op: ops.Tile, x: Value) -> Value | None:
     repeated = [(axis, count) for axis, count in enumerate(op.repeats) if count > 1]
-    if len(repeated) == 1 and x.rank <= _MOST_TESTED_RANK:
+    if len(repeated) == 1 and x.rank <= _MOST_TESTED_RANK and x.dtype is not DType.INT:
         return None
     for axis, count in reversed(repeated):
-        x = _along(b, ops.Tile((1, 1, count, 1)), axis, x)
+        if x.dtype is DType.INT:  # Tile takes only FP16
+            x = b.emit(ops.Gather(axis), x, b.emit(ops.Tile((count,)), b.constant(range(x.shape[axis]))))
+        else:
+            x = _along(b, ops.Tile((1, 1, count, 1)), axis, x)
     return x
 
 
@@ -132,7 +135,14 @@ def flatten_broadcast(b: Rewriter, op: Op, *operands: Value) -> Value | None:
     return b.reshape(b.emit(op, *(b.reshape(b.broadcast(x, shape), (-1,)) for x in operands)), shape)
 
 
+@rule(ops.Binary)
+def subtract_integers_by_adding(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
+    """A sum with a coefficient of -1 is tested only on FP16."""
+    return b.add(left, b.mul(right, -1)) if op.fn is ops.BinaryFn.SUB and left.dtype is DType.INT else None
+
+
 RULES = (
+    subtract_integers_by_adding,
     lower_rank,
     top_k_at_even_rank,
     reduce_axis_by_axis,

@@ -65,12 +65,25 @@ def _for_shaves(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value
         return b.emit(op.activation, b.emit(replace(op, activation=None), x, weights, bias))
     batch, channels, *size = x.shape
     outputs = weights.shape[0]
-    if op.groups == 1 or op.groups == channels == outputs:
+    if op.groups == 1:
+        return _around_failed_tests(b, op, x, weights, bias)
+    if op.groups == channels == outputs:
         return None
     if op.groups < channels:
         return _group_by_group(b, op, x, weights, bias)
     repeated = b.emit(ops.Tile((1, outputs // channels, 1)), b.reshape(x, (batch * channels, 1, -1)))
     return b.emit(replace(op, groups=outputs), b.reshape(repeated, (batch, outputs, *size)), weights, bias)
+
+
+def _around_failed_tests(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+    """Intel's device tests leave out a few shapes as failed. All have 8 input channels, or a 5x5 kernel padded by 1."""
+    outputs, inputs, *kernel = weights.shape
+    if kernel == [5, 5] and op.pads[0][0] == op.pads[1][0] == 1:
+        return b.emit(replace(op, pads=_NO_PADS), _padded(b, x, op.pads, 0), weights, bias)
+    if inputs == 8 and (kernel in ([5, 5], [7, 7]) or (kernel, op.strides, outputs) == ([3, 3], (2, 2), 20)):
+        one_more = ops.Pad(((0, 0), (0, 1), *_NO_PADS))
+        return b.emit(op, b.emit(one_more, x), b.emit(one_more, weights), bias)
+    return None
 
 
 def _summed_over_inputs(

@@ -115,6 +115,14 @@ def test_scaling_leaves_room_for_large_sums():
     assert descriptors(planned)[0].scales == -1
 
 
+@pytest.mark.parametrize("spread", [0, 1])
+def test_an_averaging_kernel_is_not_scaled_into_overflow(spread):
+    net = Net()
+    weights = (1 + spread * net.rng.uniform(-1, 1, (8, 2048, 1, 1))) / 2048
+    level = net.emit(ops.Power(bias=1000), net.feed(1, 2048, 1, 1))
+    net.check(net.emit(ops.Conv(), level, net.constant(weights), net.constant(np.zeros(8))))
+
+
 def test_same_padding_at_stride_two_needs_no_pad_stage():
     net = Net()
     x = net.conv(net.feed(1, 16, 56, 56), 48, 1)

@@ -53,6 +53,16 @@ def test_chains_of_views_at_any_rank(seed):
     net.check(values[-1], values[2], target="ncs" if seed % 3 == 0 else "ncs2")
 
 
+@pytest.mark.parametrize("dtype", [DType.INT, DType.UINT8])
+@pytest.mark.parametrize("rank", [1, 3, 6])
+def test_integers_move_like_floats(dtype, rank):
+    net = Net(rank)
+    x = net.feed(*(3, 1, 2, 4, 2, 3)[:rank], dtype=dtype)
+    x = net.emit(ops.Tile((2, *[3] * (rank > 1), *[1] * (rank - 2))), net.slice(x, rank - 1, None, None, -1))
+    x = net.transpose(net.concat([x, net.slice(x, 0, 1, None, 2)], 0), range(rank)[::-1])
+    net.check(net.emit(ops.Gather(0), x, net.constant([2, 0])), net.reduce(ReduceFn.MAX, x, [0]))
+
+
 def test_ranks_beyond_the_format_are_merged():
     net = Net()
     x = net.reshape(net.feed(1024), (2,) * 10)
@@ -73,7 +83,7 @@ def test_integers_booleans_and_bytes_cross_the_ports():
     counts, pixels, x = net.feed(3, 5, dtype=DType.INT), net.feed(3, 5, dtype=DType.UINT8), net.feed(3, 5)
     large = net.binary(BinaryFn.GREATER_EQUAL, counts, 50)
     planned = net.check(
-        net.select(large, net.mul(counts, 100_000), net.cast(pixels, DType.INT)),
+        net.select(large, net.sub(7, net.mul(counts, 100_000)), net.cast(pixels, DType.INT)),
         net.binary(BinaryFn.XOR, large, net.cast(net.unary(UnaryFn.RELU, x), DType.BOOL)),
         net.cast(net.emit(ops.Power(3, 20.25), net.unary(UnaryFn.FLOOR, x)), DType.UINT8),
     )
@@ -96,6 +106,9 @@ def test_outputs_that_no_node_writes_are_copied():
         (6, 6, 9, {"groups": 6, "activation": ops.LeakyRelu(0.3)}, Code.DEPTH_CONV),
         (6, 12, 9, {"groups": 6}, Code.DEPTH_CONV),
         (6, 4, 9, {"groups": 2, "pads": ((0, 2), (3, 0))}, Code.CONV),
+        (8, 20, 9, {"stride": 2}, Code.PAD),
+        (8, 4, 9, {"kernel": 7}, Code.PAD),
+        (3, 4, 9, {"kernel": 5, "pads": ((1, 1), (1, 1))}, Code.PAD),
         (30, 7, 1, {"kernel": 1}, Code.FC),
     ],
 )

@@ -11,6 +11,7 @@ from ncc.compiler.errors import UsageError
         ("ncs2", {"streams": 1}, (16, 19, 1)),
         ("ncs2", {"streams": 3}, (4, 6, 3)),
         ("ncs2", {"shaves": 12}, (12, 19, 1)),
+        ("ncs2", {"shaves": 8}, (8, 8, 2)),
         ("ncs2", {"slices": 4}, (4, 4, 2)),
         ("oak", {}, (6, 6, 2)),
         ("oak", {"shaves": 8}, (8, 8, 2)),
