@@ -1,4 +1,4 @@
-"""Writing elements at constant indices, which is reading from the old and the new elements side by side."""
+"""Writing elements by index, which is reading from the old and the new elements side by side."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.onnx.importers.gather import element_positions, row_positions, take
+from ncc.compiler.frontends.onnx.importers.gather import counting, element_positions, from_start, row_positions, take
 from ncc.compiler.frontends.onnx.node import Narrow, Node, check_table, check_unrolling, importer
 from ncc.compiler.frontends.onnx.operands import integers
-from ncc.compiler.graph import Array, Value
-from ncc.compiler.ops import BinaryFn
+from ncc.compiler.graph import Array, DType, Value
+from ncc.compiler.ops import BinaryFn, ReduceFn
 
 _COMBINE = {"add": BinaryFn.ADD, "mean": BinaryFn.ADD, "mul": BinaryFn.MUL, "max": BinaryFn.MAX, "min": BinaryFn.MIN}
 
@@ -76,6 +76,43 @@ def _assigned(b: Builder, data: Value, box: list[range], block: Value, axis: int
     return b.concat([b.slice(data, axis, 0, start), middle, b.slice(data, axis, stop, None)], axis)
 
 
+def _scatter_at_run_time(b: Builder, data: Value, places: Value, updates: Value, reduction: str) -> Value:
+    """Write along the middle of three axes, by comparing every place with every index. `places` may broadcast."""
+    (outer, size, inner), count = data.shape, updates.shape[1]
+    if not updates.size:
+        return data
+    places = b.reshape(places, (places.shape[0], 1, count, places.shape[2]))
+    check_table(size * (places.size if reduction == "none" else updates.size))
+    own = counting(b, (1, size, 1, 1), 1)
+    hits = b.binary(BinaryFn.EQUAL, places, own)
+
+    def over_updates(fn: ReduceFn, chosen: Value | int, otherwise: Value | int) -> Value:
+        return b.reduce(fn, b.select(hits, chosen, otherwise), [2], keep_dims=False)
+
+    if reduction == "none":
+        sources = over_updates(ReduceFn.MAX, b.add(counting(b, hits.shape, 2), size), own)
+        both = b.concat([data, updates], 1)
+        if sources.size == size:
+            return take(b, both, b.reshape(sources, [size]), 1)
+        positions = element_positions(b, both, b.broadcast(sources, data.shape), 1)
+        return take(b, b.reshape(both, [both.size]), positions, 0)
+    new, old = b.reshape(updates, (outer, 1, count, inner)), b.reshape(data, (outer, size, 1, inner))
+    if reduction in ("max", "min"):
+        return b.binary(_COMBINE[reduction], data, over_updates(ReduceFn(reduction), new, old))
+    if reduction == "mul":
+        return b.mul(data, over_updates(ReduceFn.PROD, new, 1))
+    totals = b.add(data, over_updates(ReduceFn.SUM, new, 0))
+    if reduction == "add":
+        return totals
+    ops.elementwise.require_float(totals)
+    return b.div(totals, b.add(b.reduce(ReduceFn.SUM, b.cast(hits, DType.FLOAT), [2], keep_dims=False), 1))
+
+
+def _around(b: Builder, x: Value, axis: int) -> Value:
+    """Merge the axes before this one, and those after it."""
+    return b.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
+
+
 def _reduction(node: Node) -> str:
     reduction = node.choice("reduction", ("none", *_COMBINE), "none")
     if reduction in ("add", "mean", "mul") and node.element(0).can_wrap:
@@ -93,15 +130,25 @@ def _check_updates(updates: Value, shape: tuple[int, ...]) -> None:
 @importer("Scatter", "ScatterElements", narrow=Narrow.KEPT)
 def scatter_elements(b: Builder, node: Node, data: Value, indices: Value, updates: Value) -> Value:
     _check_updates(updates, indices.shape)
-    positions = element_positions(b, data, indices, normalize_axis(node.integer("axis", 0), data.rank))
-    return scatter_flat(b, data, b.known(positions, "index tensor"), updates, _reduction(node))
+    axis = normalize_axis(node.integer("axis", 0), data.rank)
+    positions = element_positions(b, data, indices, axis)
+    if positions.data is not None:
+        return scatter_flat(b, data, positions.data, updates, _reduction(node))
+    box = [range(size) for size in (*indices.shape[:axis], data.shape[axis], *indices.shape[axis + 1 :])]
+    reached = b.emit(ops.Slice(tuple(box)), data)
+    old, places, new = (_around(b, x, axis) for x in (reached, from_start(b, indices, data.shape[axis]), updates))
+    written = _scatter_at_run_time(b, old, places, new, _reduction(node))
+    return _assigned(b, data, box, b.reshape(written, reached.shape))
 
 
 @importer("ScatterND", narrow=Narrow.KEPT)
 def scatter_nd(b: Builder, node: Node, data: Value, indices: Value, updates: Value) -> Value:
     rows, depth = row_positions(b, data, indices)
     _check_updates(updates, rows.shape + data.shape[depth:])
-    return scatter_flat(b, data, b.known(rows, "index tensor"), updates, _reduction(node), depth)
+    if rows.data is not None:
+        return scatter_flat(b, data, rows.data, updates, _reduction(node), depth)
+    old, new = b.reshape(data, (1, math.prod(data.shape[:depth]), -1)), b.reshape(updates, (1, rows.size, -1))
+    return b.reshape(_scatter_at_run_time(b, old, b.reshape(rows, (1, -1, 1)), new, _reduction(node)), data.shape)
 
 
 @importer("TensorScatter", narrow=Narrow.KEPT)

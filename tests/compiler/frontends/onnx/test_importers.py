@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ncc.compiler.errors import UnsupportedError
+from ncc.compiler.evaluator import evaluate
 from tests.compiler.frontends.onnx.models import (
     Live,
     assert_matches_onnxruntime,
@@ -19,6 +20,7 @@ X = live(2, 4, 5, 7)
 BYTES = Live(np.arange(256, dtype=np.uint8))
 SIGNED = Live(np.arange(-128, 128, dtype=np.int8))
 WHOLE = Live(np.arange(-7, 8, dtype=np.int32))
+PLACES = Live(np.random.default_rng(0).integers(-3, 3, (2, 3, 3)))
 
 
 def case(op_type, opset, *operands, **attributes):
@@ -67,6 +69,16 @@ def case(op_type, opset, *operands, **attributes):
         case("GatherND", 12, X, Live(np.array([[[-1, 2]], [[0, -5]]])), batch_dims=1),
         case("ScatterND", 11, live(3, 5, 2), np.stack(np.mgrid[1:3, 1:4], -1), live(2, 3, 2)),
         case("ScatterND", 13, live(3, 5), np.stack(np.mgrid[0:3, 0:5:2], -1), live(3, 3)),
+        case("ScatterND", 13, live(3, 5, 2), Live(np.array([[2, -1], [0, 3]])), live(2, 2)),
+        *(
+            case("ScatterND", 18, live(4, 2), Live(np.array([[1], [-1], [1], [1]])), live(4, 2), reduction=reduction)
+            for reduction in ("none", "add", "mul", "max", "min")
+        ),
+        *(
+            case("ScatterElements", 18, live(3, 5, 4), PLACES, live(2, 3, 3), axis=axis, reduction=reduction)
+            for axis in (0, 1, -1)
+            for reduction in ("none", "add", "max")
+        ),
         case("ScatterND", 16, live(4, 2), [[1], [3], [1], [1]], live(4, 2), reduction="mul"),
         case("Trilu", 14, X, np.int64(-1), upper=0),
         case("OneHot", 11, Live(np.array([[0, -1], [2, 9]])), np.int64(3), floats(-1, 2), axis=1),
@@ -203,6 +215,12 @@ def test_sixteen_bit_quantisation_keeps_its_clamp():
         y = DequantizeLinear(q, s, z)
     }"""
     assert_matches_onnxruntime(parsed(text, 21), {"x": noise(40)})
+
+
+def test_a_mean_scattered_at_run_time_counts_the_old_value_too():
+    places = Live(np.array([[2], [0], [2]]))
+    model, inputs = one_node("ScatterND", 29, floats(1, 5, 3), places, Live(floats(6, 7, 9)), reduction="mean")
+    np.testing.assert_allclose(evaluate(imported(model), inputs)["out0"], [4, 5, 6])
 
 
 def test_unpooling_by_a_pools_indices():
