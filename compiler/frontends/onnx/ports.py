@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ncc.compiler.errors import ModelError, NccError, NodeError, Refusal, UnsupportedError, printable
 from ncc.compiler.frontends import cut
+from ncc.compiler.frontends.onnx.advice import with_cut
 from ncc.compiler.frontends.onnx.elements import Element, element_of
 from ncc.compiler.frontends.onnx.functions import check_inlining
 from ncc.compiler.frontends.onnx.model import Declaration, Model, NodeDef, read_model
@@ -38,7 +39,8 @@ def build_graph(model: Model, folder: Path, request: ImportRequest) -> Graph:
     ports = [] if scope.walk.refusals else [port for name in outputs if (port := _output(scope, name))]
     if scope.walk.refusals:
         nodes = graph.needed(outputs, [*request.inputs, *request.fixed])
-        raise UnsupportedError(scope.walk.refusals, weight_bytes(model, nodes))
+        refusals = with_cut(list(scope.walk.refusals), nodes, outputs, scope.values)
+        raise UnsupportedError(refusals, weight_bytes(model, nodes))
     return Graph(tuple(inputs), tuple(ports))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -86,8 +85,8 @@ class Scope:
             except NodeError as error:
                 if self.stands_for:
                     raise NodeError(f"in the {node.op_type} of its definition, {error.reason}", fix=error.fix) from None
-                fix = error.fix or self._cut_before(node)
-                self.walk.refusals[Refusal(self.prefix + node.name, node.qualified_type, error.reason, fix)] = None
+                refusal = Refusal(self.prefix + node.name, node.qualified_type, error.reason, error.fix)
+                self.walk.refusals[refusal] = None
 
     def lookup(self, name: str) -> Typed | None:
         if name in self.values or not name:
@@ -185,16 +184,6 @@ class Scope:
                 if reason := why_unsupported(self.walk.model, inner, inside.opset):
                     self.walk.refusals[Refusal(inside.prefix + inner.name, inner.qualified_type, reason)] = None
                 inside._refuse_unknown_ops_inside(inner)
-
-    def _cut_before(self, node: NodeDef) -> str | None:
-        """Suggest the cut that leaves a node to the host, if the tensors that it reads could all be built."""
-        made = [name for name in dict.fromkeys(node.reads) if name in self.graph.producers]
-        if self.depth or any(name not in self.values for name in made):
-            return None
-        values = {name: typed.value for name in made if (typed := self.values[name])}
-        names = [name for name, value in values.items() if isinstance(value, Value) and value.op]
-        cut = " ".join(f"-on {shlex.quote(printable(name))}" for name in names)
-        return f"end the graph before it with {cut}, and do the rest on the host" if names else None
 
 
 def why_unsupported(model: Model, node: NodeDef, opset: int) -> str | None:

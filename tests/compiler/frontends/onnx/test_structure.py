@@ -1,5 +1,6 @@
 """Functions, control flow, cuts, refusals and limits."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -110,6 +111,45 @@ def test_ports_have_the_types_and_layout_of_the_file():
         (DType.INT, False),
     ]
     assert [port.value.dtype for port in graph.outputs] == [DType.INT, DType.INT]
+
+
+def suggested_ends(model):
+    with pytest.raises(UnsupportedError) as caught:
+        imported(model)
+    (fix,) = (refusal.fix for refusal in caught.value.refusals if refusal.fix)
+    return set(re.findall(r"-on (\w+)", fix))
+
+
+def test_the_suggested_cut_keeps_all_that_the_host_needs():
+    model = parsed("""test (float[9] x) => (float[] kept, float[] extra) <float least = {0.5}> {
+        boxes = Exp(x)
+        scores = Sigmoid(x)
+        extra = Neg(x)
+        good = Greater(scores, least)
+        places = NonZero(good)
+        kept = Gather(boxes, places)
+    }""")
+    assert suggested_ends(model) == {"good", "boxes", "extra"}
+
+
+def test_the_suggested_cut_comes_before_a_fan_out_by_class():
+    classes = "\n".join(
+        f"""i{n} = Constant<value_int = {n}>()
+        s{n} = Gather<axis = 1>(scores, i{n})
+        g{n} = Greater(s{n}, least)
+        p{n} = NonZero(g{n})
+        k{n} = Gather(boxes, p{n})"""
+        for n in range(6)
+    )
+    model = parsed(f"""test (float[9,6] x, float[6,6] w) => (float[] kept) <float least = {{0.5}}> {{
+        features = Relu(x)
+        boxes = MatMul(features, w)
+        logits = Gemm(features, w)
+        scores = Softmax(logits)
+        {classes}
+        kept = Concat<axis = 1>(k0, k1, k2, k3, k4, k5)
+    }}""")
+    assert suggested_ends(model) == {"boxes", "scores"}
 
 
 def test_all_refusals_come_at_once_with_a_cut_that_works():
