@@ -13,6 +13,7 @@ from ncc.blob import is_blob_file
 from ncc.compiler.errors import UsageError, printable
 from ncc.compiler.frontends.load import describe_model
 from ncc.compiler.graph import Graph
+from ncc.keywords import option_name
 from ncc.options import Options
 from ncc.pipeline import Progress, quietly
 from ncc.reports.check import Check, check_outputs
@@ -33,7 +34,7 @@ def estimate_source(source: Path | bytes, options: Options, progress: Progress =
         return pipeline.estimate_model(source, options, progress)
     if late := [keyword for keyword in options.given if keyword not in _BLOB_KEYWORDS]:
         raise UsageError(
-            f"a blob is already compiled, so the option {late[0]} cannot change it",
+            f"a blob is already compiled, so {option_name(late[0])} cannot change it",
             fix="estimate the model instead, or give only --target, --streams and --memory",
         )
     name = source.name if isinstance(source, Path) else "blob"

@@ -30,3 +30,16 @@ class Keywords(TypedDict, total=False):
     swap_rb: bool | None
     lower: Mapping[str, str] | None
     dump_passes: str | os.PathLike[str] | None
+
+
+_FLAGS = {"inputs": "-in", "outputs": "-on", "input_shapes": "--input-shape", "input_size": "-is"}
+
+
+def flag_of(keyword: str) -> str:
+    return _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
+
+
+def option_name(keyword: str) -> str:
+    """Name an option so that users of both the command and the API know it."""
+    flag = flag_of(keyword)
+    return flag if flag == f"--{keyword}" else f"{flag} ({keyword})"

@@ -16,7 +16,7 @@ from ncc.backends.myriad.targets import Target, resolve_target
 from ncc.compiler.errors import UsageError, printable
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.graph import Array, PortType, Shape
-from ncc.keywords import Keywords
+from ncc.keywords import Keywords, option_name
 from ncc.passes import PassOptions
 from ncc.passes.preprocess import Preprocessing
 
@@ -59,21 +59,8 @@ class Options:
         return cls(given, request, preprocessing, passes, target, _dump_folder(given))
 
     def changed(self, changes: Mapping[str, Any]) -> Options:
-        """Return the options for a trial, which dumps nothing. New input shapes join the old ones."""
-        given = {**self.given, **changes, "dump_passes": None}
-        if "input_shapes" in changes:
-            # An old shape for the same input may spell its name otherwise, or have none.
-            old = {
-                name: shape
-                for name, shape in self.request.input_shapes.items()
-                if name and not _among(name, changes["input_shapes"])
-            }
-            given["input_shapes"] = {**old, **changes["input_shapes"]}
-        return Options.of(given)
-
-
-def _among(typed: str, names: Mapping[str, object]) -> bool:
-    return any(spelling in names for spelling in (typed, typed.removeprefix("import/").removesuffix(":0")))
+        """Return the options for a trial, which dumps nothing."""
+        return Options.of({**self.given, **changes, "dump_passes": None})
 
 
 def _check_known(keywords: Mapping[str, Any]) -> None:
@@ -87,8 +74,8 @@ def _check_known(keywords: Mapping[str, Any]) -> None:
             raise TypeError(f"unknown option {keyword!r}; {hint}")
 
 
-def _wrong(keyword: str, value: object, wanted: str) -> UsageError:
-    return UsageError(f"the option {keyword} must be {wanted}, not {printable(repr(value)[:80])}")
+def _wrong(option: str, value: object, wanted: str) -> UsageError:
+    return UsageError(f"{option} must be {wanted}, not {printable(repr(value)[:80])}")
 
 
 def _choice(given: Mapping[str, Any], keyword: str, choices: Sequence[object]) -> Any:
@@ -111,9 +98,10 @@ def _memory_bytes(given: Mapping[str, Any]) -> int | None:
         return int(value)
     if not isinstance(value, str):
         return _count(given, "memory")
-    parts = re.fullmatch(r"(\d{1,15}(\.\d+)?) *([kmg]i?b|b|)", re.sub(r"(?<=[kmg])$", "b", value.strip().lower()))
-    if not parts or (parts[2] and _UNITS[parts[3]] == 1):
-        raise _wrong("memory", value, "a size such as 100MB or 341MiB, or a whole number of bytes")
+    text = re.sub(r"(?<=[kmg])$", "b", value.strip().lower())
+    parts = re.fullmatch(r"(\d{1,15}(\.\d+)?(?:e\+?0?\d)?) *([kmg]i?b|b|)", text)
+    if not parts or (_UNITS[parts[3]] == 1 and not float(parts[1]).is_integer()):
+        raise _wrong(option_name("memory"), value, "a size such as 100MB or 341MiB, or a whole number of bytes")
     return round(float(parts[1]) * _UNITS[parts[3]])
 
 
@@ -138,7 +126,7 @@ def _sizes(keyword: str, value: Any) -> Shape:
     except TypeError:
         raise _wrong(keyword, value, "made of whole numbers") from None
     if min(sizes, default=1) < 1:
-        raise _wrong(keyword, value, "made of sizes of at least 1, since a blob's shapes are fixed")
+        raise _wrong(option_name(keyword), value, "made of sizes of at least 1, since a blob's shapes are fixed")
     return sizes
 
 
@@ -181,7 +169,7 @@ def _lowers_upsample(given: Mapping[str, Any]) -> bool:
     forms = _by_name(given, "lower", '{"upsample": "pad-add"}')
     for op, form in forms.items():
         if (op, form) != ("upsample", "pad-add"):
-            raise _wrong("lower", f"{op}={form}", "upsample=pad-add")
+            raise _wrong(option_name("lower"), f"{op}={form}", "upsample=pad-add")
     return bool(forms)
 
 

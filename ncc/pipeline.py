@@ -32,6 +32,7 @@ Progress = Callable[[str], None]  # is told each step as it starts
 Observer = Callable[[str, Graph], None]  # is shown the graph after each step, with the step's name
 
 _BREACHES_SHOWN = 5
+_FIXED_SIZE = "the model may suit only the input shape that it was exported with: give that one, or export it again"
 
 
 class Planned(NamedTuple):
@@ -114,25 +115,32 @@ def estimate_model(model: Path | Graph, options: Options, progress: Progress = q
 def _load(path: Path, options: Options) -> Graph:
     if is_blob_file(path):
         raise ModelError(f"'{printable(str(path))}' is a compiled blob", fix="give the model that it was compiled from")
-    return load_model(path, options.request).graph
+    try:
+        return load_model(path, options.request).graph
+    except UnsupportedError as error:
+        if not (options.request.input_shapes or options.request.image_size):
+            raise
+        refusals = (each._replace(fix=_FIXED_SIZE) if each.op_type == "Reshape" else each for each in error.refusals)
+        raise UnsupportedError(refusals, error.weight_bytes) from None
 
 
 def _estimate(model: Path | Graph, options: Options, planned: Planned, progress: Progress) -> Estimate:
     from ncc.reports.estimate import estimate_plan
-    from ncc.reports.suggestions import suggest
+    from ncc.reports.suggestions import Trial, suggest
 
-    def replan(changes: dict[str, Any]) -> Ddr | None:
+    def replan(changes: dict[str, Any]) -> Trial | None:
         try:
-            return plan_model(model, options.changed(changes)).ddr
+            trial = plan_model(model, options.changed(changes))
         except (ModelError, DoesNotFitError):
             return None
+        return Trial(trial.ddr, len(trial.plan.executable.stages))
 
     name = model.name if isinstance(model, Path) else "graph"
     estimate = estimate_plan(name, planned.plan, planned.graph, planned.ddr)
     if estimate.fits:
         return estimate
     progress("Looking for what would fit")
-    return replace(estimate, suggestions=suggest(estimate, planned, replan, "input_size" in options.given))
+    return replace(estimate, suggestions=suggest(estimate, planned, replan, options.request))
 
 
 def _dumping(folder: Path, observe: Observer) -> Observer:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import shlex
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.backends.myriad.targets import MYRIAD_X, SLICE_BYTES
-from ncc.compiler.graph import DType, Port
+from ncc.compiler.frontends.request import ImportRequest
+from ncc.compiler.graph import DType, Port, Shape
+from ncc.keywords import flag_of
 from ncc.reports.memory import Ddr
 from ncc.reports.wording import counted, dims, megabytes, percent, quoted
 
@@ -18,13 +20,20 @@ if TYPE_CHECKING:
     from ncc.pipeline import Planned
     from ncc.reports.estimate import Estimate
 
+
+class Trial(NamedTuple):
+    ddr: Ddr
+    stages: int
+
+
 # Plans the network again with some options changed. None if it then cannot be compiled.
-Replan = Callable[[dict[str, Any]], Ddr | None]
+Replan = Callable[[dict[str, Any]], Trial | None]
 
 _ALL_CMX_BYTES = MYRIAD_X.slices * SLICE_BYTES
 _MOST_SIZES_PLANNED = 10
 _MOST_SIZES_INTERPOLATED = 4
 _MOST_SIZES_REFUSED = 3
+_ENOUGH_STAGES_PLANNED = 25_000  # planning takes time in step with them
 
 
 @dataclass(frozen=True)
@@ -42,24 +51,61 @@ class Suggestion:
         return f"{shlex.join(self.flags)}: {self.text}; needs {megabytes(self.used_bytes)}"
 
 
-def suggest(estimate: Estimate, planned: Planned, replan: Replan, by_size_flag: bool) -> tuple[Suggestion, ...]:
-    """With `by_size_flag`, a new input size is spelt `-is`, as the user did."""
+class _Search:
+    """Plans trials. Once one has fitted and the work passes a bound it plans no more, so an answer comes in seconds."""
+
+    def __init__(self, replan: Replan, stages_planned: int) -> None:
+        self._replan = replan
+        self._stages = stages_planned
+        self._has_answer = False
+
+    @property
+    def is_over(self) -> bool:
+        return self._has_answer and self._stages > _ENOUGH_STAGES_PLANNED
+
+    def plan(self, changes: dict[str, Any]) -> Ddr | None:
+        trial = None if self.is_over else self._replan(changes)
+        if trial is None:
+            return None
+        self._stages += trial.stages
+        self._has_answer |= trial.ddr.fits
+        return trial.ddr
+
+
+def suggest(estimate: Estimate, planned: Planned, replan: Replan, request: ImportRequest) -> tuple[Suggestion, ...]:
+    """New shapes are spelt as the user's `request` has the old ones, so that they can be added to the same command."""
     ddr = estimate.ddr
     images = [port for port in planned.inputs if port.value.rank == 4]
     found: list[Suggestion] = []
     if ddr.weight_bytes < min(ddr.limit_bytes, SIZE_LIMIT_BYTES):  # no option makes the weights smaller
-        found += _thriftier_options(ddr, any(port.value.dtype is DType.FLOAT for port in images), replan)
+        search = _Search(replan, estimate.stages)
+        smaller_batch = list(_one_item(planned.inputs, search, request))
+        found += smaller_batch
+        found += _thriftier_options(ddr, any(port.value.dtype is DType.FLOAT for port in images), search)
         if images:
-            found += _largest_size(ddr, images, replan, by_size_flag)
+            # A size is worth its own search, unless it would be for a batch that is better made smaller.
+            found += _largest_size(ddr, images, search if smaller_batch else _Search(replan, 0), request)
     return (*found, _what_to_shrink(estimate, (*planned.inputs, *planned.graph.outputs)))
 
 
-def _thriftier_options(ddr: Ddr, has_float_image: bool, replan: Replan) -> list[Suggestion]:
+def _one_item(inputs: Sequence[Port], search: _Search, request: ImportRequest) -> Iterator[Suggestion]:
+    """Try a batch of 1, where the inputs agree on a larger one."""
+    batched = [port for port in inputs if port.value.rank > 1]
+    batches = {port.value.shape[0] for port in batched}
+    if len(batches) != 1 or batches == {1}:
+        return
+    flags, options = _reshaped({port.name: (1, *port.value.shape[1:]) for port in batched}, request)
+    result = search.plan(options)
+    if result and result.fits:
+        yield Suggestion(f"send a batch of 1, not {max(batches):,}", flags, options, result.used_bytes)
+
+
+def _thriftier_options(ddr: Ddr, has_float_image: bool, search: _Search) -> list[Suggestion]:
     def planned(text: str, **options: Any) -> list[Suggestion]:
         if _least_hoped_for(ddr, options.get("streams", ddr.streams), "input_type" in options) > ddr.limit_bytes:
             return []
-        result = replan(options)
-        flags = tuple(word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", str(value)))
+        result = search.plan(options)
+        flags = tuple(word for name, value in options.items() for word in (flag_of(name), str(value)))
         return [Suggestion(text, flags, options, result.used_bytes)] if result and result.fits else []
 
     found: list[Suggestion] = []
@@ -81,7 +127,7 @@ def _least_hoped_for(ddr: Ddr, streams: int, as_bytes: bool) -> int:
     return ddr.weight_bytes + streams * (scratch_bytes + 2 * port_bytes)
 
 
-def _largest_size(ddr: Ddr, images: Sequence[Port], replan: Replan, by_size_flag: bool) -> Iterator[Suggestion]:
+def _largest_size(ddr: Ddr, images: Sequence[Port], search: _Search, request: ImportRequest) -> Iterator[Suggestion]:
     """Search the sizes of the image's proportions. Memory grows nearly in step with area, so few plans are needed."""
     height, width = max(map(_image_size, images))
     images = [port for port in images if _image_size(port) == (height, width)]
@@ -90,15 +136,15 @@ def _largest_size(ddr: Ddr, images: Sequence[Port], replan: Replan, by_size_flag
     best = None
     refused = 0
     for attempt in range(_MOST_SIZES_PLANNED):
-        if not sizes or refused == _MOST_SIZES_REFUSED:
+        if not sizes or refused == _MOST_SIZES_REFUSED or search.is_over:
             break
         area = low[0] + (high[0] - low[0]) * (1 - low[1]) / max(high[1] - low[1], 1e-9)
         index = max(bisect_right(sizes, area, key=lambda size: size[0] * size[1]) - 1, 0)
         if attempt >= _MOST_SIZES_INTERPOLATED:  # the schedule changes somewhere here, and memory jumps with it
             index = len(sizes) // 2
         h, w = sizes[index]
-        flags, options = _resized(images, h, w, by_size_flag)
-        result = replan(options)
+        flags, options = _resized(images, h, w, request)
+        result = search.plan(options)
         if result is None:
             refused += 1
             del sizes[index]
@@ -134,17 +180,27 @@ def _smaller_sizes(height: int, width: int) -> list[tuple[int, int]]:
 
 
 def _resized(
-    images: Sequence[Port], height: int, width: int, by_size_flag: bool
+    images: Sequence[Port], height: int, width: int, request: ImportRequest
 ) -> tuple[tuple[str, ...], dict[str, Any]]:
-    if by_size_flag:
+    if request.image_size:
         return ("-is", str(width), str(height)), {"input_size": (width, height)}
     shapes = {}
-    flags: list[str] = []
     for port in images:
         batch, first, _, last = port.value.shape
         shapes[port.name] = (batch, height, width, last) if port.channels_last else (batch, first, height, width)
-        flags += ("--input-shape", f"{port.name}={','.join(map(str, shapes[port.name]))}")
-    return tuple(flags), {"input_shapes": shapes}
+    return _reshaped(shapes, request)
+
+
+def _reshaped(shapes: Mapping[str, Shape], request: ImportRequest) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """Flags add to the user's, while the keyword replaces theirs and so must keep the other inputs' shapes."""
+    old = {typed: shape for typed, shape in request.input_shapes.items() if typed}
+    spellings = {name: typed for typed in old for name in (typed.removeprefix("import/").removesuffix(":0"), typed)}
+    new = {spellings.get(name, name): shape for name, shape in shapes.items()}
+    flags: list[str] = []
+    for name, shape in new.items():
+        value = f"{name}={','.join(map(str, shape))}"
+        flags += [f"--input-shape={value}"] if name.startswith("-") else ["--input-shape", value]
+    return tuple(flags), {"input_shapes": old | new}
 
 
 def _what_to_shrink(estimate: Estimate, ports: Sequence[Port]) -> Suggestion:

@@ -11,6 +11,7 @@ import pytest
 
 import ncc
 from ncc import pipeline
+from ncc.reports import suggestions
 from tests.ncc import models
 
 
@@ -192,3 +193,32 @@ def test_the_page_is_whole_by_itself_and_has_a_row_for_each_layer(wide):
     assert not re.search(r"url\(|@import|https?:", page)
     assert sum(attributes.get("class", "").startswith("bar") for _, attributes in tags) == len(report.layers)
     assert sum(tag == "rect" for tag, _ in tags) >= len(report.scratch_peak.tensors) > 0
+
+
+@pytest.mark.parametrize(("name", "typed"), [("image", "import/image:0"), ("-x=1", "-x=1")])
+def test_suggested_shapes_can_be_added_to_the_same_command_or_call(run, tmp_path, name, typed):
+    nodes = [models.node("Relu", "y", name), models.node("Relu", "z", "other")]
+    model = models.save(tmp_path / "m.onnx", nodes, {name: ("n", 3, "h", "w"), "other": ("k",)}, outputs=["y", "z"])
+    options = {"input_shapes": {typed: (4, 3, 64, 64), "other": (7,)}, "memory": 300_000}
+    words = ["estimate", model, f"--input-shape={typed}=4,3,64,64", "--input-shape=other=7", "--memory=300000"]
+
+    batch, size, _ = ncc.estimate(model, **options).suggestions
+
+    assert batch.options["input_shapes"][typed] == (1, 3, 64, 64)
+    for suggestion in (batch, size):
+        assert json.loads(run(*words, *suggestion.flags, "--json").out)["ddr"]["used_bytes"] == suggestion.used_bytes
+        assert ncc.compile(model, **options | suggestion.options).inputs[1].shape == (7,)
+
+
+def test_a_costly_search_stops_at_its_first_answer(wide, monkeypatch):
+    plans = []
+    plan = pipeline.plan
+    monkeypatch.setattr(pipeline, "plan", lambda *arguments: plans.append(1) or plan(*arguments))
+    ncc.estimate(wide, memory="3MB")
+    thorough = len(plans)
+    monkeypatch.setattr(suggestions, "_ENOUGH_STAGES_PLANNED", 0)
+
+    size, _ = ncc.estimate(wide, memory="3MB").suggestions
+
+    assert len(plans) - thorough < thorough
+    assert ncc.estimate(wide, memory="3MB", **size.options).fits
