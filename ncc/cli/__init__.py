@@ -56,6 +56,8 @@ def build_parser(command: str | None = None) -> argparse.ArgumentParser:
 
 
 def _run(words: list[str]) -> int:
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
     parser = build_parser(words[0] if words else None)
     arguments = parser.parse_args(words)
     if arguments.command is None:

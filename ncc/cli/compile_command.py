@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ncc.cli import terminal
 from ncc.cli.model_options import add_model_options, model_options
-from ncc.cli.outputs import check_output, is_standard_output
+from ncc.cli.outputs import check_output, is_standard_output, output_path
 
 if TYPE_CHECKING:
     from ncc.cli.parser import Subparsers
@@ -31,7 +31,11 @@ def add_commands(subparsers: Subparsers) -> None:
     )
     parser.add_argument("model", type=Path, metavar="MODEL", help="a frozen graph (.pb, .pbtxt) or an ONNX model")
     parser.add_argument(
-        "-o", "--output", type=Path, metavar="BLOB", help="default: the model's name with .blob, in the current folder"
+        "-o",
+        "--output",
+        type=output_path,
+        metavar="BLOB",
+        help="default: the model's name with .blob, in the current folder",
     )
     add_model_options(parser)
     parser.set_defaults(run=_compile)

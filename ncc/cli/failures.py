@@ -6,7 +6,9 @@ import io
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 from ncc import __version__
 from ncc.compiler.errors import InternalError, NccError, printable
@@ -19,6 +21,8 @@ def exit_status_of(command: Callable[[], int]) -> int:
     """Run a command, and turn whatever it raises into a message on standard error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not exist in the terminal's encoding
+    if sys.stderr is None:  # it was closed, and `print` would fall back on standard output
+        sys.stderr = io.StringIO()
     try:
         try:
             return command()
@@ -31,7 +35,7 @@ def exit_status_of(command: Callable[[], int]) -> int:
         _say("interrupted")
         return _INTERRUPTED
     except BrokenPipeError:
-        _discard_output()
+        _discard(sys.stdout)
         return _PIPE_CLOSED
     except InternalError as error:
         return _report_bug(str(error))
@@ -43,14 +47,16 @@ def exit_status_of(command: Callable[[], int]) -> int:
         return 1
     except OSError as error:
         _say(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
-        _discard_output()
+        _discard(sys.stdout)
         return 1
     except Exception as error:
         return _report_bug(f"{type(error).__name__}: {str(error)[:500]}\n  at {_place(error)}")
 
 
 def _say(message: str) -> None:
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    with suppress(OSError):  # the exit status must get out even if the message cannot
+        print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    _discard(sys.stderr)
 
 
 def _report_bug(detail: str) -> int:
@@ -72,9 +78,11 @@ def _place(error: BaseException) -> str:
     return place
 
 
-def _discard_output() -> None:
-    """If standard output can take no more, keep the interpreter's last flush from failing aloud."""
+def _discard(stream: TextIO | None) -> None:
+    """If a stream can take no more, keep the interpreter's last flush from failing aloud."""
+    if stream is None:
+        return
     try:
-        sys.stdout.flush()
+        stream.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -10,6 +10,7 @@ from typing import Any
 
 from ncc.cli import main, terminal
 from ncc.cli.failures import exit_status_of
+from ncc.cli.outputs import output_path
 from ncc.cli.parser import Parser
 from ncc.compiler.errors import DoesNotFitError, UsageError, printable
 
@@ -45,7 +46,9 @@ def profile_main(argv: Sequence[str] | None = None) -> int:
 
 def compile_parser() -> argparse.ArgumentParser:
     parser = _parser("mvNCCompile", "Compile a model to a graph file.", "compile")
-    parser.add_argument("-o", type=Path, default=Path("graph"), metavar="FILE", help="the output (default: graph)")
+    parser.add_argument(
+        "-o", type=output_path, default=Path("graph"), metavar="FILE", help="the output (default: graph)"
+    )
     return parser
 
 

@@ -38,6 +38,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     device = parser.add_argument_group("the device")
     device.add_argument(
         "--target",
+        type=str.lower,
         choices=("ncs2", "oak", "ncs"),
         help="ncs2: Neural Compute Stick 2 (default); oak: OAK camera, whose image inputs default to planar u8; "
         "ncs: the first stick (Myriad 2)",
@@ -47,10 +48,15 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     device.add_argument("--streams", type=int, metavar="N", help="inferences that run side by side, 1 to 3")
     device.add_argument("--memory", metavar="SIZE", help="DDR available, such as 100MB or 341MiB; bytes if no unit")
 
-    pixels = parser.add_argument_group("preprocessing, built into the blob: the model sees (x - mean) / scale")
-    pixels.add_argument("--input-type", choices=("fp16", "u8", "fp32"), help="element type that the host sends")
+    pixels = parser.add_argument_group("preprocessing", "Built into the blob: the model sees (x - mean) / scale.")
     pixels.add_argument(
-        "--input-layout", choices=("planar", "interleaved"), help="order of the pixels sent (default: the model's own)"
+        "--input-type", type=str.lower, choices=("fp16", "u8", "fp32"), help="element type that the host sends"
+    )
+    pixels.add_argument(
+        "--input-layout",
+        type=str.lower,
+        choices=("planar", "interleaved"),
+        help="order of the pixels sent (default: the model's own)",
     )
     pixels.add_argument("--mean", type=_numbers, metavar="M[,M...]", help="one value, or one for each channel")
     pixels.add_argument("--scale", type=_numbers, metavar="S[,S...]", help="the divisor, likewise")

@@ -2,21 +2,40 @@
 
 from __future__ import annotations
 
+import argparse
+import mmap
 import os
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ncc.compiler.errors import NccError, UsageError, printable
 
+# How ONNX encodes a tensor's external file, wherever the tensor stands: the key, then the length of the name.
+_EXTERNAL_LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 
-def check_output(output: Path, source: Path, flag: str) -> None:
-    shown = printable(str(output))
-    if output.exists() and source.exists() and output.samefile(source):
-        raise UsageError(f"the output {shown} would overwrite the input", fix=f"name another file with {flag}")
+
+def output_path(text: str) -> Path:
+    """Parse the name of a file to write. `Path` alone would drop a final slash, and write a file by that name."""
+    if not text or text.endswith(("/", os.sep)):
+        raise argparse.ArgumentTypeError(f"expected the name of a file, not {text!r}")
+    return Path("/dev/stdout" if text == "-" else text)
+
+
+def check_output(output: Path, source: Path | None, flag: str) -> None:
+    shown, fix = printable(str(output)), f"name another file with {flag}"
+    if source and _is_same_file(output, source):
+        raise UsageError(f"the output {shown} would overwrite the input", fix=fix)
+    if source and _is_weights_of(output, source):
+        raise UsageError(f"the output {shown} would overwrite the weights of {printable(str(source))}", fix=fix)
     if output.is_dir():
         raise NccError(f"cannot write {shown}: it is a folder", fix=f"name a file with {flag}")
     if not output.parent.is_dir():
         raise NccError(f"cannot write {shown}: its folder does not exist")
+    if not os.access(output if output.exists() else Path(os.path.realpath(output)).parent, os.W_OK):
+        raise NccError(f"cannot write {shown}: the place is read-only, or permission is denied", fix=fix)
 
 
 def is_standard_output(output: Path) -> bool:
@@ -25,3 +44,30 @@ def is_standard_output(output: Path) -> bool:
         return os.path.samestat(output.stat(), os.fstat(sys.stdout.fileno()))
     except (OSError, AttributeError):
         return False
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except (OSError, ValueError):
+        return False
+
+
+def _is_weights_of(output: Path, model: Path) -> bool:
+    from ncc.blob import is_blob_file
+
+    if not output.is_file() or not model.is_file() or is_blob_file(output):  # so compiling again costs no search
+        return False
+    return any(_is_same_file(output, model.parent / name) for name in set(_external_files(model)))
+
+
+def _external_files(model: Path) -> Iterator[str]:
+    """Yield the files that an ONNX model keeps weights in, cut off or not. The loader reports an unreadable model."""
+    with (
+        suppress(OSError, ValueError),
+        model.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        for found in _EXTERNAL_LOCATION.finditer(data):
+            length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
+            yield os.fsdecode(data[found.end() : found.end() + length])

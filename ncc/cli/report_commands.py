@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ncc.cli import terminal
 from ncc.cli.model_options import add_model_options, model_options
-from ncc.cli.outputs import check_output, is_standard_output
+from ncc.cli.outputs import check_output, is_standard_output, output_path
 from ncc.compiler.errors import DoesNotFitError, UnsupportedError, printable
 from ncc.runtime.files import write_atomically
 
@@ -30,7 +30,7 @@ def add_commands(subparsers: Subparsers) -> None:
     estimate.add_argument(
         "model", type=Path, metavar="MODEL|BLOB", help="a blob takes only --target, --streams and --memory"
     )
-    estimate.add_argument("--html", type=Path, metavar="FILE", help="also write the report as one web page")
+    estimate.add_argument("--html", type=output_path, metavar="FILE", help="also write the report as one web page")
     estimate.add_argument("--layers", action="store_true", help="list every layer, not only the costliest")
     add_model_options(estimate)
     estimate.set_defaults(run=_estimate)

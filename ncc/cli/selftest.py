@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ncc.cli import terminal
+from ncc.cli.outputs import check_output, output_path
 from ncc.compiler.errors import DeviceError, DoesNotFitError, UsageError, printable
 from ncc.runtime.files import write_atomically
 
@@ -25,7 +26,12 @@ def add_commands(subparsers: Subparsers) -> None:
     )
     parser.add_argument("--device", metavar="NAME", help="a stick from `ncc devices` (default: the first free one)")
     parser.add_argument(
-        "-o", "--output", type=Path, default=Path("ncc-selftest.json"), metavar="FILE", help="default: %(default)s"
+        "-o",
+        "--output",
+        type=output_path,
+        default=Path("ncc-selftest.json"),
+        metavar="FILE",
+        help="default: %(default)s",
     )
     parser.add_argument("--only", default="", metavar="TEXT", help="run only the cases whose names contain this")
     parser.set_defaults(run=_selftest)
@@ -38,6 +44,7 @@ def _selftest(arguments: argparse.Namespace) -> int:
     cases = [case for case in CASES if arguments.only in case.name]
     if not cases:
         raise UsageError(f"no case has {printable(arguments.only)!r} in its name", fix="try --only conv")
+    check_output(arguments.output, None, "-o")
     with terminal.progress() as progress:
         report = run_selftest(arguments.device, cases, progress)
     terminal.show(str(report), good=report.passed)

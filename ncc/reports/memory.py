@@ -40,7 +40,7 @@ class Ddr:
         return cls(
             used_bytes=blob_bytes + target.streams * executable.bss_bytes + queue_bytes,
             limit_bytes=target.ddr_bytes,
-            limit_source=_LIMIT_SOURCES[target.name] if is_usual else "set by --memory",
+            limit_source=_LIMIT_SOURCES[target.name] if is_usual else _overridden(target.ddr_bytes),
             blob_bytes=blob_bytes,
             weight_bytes=executable.constants_bytes,
             scratch_bytes=executable.bss_bytes,
@@ -76,3 +76,10 @@ class Ddr:
             f"Does not fit: {needs}, but one area takes {megabytes(self.largest_area_bytes)} "
             f"and a blob can address only {megabytes(SIZE_LIMIT_BYTES)}"
         )
+
+
+def _overridden(limit_bytes: int) -> str:
+    was_meant_as_megabytes = limit_bytes <= 1024
+    return (
+        "set by --memory" + f", which counts bytes unless it has a unit, as in {limit_bytes}MB" * was_meant_as_megabytes
+    )

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 import ncc
@@ -206,8 +208,9 @@ def test_a_closed_pipe_ends_the_command_quietly():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/stdout")
-def test_a_blob_can_go_to_standard_output():
-    done = subprocess.run(command("compile", models.CLASSIFIER, "-o", "/dev/stdout"), capture_output=True, check=True)
+@pytest.mark.parametrize("output", ["/dev/stdout", "-"])
+def test_a_blob_can_go_to_standard_output(output):
+    done = subprocess.run(command("compile", models.CLASSIFIER, "-o", output), capture_output=True, check=True)
 
     assert done.stdout == bytes(ncc.compile(models.CLASSIFIER))
 
@@ -223,3 +226,74 @@ def test_colour_appears_only_on_a_terminal_that_wants_it(run, convnet, monkeypat
 
     assert "\x1b" not in plain
     assert on_terminal.startswith("\x1b[1;32mFits") if coloured else on_terminal == plain
+
+
+@pytest.mark.parametrize("words", [["compile", "-o"], ["estimate", "--html"]])
+@pytest.mark.parametrize("location", ["m.data", f"{'w' * 150}/poids é.bin"], ids=["beside", "long"])
+def test_the_output_never_overwrites_external_weights(run, convnet, words, location):
+    weights = Path("model", location)
+    weights.parent.mkdir(parents=True)
+    onnx.save(onnx.load(convnet), "model/m.onnx", save_as_external_data=True, location=location, size_threshold=0)
+    before = weights.read_bytes()
+    Path("model/other").write_text("old")
+
+    outcome = run(words[0], "model/m.onnx", words[1], weights)
+
+    assert (outcome.status, weights.read_bytes()) == (2, before)
+    assert "would overwrite the weights" in outcome.err
+    assert run(words[0], "model/m.onnx", words[1], "model/other").status == 0
+
+
+@pytest.mark.parametrize(("output", "status"), [("new/", 2), ("", 2), ("loop", 1)])
+def test_an_output_must_name_a_file(run, convnet, output, status):
+    Path("loop").symlink_to("loop")
+
+    assert run("compile", convnet, "-o", output).status == status
+    assert [path.name for path in Path().iterdir()] == ["loop"]
+
+
+def test_a_read_only_folder_is_refused_before_the_work(run, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)  # permissions do not bind root
+
+    outcome = run("compile", "missing.pb")
+
+    assert outcome.status == 1
+    assert "cannot write missing.blob: the place is read-only" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("compil m", "did you mean compile?"),
+        ("compile m --outputs y", "did you mean --output-node?\n  see: ncc compile --help"),
+        ("estimate m --input_shape=1,2", "did you mean --input-shape?"),
+        ("compile m --input-layout planer", "did you mean planar?"),
+        ("compile m --input-shape x=-1,3", "--input-shape (input_shapes) must"),
+    ],
+)
+def test_a_slip_is_answered_with_the_right_word(run, words, advice):
+    assert advice in run(*words.split()).err
+
+
+def test_other_tools_spellings_are_understood(run, convnet):
+    assert run("compile", convnet, "--target", "NCS2", "--input-type", "U8", "--memory", "1e8").status == 0
+    assert Path("convnet.blob").read_bytes() == bytes(ncc.compile(convnet, input_type="u8"))
+    assert run("help", "compile") == run("compile", "--help")
+    assert "as in 100MB" in run("estimate", convnet, "--memory", 100).out
+
+
+def test_a_size_that_the_model_forbids_is_blamed(run):
+    outcome = run("compile", models.CASES / "tf_upsample_concat.pb", "-is", 20, 20)
+
+    assert outcome.status == 1
+    assert "the input shape that it was exported with" in outcome.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a shell and /dev/full")
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full"])
+def test_the_status_gets_out_when_the_message_cannot(redirection):
+    line = f"{shlex.join(command('compile', 'm.pb', '--shaves', 99))} {redirection}"
+
+    done = subprocess.run(line, shell=True, stdout=subprocess.PIPE, check=False)
+
+    assert (done.returncode, done.stdout) == (2, b"")
