@@ -54,6 +54,10 @@ class UnsupportedError(ModelError):
         count = f"{len(self.refusals)} node{'s' * (len(self.refusals) != 1)}"
         super().__init__("\n  ".join([f"cannot compile {count}", *map(str, self.refusals)]))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Survive the way back from a worker process."""
+        return type(self), (self.refusals, self.weight_bytes)
+
 
 class DoesNotFitError(NccError):
     """The model needs more memory than the target has."""

@@ -41,7 +41,7 @@ def check(
     model: str | os.PathLike[str],
     *,
     input: str | os.PathLike[str] | Inputs | None = None,
-    device: str = "sim",
+    device: str | None = "sim",
     **options: Unpack[Keywords],
 ) -> Check:
     """Compile a model, run the blob and compare with float32. See `passed` in the result, and `print` it.
@@ -50,7 +50,7 @@ def check(
     """
     from ncc.analysis import check_model
 
-    return check_model(_path(model), Options.of(options), input, device)
+    return check_model(_path(model), Options.of(options), input, "sim" if device is None else device)
 
 
 def _path(model: object) -> Path:

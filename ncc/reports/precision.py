@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -99,6 +99,11 @@ class RoundedRun:
             kind = "underflow"
         # Whatever follows the first trouble diverges because of it.
         if kind in self.first or (kind == "divergence" and self.first):
+            known = self.first.get(kind)
+            if kind == "divergence" and known and origins[:1] == (Origin(known.layer, known.op_type),):
+                # A layer that is built from several ops is judged by the last of them.
+                error = relative_error(rounded, exact)
+                self.first[kind] = replace(known, peak=peak, error=error) if error > _NOTICEABLE_ERROR else known
             return
         error = relative_error(rounded, exact)
         if kind == "overflow" or error > _NOTICEABLE_ERROR:

@@ -1,5 +1,6 @@
 """`ncc.compile` and its options, judged by what the blob computes."""
 
+import pickle
 import subprocess
 import sys
 
@@ -185,3 +186,12 @@ def test_only_what_is_needed_is_imported(code, unwanted, tmp_path):
     loaded = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
 
     assert set(loaded.stderr.split()) & {*unwanted.split(), "ncc"} == {"ncc"}
+
+
+def test_errors_survive_the_way_back_from_a_worker_process(tmp_path):
+    with pytest.raises(ncc.UnsupportedError) as caught:
+        ncc.compile(models.save(tmp_path / "m.onnx", [models.node("Det", "y", "x")], {"x": (2, 2)}))
+
+    for error in (caught.value, ncc.ModelError("wrong", fix="mend it")):
+        copy = pickle.loads(pickle.dumps(error))
+        assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))

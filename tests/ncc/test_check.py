@@ -140,3 +140,12 @@ def test_a_wrong_input_or_a_blob_is_refused(run, convnet):
 
     assert run("check", convnet, "--input", "x.npz").status == 1
     assert "is a compiled blob" in run("check", "convnet.blob").err
+
+
+def test_a_layer_built_from_several_ops_is_judged_by_its_result(tmp_path):
+    nodes = [models.node("Add", "lift", "x", "k"), models.node("Sin", "sine", "lift")]
+
+    report = ncc.check(models.save(tmp_path / "m.onnx", nodes, {"x": (1, 64)}, {"k": 3000}), device=None)
+
+    assert [(layer.kind, layer.layer) for layer in report.layers] == [("divergence", "sine")]
+    assert report.layers[0].error == pytest.approx(report.outputs[0].rounding_error, rel=0.01)
