@@ -60,7 +60,7 @@ def test_integers_move_like_floats(dtype, rank):
     x = net.feed(*(3, 1, 2, 4, 2, 3)[:rank], dtype=dtype)
     x = net.emit(ops.Tile((2, *[3] * (rank > 1), *[1] * (rank - 2))), net.slice(x, rank - 1, None, None, -1))
     x = net.transpose(net.concat([x, net.slice(x, 0, 1, None, 2)], 0), range(rank)[::-1])
-    net.check(net.emit(ops.Gather(0), x, net.constant([2, 0])), net.reduce(ReduceFn.MAX, x, [0]))
+    net.check(net.emit(ops.Gather(0), x, net.constant([1, 0])), net.reduce(ReduceFn.MAX, x, [0]))
 
 
 def test_ranks_beyond_the_format_are_merged():
