@@ -11,6 +11,7 @@ from ncc.compiler.frontends import cut
 from ncc.compiler.frontends.onnx.advice import with_cut
 from ncc.compiler.frontends.onnx.elements import Element, element_of
 from ncc.compiler.frontends.onnx.functions import check_inlining
+from ncc.compiler.frontends.onnx.masking import with_masked_fills
 from ncc.compiler.frontends.onnx.model import Declaration, Model, NodeDef, read_model
 from ncc.compiler.frontends.onnx.node import Typed
 from ncc.compiler.frontends.onnx.scope import OPSETS, Scope, Walk
@@ -27,7 +28,8 @@ def import_model(path: Path, data: bytes, request: ImportRequest) -> Graph:
 
 
 def build_graph(model: Model, folder: Path, request: ImportRequest) -> Graph:
-    graph = model.graph
+    graph = with_masked_fills(model.graph)
+    model = model._replace(graph=graph)
     own_inputs, own_outputs = [port.name for port in placeholders(model)], [port.name for port in graph.outputs]
     names = dict.fromkeys([*own_inputs, *graph.producers, *graph.initializers])
     request = cut.resolve_request(_by_tensor(model, request, names), names, own_inputs, own_outputs)

@@ -27,8 +27,15 @@ def _standardize(b: Builder, node: Node, x: Value, axes: Iterable[int], center: 
 
 @importer("BatchNormalization")
 def batch_norm(b: Builder, node: Node, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> Value:
+    """In training mode it uses the statistics of its input. BiT and NFNet standardise their weights that way."""
     node.accept("momentum")
-    if node.flag("training_mode") or node.output_count > 1:
+    is_training = node.flag("training_mode")
+    # Before opset 14 only extra outputs mark training, and some converters list them in a model for inference.
+    if is_training or (node.output_count > 1 and node.opset < 14 and x.data is not None):
+        require_rank(x, "input", 2)
+        normal = _standardize(b, node, x, (0, *range(2, x.rank)))
+        return b.add(b.mul(normal, _per_channel(b, scale, x)), _per_channel(b, bias, x))
+    if node.output_count > 1:
         raise NodeError("it is in training mode", fix="export the model for inference, with model.eval() in PyTorch")
     factor = b.div(scale, b.unary(UnaryFn.SQRT, b.add(variance, node.real("epsilon", 1e-5))))
     shift = b.sub(bias, b.mul(mean, factor))

@@ -10,6 +10,7 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.onnx.importers.gather import counting, element_positions, from_start, row_positions, take
+from ncc.compiler.frontends.onnx.masking import BY_MASK
 from ncc.compiler.frontends.onnx.node import Narrow, Node, check_table, check_unrolling, importer
 from ncc.compiler.frontends.onnx.operands import integers
 from ncc.compiler.graph import Array, DType, Value
@@ -141,8 +142,18 @@ def scatter_elements(b: Builder, node: Node, data: Value, indices: Value, update
     return _assigned(b, data, box, b.reshape(written, reached.shape))
 
 
+def _filled(b: Builder, node: Node, data: Value, mask: Value, number: Value) -> Value:
+    node.choice("reduction", ["none"], "none")
+    if mask.shape != data.shape[: mask.rank]:
+        raise NodeError(f"its mask of shape {list(mask.shape)} does not suit data of shape {list(data.shape)}")
+    chosen = b.reshape(b.cast(mask, DType.BOOL), mask.shape + (1,) * (data.rank - mask.rank))
+    return b.select(chosen, b.reshape(number, ()), data)
+
+
 @importer("ScatterND", narrow=Narrow.KEPT)
 def scatter_nd(b: Builder, node: Node, data: Value, indices: Value, updates: Value) -> Value:
+    if node.flag(BY_MASK):
+        return _filled(b, node, data, indices, updates)
     rows, depth = row_positions(b, data, indices)
     _check_updates(updates, rows.shape + data.shape[depth:])
     if rows.data is not None:

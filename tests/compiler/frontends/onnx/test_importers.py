@@ -223,6 +223,56 @@ def test_a_mean_scattered_at_run_time_counts_the_old_value_too():
     np.testing.assert_allclose(evaluate(imported(model), inputs)["out0"], [4, 5, 6])
 
 
+@pytest.mark.parametrize(
+    ("opset", "source", "rest"),
+    [(15, "x", "m, v"), (15, "w", "m, v"), (12, "w", "m, v, saved_m, saved_v")],
+    ids=["activations", "weights", "weights-before-the-flag"],
+)
+def test_batch_norm_in_training_mode_uses_its_inputs_statistics(opset, source, rest):
+    text = f"""test (float[2,2,3] x) => (float[] y)
+    <float[1,2,3] w = {{1, 5, 2, -3, 0, 9}}, float[2] gain = {{2, 3}}, float[2] bias = {{7, 8}},
+    float[2] mean = {{4, 5}}, float[2] variance = {{6, 9}}> {{
+        n, {rest} = BatchNormalization{"<training_mode = 1>" * (opset > 13)}({source}, gain, bias, mean, variance)
+        y = Mul(x, n)
+    }}"""
+    assert_matches_onnxruntime(parsed(text, opset), {"x": noise(2, 2, 3)})
+
+
+def masked_assignment(mask_shape, value="float value = {7}"):
+    """`x[m > 0] = value`, as PyTorch's dynamo exporter writes it."""
+    rest = [3, 3][len(mask_shape) :]
+    return parsed(f"""test (float[3,3] x, float{mask_shape} m) => (float[] y)
+    <{value}, float zero = {{0}}, int64[{len(rest) + 1}] rows = {{{", ".join(map(str, [-1, *rest]))}}},
+    int64[1] flat = {{-1}}, int64[1] width = {{{np.prod(rest, dtype=int)}}}> {{
+        mask = Greater(m, zero)
+        columns = NonZero(mask)
+        places = Transpose<perm = [1, 0]>(columns)
+        line = Reshape(mask, flat)
+        ones = Cast<to = 7>(line)
+        count = ReduceSum(ones)
+        size = Mul(count, width)
+        spread = Expand(value, size)
+        updates = Reshape(spread, rows)
+        y = ScatterND(x, places, updates)
+    }}""")
+
+
+@pytest.mark.parametrize("mask_shape", [[3, 3], [3]], ids=["elements", "rows"])
+def test_assigning_a_number_through_a_mask(mask_shape):
+    mask = floats(1, -1, 1, -1, -1, 1, 1, 1, -1)[: np.prod(mask_shape)].reshape(mask_shape)
+    assert_matches_onnxruntime(masked_assignment(mask_shape), {"x": noise(3, 3), "m": mask})
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [(masked_assignment([1, 3]), "does not suit"), (masked_assignment([3, 3], "float[2] value = {7, 8}"), "NonZero")],
+    ids=["smaller-mask", "several-values"],
+)
+def test_other_assignments_through_a_mask_are_refused(model, words):
+    with pytest.raises(UnsupportedError, match=words):
+        imported(model)
+
+
 def test_unpooling_by_a_pools_indices():
     model = parsed("""test (float[2,3,5,7] x) => (float[] y) {
         p, i = MaxPool<kernel_shape = [2, 3], strides = [2, 3]>(x)
