@@ -27,7 +27,7 @@ class Timings(NamedTuple):
     stages_ms: tuple[float, ...]  # in the blob's order
     receive_ms: float  # taking in the input
     total_ms: float
-    measured: bool  # true for a stick's own timers; the simulator gives the cost model's estimate
+    measured: bool  # false on the simulator, which has no timers and lists no stages
 
 
 class Loaded(Protocol):

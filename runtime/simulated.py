@@ -50,11 +50,8 @@ class SimulatedGraph:
             done(result)
 
     def timings(self) -> Timings:
-        from ncc.backends.myriad.latency import predict
-        from ncc.backends.myriad.targets import MYRIAD_X
-
-        estimate = predict(self._simulator.executable, MYRIAD_X, self.streams)
-        return Timings(tuple(stage.ms for stage in estimate.stages), 0.0, estimate.device_ms, measured=False)
+        """There are no timers to read."""
+        return Timings((), 0.0, 0.0, measured=False)
 
     def unload(self) -> None:
         """Nothing is ever in flight."""

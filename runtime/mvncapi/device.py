@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ncc.backends.myriad.targets import MYRIAD_2
+from ncc.backends.myriad.format import MYRIAD_2
 from ncc.runtime import device as runtime
 from ncc.runtime.errors import NoDeviceError
 from ncc.runtime.mvncapi.enums import DeviceHwVersion, DeviceOption, DeviceState, Status

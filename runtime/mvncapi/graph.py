@@ -123,11 +123,10 @@ class Graph:
                 return str(error or "")
         network = self._network
         match member(GraphOption, option):
-            case GraphOption.RO_TIME_TAKEN if self._latest:
-                with as_status():
-                    return np.array(network.timings().stages_ms, np.float32)
             case GraphOption.RO_TIME_TAKEN:
-                return np.zeros(self._stage_count, np.float32)
+                with as_status():
+                    stages_ms = network.timings().stages_ms if self._latest else ()
+                return np.array(stages_ms or [0] * self._stage_count, np.float32)
             case GraphOption.RO_TIME_TAKEN_ARRAY_SIZE:
                 return self._stage_count * np.float32().itemsize
             case GraphOption.RO_INPUT_COUNT | GraphOption.RO_OUTPUT_COUNT:

@@ -16,7 +16,7 @@ import usb.backend.libusb1
 import usb.util
 from usb.core import USBError, USBTimeoutError
 
-from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X, Chip
+from ncc.backends.myriad.format import MYRIAD_2, MYRIAD_X, Chip
 from ncc.compiler.errors import DeviceError
 from ncc.runtime.errors import (
     DeviceBusyError,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ncc.backends.myriad.targets import MYRIAD_X
+from ncc.backends.myriad.format import MYRIAD_X
 from ncc.compiler.errors import DeviceError
 from ncc.runtime.usb.boot import not_found
 from ncc.runtime.usb.bus import Attached, check_access, find_sticks

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X, Chip
+from ncc.backends.myriad.format import MYRIAD_2, MYRIAD_X, Chip
 from ncc.compiler.errors import printable
 from ncc.runtime.errors import FirmwareError
 from ncc.runtime.usb.events import DIALECT_A, DIALECT_B, Dialect

@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X
+from ncc.backends.myriad.format import MYRIAD_2, MYRIAD_X
 from ncc.compiler.errors import printable
 from ncc.runtime.errors import FirmwareError
 from ncc.runtime.files import write_atomically

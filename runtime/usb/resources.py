@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ncc.backends.myriad.format import Header
-from ncc.backends.myriad.targets import Chip
+from ncc.backends.myriad.format import Chip, Header
 from ncc.compiler.errors import BlobError
 from ncc.runtime.errors import DeviceMemoryError, RefusedError
 

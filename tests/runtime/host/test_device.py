@@ -69,7 +69,7 @@ def test_the_simulator_claims_no_measurement(device):
         network.timings()
     network.submit(frame(0)).result()
 
-    assert (len(network.timings().stages_ms), network.timings().measured) == (1, False)
+    assert (network.timings().stages_ms, network.timings().measured) == ((), False)
     assert (device.temperature(), device.throttling(), device.memory()) == (None, 0, None)
 
 
