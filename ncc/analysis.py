@@ -10,7 +10,7 @@ import numpy as np
 
 from ncc import pipeline
 from ncc.blob import is_blob_file
-from ncc.compiler.errors import UsageError, printable
+from ncc.compiler.errors import InputError, UsageError, printable
 from ncc.compiler.frontends.load import describe_model
 from ncc.compiler.graph import Graph
 from ncc.keywords import option_name
@@ -81,4 +81,7 @@ def check_model(
 
     progress("Running the model in float32")
     arrays = {port.name: np.reshape(inputs[port.name], port.value.shape) for port in graphs["model"].inputs}
+    for name, array in arrays.items():
+        if np.isnan(array).any():  # NaN would agree with NaN, and the check would pass on nothing
+            raise InputError(f"input '{printable(name)}' holds NaN, which leaves nothing to compare")
     return check_outputs(graphs["model"], graphs["optimized"], arrays, found, place, source)

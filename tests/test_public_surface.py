@@ -10,7 +10,7 @@ from pathlib import Path
 
 import ncc
 import ncc.runtime
-from ncc.cli import build_parser
+from ncc.cli import build_parser, legacy
 from ncc.keywords import Keywords
 from ncc.reports import check, estimate, inspection, layers, memory, precision, suggestions, unsupported
 
@@ -70,7 +70,7 @@ def command_lines(title, parser):
         if isinstance(action, argparse._SubParsersAction):
             for name, command in action.choices.items():
                 yield from command_lines(f"{title} {name}", command)
-        elif "--help" not in action.option_strings:
+        elif "--help" not in action.option_strings and action.help != argparse.SUPPRESS:
             facts = [
                 " ".join(action.option_strings) or action.metavar or action.dest,
                 f"takes {1 if action.nargs is None else action.nargs}",
@@ -83,7 +83,9 @@ def command_lines(title, parser):
 
 
 def surface():
-    return "\n".join([*api_lines(), *command_lines("$ ncc", build_parser()), ""])
+    parsers = [build_parser(), legacy.compile_parser(), legacy.check_parser(), legacy.profile_parser()]
+    flags = [line for parser in parsers for line in command_lines(f"$ {parser.prog}", parser)]
+    return "\n".join([*api_lines(), *flags, ""])
 
 
 def test_the_public_surface_is_unchanged():

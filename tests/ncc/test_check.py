@@ -149,3 +149,8 @@ def test_a_layer_built_from_several_ops_is_judged_by_its_result(tmp_path):
 
     assert [(layer.kind, layer.layer) for layer in report.layers] == [("divergence", "sine")]
     assert report.layers[0].error == pytest.approx(report.outputs[0].rounding_error, rel=0.01)
+
+
+def test_an_input_of_nan_does_not_pass(convnet):
+    with pytest.raises(ncc.InputError, match="'image' holds NaN"):
+        ncc.check(convnet, input=np.full((1, 3, 16, 24), np.nan))
