@@ -12,7 +12,7 @@ from ncc.compiler.frontends.onnx.advice import with_cut
 from ncc.compiler.frontends.onnx.elements import Element, element_of
 from ncc.compiler.frontends.onnx.functions import check_inlining
 from ncc.compiler.frontends.onnx.masking import with_masked_fills
-from ncc.compiler.frontends.onnx.model import Declaration, Model, NodeDef, read_model
+from ncc.compiler.frontends.onnx.model import Declaration, Kind, Model, NodeDef, read_model
 from ncc.compiler.frontends.onnx.node import Typed
 from ncc.compiler.frontends.onnx.scope import OPSETS, Scope, Walk
 from ncc.compiler.frontends.onnx.tensors import StoredTensor
@@ -20,7 +20,7 @@ from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.graph import DType, Graph, Origin, Port, Shape, Value
 
 _PICTURE_CHANNELS = (1, 3, 4)
-_LAYOUT_FREE_OPS = frozenset({"Add", "Cast", "Div", "Identity", "Mul", "Sub"})
+_CHANNELS_FORWARD = ((0, 3, 1, 2), (2, 0, 1))  # the second, after the batch is squeezed away
 
 
 def import_model(path: Path, data: bytes, request: ImportRequest) -> Graph:
@@ -127,18 +127,30 @@ def _declaration(model: Model, folder: Path, name: str) -> Declaration:
 
 
 def _is_channels_last(port: Declaration, nodes: Sequence[NodeDef]) -> bool:
-    """Recognise an NHWC picture, as converters from TensorFlow leave it, by the Transpose that makes it NCHW."""
+    """Recognise an NHWC picture, as converters from TensorFlow leave it, by how it reaches its first layer."""
     shape = port.shape or ()
     if len(shape) != 4 or shape[3] not in _PICTURE_CHANNELS or shape[1] in _PICTURE_CHANNELS:
         return False
-    pictures = {port.name}
+    if shape[1] is None and shape[2] is None:  # no model leaves its channel count open
+        return True
+    pictures, reshaped = {port.name}, set[str]()
     for node in nodes:
-        if not pictures.isdisjoint(node.inputs):
-            if node.op_type == "Transpose" and "perm" in node.attributes:
-                return node.attributes["perm"].value == (0, 3, 1, 2)
-            if node.op_type in _LAYOUT_FREE_OPS:
-                pictures.update(node.outputs)
+        if pictures.isdisjoint(node.reads) or node.op_type in ("Shape", "Size"):
+            continue
+        if node.op_type == "Transpose":
+            return "perm" in node.attributes and node.attributes["perm"].value in _CHANNELS_FORWARD
+        if "Conv" in node.op_type or "Pool" in node.op_type:
+            # With one channel, a Reshape does the Transpose's work.
+            return shape[3] == 1 and shape[2] != 1 and _is_reshaped_for_2d(node, reshaped)
+        pictures.update(node.outputs)
+        if node.op_type == "Reshape" or not reshaped.isdisjoint(node.inputs):
+            reshaped.update(node.outputs)
     return False
+
+
+def _is_reshaped_for_2d(layer: NodeDef, reshaped: Collection[str]) -> bool:
+    kernel = layer.attributes.get("kernel_shape")
+    return layer.inputs[0] in reshaped and not (kernel and kernel.kind == Kind.INTS and len(kernel.value) != 2)
 
 
 def _input(scope: Scope, port: Declaration, shape: Shape) -> Value:

@@ -113,6 +113,33 @@ def test_ports_have_the_types_and_layout_of_the_file():
     assert [port.value.dtype for port in graph.outputs] == [DType.INT, DType.INT]
 
 
+@pytest.mark.parametrize(
+    ("shape", "body", "expected"),
+    [
+        (
+            "1,6,8,3",
+            "s = Squeeze(x, first) p = Pad(s, pads) u = Unsqueeze(p, first) t = Transpose<perm=[0,3,1,2]>(u)",
+            True,
+        ),
+        ("1,6,8,3", "s = Squeeze(x, first) p = Transpose<perm = [2, 0, 1]>(s) t = Unsqueeze(p, first)", True),
+        ("1,h,w,3", "t = Relu(x)", True),
+        ("1,6,8,1", "t = Reshape(x, plane)", True),
+        ("1,6,8,1", "t = Relu(x)", False),
+        ("1,6,8,3", "p = MaxPool<kernel_shape = [1, 1]>(x) t = Transpose<perm = [0, 3, 1, 2]>(p)", False),
+    ],
+    ids=["padded", "squeezed", "open-size", "one-channel", "narrow-nchw", "pooled-as-nchw"],
+)
+def test_a_picture_is_nhwc_if_its_channels_move_before_the_first_layer(shape, body, expected):
+    model = parsed(f"""test (float[{shape}] x) => (float[] y)
+    <int64[1] first = {{0}}, int64[6] pads = {{1, 1, 0, 1, 1, 0}}, int64[4] plane = {{1, 1, 6, 8}}> {{
+        {body}
+        y = MaxPool<kernel_shape = [1, 1]>(t)
+    }}""")
+    (port,) = imported(model, image_size=(8, 6) if "h" in shape else None).inputs
+    assert port.channels_last == expected
+    assert port.value.shape[:3] == (1, 6, 8)
+
+
 def suggested_ends(model):
     with pytest.raises(UnsupportedError) as caught:
         imported(model)
