@@ -76,7 +76,11 @@ def requested_shapes(
             f"--input-shape names {_quoted(strangers[0])}, which is not an input; the inputs are {_listed(declared)}",
             fix=f"to start the graph there, add -in {_word(strangers[0])}",
         )
-    images = [name for name, shape in declared.items() if name not in given and (shape is None or len(shape) == 4)]
+    images = [
+        name
+        for name, shape in declared.items()
+        if name not in given and (shape is None or len(shape) == 4 or (name in channels_last and _is_bare_image(shape)))
+    ]
     if request.image_size and not images:
         raise ModelError("-is sets the size of an image, but no input of rank 4 is left for it", fix="leave out -is")
 
@@ -144,8 +148,15 @@ def _similar(typed: str, names: Sequence[str]) -> list[str]:
     return scoped[:3] or difflib.get_close_matches(typed, short, cutoff=0.65)
 
 
+def _is_bare_image(shape: OpenShape) -> bool:
+    """Whether this is one picture of any size, with no batch axis, as an image decoder gives it."""
+    return shape == (None, None, 3)
+
+
 def _with_image_size(shape: OpenShape, size: tuple[int, int], channels_last: bool) -> OpenShape:
     width, height = size
+    if _is_bare_image(shape):
+        return (height, width, 3)
     batch, *rest = shape or (None,) * 4
     channels = rest[-1 if channels_last else 0] or 3
     return (batch, height, width, channels) if channels_last else (batch, channels, height, width)
@@ -160,6 +171,8 @@ def closed_shape(name: str, shape: OpenShape, channels_last: bool) -> Shape:
         return dims
     image = (1, 224, 224, 3) if channels_last else (1, 3, 224, 224)
     usual = image if shape is None or len(shape) == 4 else (1, *[128] * (len(shape) - 1))
+    if channels_last and _is_bare_image(shape):
+        usual = image[1:]
     example = ",".join(str(dim or default) for dim, default in zip(shape or usual, usual))
     state = "no shape in the file" if shape is None else f"the shape {format_shape(shape)}"
     raise ModelError(

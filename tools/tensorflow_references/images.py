@@ -136,8 +136,28 @@ def dilation():
     record("blocks_transposed", lambda x: between(x, lambda y: tf.transpose(conv(y), [0, 2, 1, 3])), x)
 
 
+def image_ops():
+    def crops(x):
+        boxes = [[0, 0, 1, 1], [0.1, 0.8, 0.7, 0.2], [-0.3, 0.4, 0.5, 1.2]]
+        return [
+            tf.image.crop_and_resize(x, boxes, [0, 1, 1], size, method=method, extrapolation_value=outside)
+            for size, method, outside in (((4, 5), "bilinear", 0.5), ((3, 6), "nearest", 0), ((1, 2), "bilinear", 0))
+        ]
+
+    def morphology(x):
+        flat = np.broadcast_to(uniform(2), (2, 3, 2))
+        return [
+            tf.nn.dilation2d(x, flat, [1, 2, 1, 1], [1] * 4, "SAME"),
+            tf.nn.erosion2d(x, flat, [1] * 4, [1, 2, 2, 1], "VALID"),
+        ]
+
+    record("crop_and_resize", crops, uniform(2, 7, 8, 2))
+    record("morphology", morphology, uniform(1, 7, 8, 2))
+    record("contrast", lambda x: tf.image.adjust_contrast(x, 1.5), uniform(2, 4, 5, 3))
+
+
 def record_all(random_count):
-    for group in (spatial, dilation):
+    for group in (spatial, dilation, image_ops):
         seed(group.__name__)
         group()
     for index in range(random_count):

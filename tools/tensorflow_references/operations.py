@@ -280,8 +280,80 @@ def quantization():
     )
 
 
+def special_values():
+    record("log_sum_exp", lambda x: [tf.reduce_logsumexp(x, 1), each("IsNan IsInf IsFinite", x=x)], uniform(3, 5) * 20)
+    record("atan2", tf.atan2, np.float32([[-2], [0], [0.001], [300]]), np.float32([-1, -0.001, 0, 3]))
+    record("x_log_y", tf.math.xlogy, np.float32([0, 0, 2]), np.float32([0, -1, 3]))
+    record(
+        "buckets",
+        lambda *operands: [raw.Bucketize(input=x, boundaries=[-1.5, 0, 2.5]) for x in operands],
+        np.float32([-2, -1.5, 0, 1, 3]),
+        np.int32([-2, -1, 0, 2, 3]),
+    )
+
+
+def lists_and_diagonals():
+    def build(x):
+        array = tf.TensorArray(x.dtype, 2, infer_shape=False).write(0, x[1:]).write(1, x[:1]).concat()
+        items = raw.TensorListFromTensor(tensor=x, element_shape=[2, 2])
+        return array, raw.TensorListConcatV2(
+            input_handle=items, element_shape=[2, 2], leading_dims=np.int64([]), element_dtype=x.dtype
+        )[0]
+
+    def diagonals(x):
+        return [tf.linalg.diag_part(y) for y in (x, tf.transpose(x))]
+
+    record("joined_lists", build, uniform(3, 2, 2))
+    record("diagonal_parts", diagonals, uniform(2, 3, 5))
+
+
+def scatters():
+    def build(x):
+        return [
+            tf.scatter_nd([[3], [0]], x[:2], (5, 4)),
+            tf.tensor_scatter_nd_update(x, [[2, 1], [0, 3]], x[1, :2]),
+            tf.tensor_scatter_nd_add(x, [[1]], x[:1]),
+            raw.SparseToDense(sparse_indices=[0, 2], output_shape=[4], sparse_values=x[0, 0], default_value=2.0),
+        ]
+
+    record("scatter", build, uniform(3, 4))
+
+
+def spectra():
+    def build(x):
+        spectrum = tf.signal.rfft(x, [15])
+        return [tf.abs(tf.signal.stft(x, 12, 5)), tf.real(spectrum), tf.imag(spectrum)]
+
+    record("spectrogram", build, uniform(2, 40) * np.float32([[1], [256]]))
+
+
+def fused_cells():
+    def build(x, state, hidden):
+        peepholes = {name: uniform(3) for name in ("wci", "wcf", "wco")}
+        common = {"cs_prev": state, "h_prev": hidden, "w": uniform(5, 12), "b": uniform(12), **peepholes}
+        gru = {"w_ru": uniform(5, 6), "w_c": uniform(5, 3), "b_ru": uniform(6), "b_c": uniform(3)}
+        return [
+            list(raw.LSTMBlockCell(x=x[0], use_peephole=True, cell_clip=0.4, forget_bias=0.5, **common)),
+            raw.BlockLSTM(seq_len_max=3, x=x, **common)[1::5],
+            raw.BlockLSTMV2(seq_len_max=4, x=x, use_peephole=True, **common)[6],
+            list(raw.GRUBlockCell(x=x[0], h_prev=hidden, **gru)),
+        ]
+
+    record("fused_cells", build, uniform(4, 2, 2), uniform(2, 3) * 6, uniform(2, 3))
+
+
 def record_all(random_count):
-    for group in (arithmetic, reductions, movement, quantization):
+    for group in (
+        arithmetic,
+        reductions,
+        movement,
+        quantization,
+        special_values,
+        lists_and_diagonals,
+        scatters,
+        spectra,
+        fused_cells,
+    ):
         seed(group.__name__)
         group()
     for index in range(random_count):

@@ -73,12 +73,20 @@ def _decision(walk: Walk, scope: Scope, ref: Ref) -> Steps:
 
 
 def _switch(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:
+    """A constant passes whatever the condition, so a network that is cut out of a branch keeps its weights."""
+    tensor = yield Walk.tensor, scope, output_at([input_at(node, 0)] * 2, slot)
+    if _is_constant(tensor):
+        return tensor
     taken = yield _decision, scope, input_at(node, 1)
     if isinstance(taken, Failure):
         return taken
     if taken != slot:
         raise NodeError("the outputs need its branch that is not taken", fix="name a tensor after the Merge with -on")
-    return (yield Walk.tensor, scope, node.inputs[0])
+    return tensor
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    return isinstance(tensor, Value) and tensor.data is not None
 
 
 def _merge(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:
@@ -150,9 +158,14 @@ def _loop_entry(scope: Scope, leaving: Node) -> Node | None:
 
 
 def _enter(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:
-    if scope.outer is None:
-        raise NodeError("it is read from outside its loop", fix="cut the graph before or after the loop")
-    return (yield Walk.tensor, scope.outer, input_at(node, 0))
+    """A network that is cut out of a loop's body still reads its weights through these."""
+    if scope.outer is not None:
+        return (yield Walk.tensor, scope.outer, input_at(node, 0))
+    if node.flag("is_constant"):  # the same in every iteration
+        tensor = yield Walk.tensor, scope, input_at(node, 0)
+        if _is_constant(tensor):
+            return tensor
+    raise NodeError("it is read from outside its loop", fix="put -in and -on both inside the loop or both outside")
 
 
 def _exit(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from ncc.compiler.frontends.tensorflow.schema import Message
 Nodes = dict[str, Node]
 
 _STATISTICS = {"batch_mean": 1, "batch_variance": 2, "reserve_space_1": 3, "reserve_space_2": 4, "reserve_space_3": 5}
+_LSTM = {name: slot for slot, name in enumerate(("i", "cs", "f", "o", "ci", "co", "h"))}
 # Inside a function a tensor is `node:output:index`. These are the outputs that do not come first in their op.
 _LATER_OUTPUTS = {
     "Switch": {"output_true": 1},
@@ -24,6 +26,9 @@ _LATER_OUTPUTS = {
     "ListDiff": {"idx": 1},
     "BroadcastGradientArgs": {"r1": 1},
     "TensorArrayV3": {"flow": 1},
+    **{op_type: {"lengths": 1} for op_type in ("TensorArrayConcatV3", "TensorListConcatV2")},
+    "GRUBlockCell": {"u": 1, "c": 2, "h": 3},
+    **dict.fromkeys(("LSTMBlockCell", "BlockLSTM", "BlockLSTMV2"), _LSTM),
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx"), _STATISTICS),
 }
 
@@ -48,6 +53,15 @@ class GraphFile:
         self.nodes = _index(proto.node, contents)
         self.functions = {item.signature.name: _function(item, contents) for item in proto.library.function}
 
+    @cached_property
+    def readers(self) -> dict[Ref, list[Node]]:
+        """The nodes that read each tensor, outside functions."""
+        readers: dict[Ref, list[Node]] = {}
+        for node in self.nodes.values():
+            for ref in dict.fromkeys(node.inputs):
+                readers.setdefault(ref, []).append(node)
+        return readers
+
     def all_nodes(self) -> Iterator[Node]:
         yield from self.nodes.values()
         for function in self.functions.values():
@@ -68,12 +82,9 @@ class GraphFile:
     def downstream(self, sources: Iterable[Ref]) -> set[str]:
         """Return the names of the nodes that are computed from any of the tensors."""
         readers: dict[str, list[str]] = {}
-        pending, wanted = [], set(sources)
-        for node in self.nodes.values():
-            for ref in node.inputs:
-                readers.setdefault(ref.node, []).append(node.name)
-                if ref in wanted:
-                    pending.append(node.name)
+        for ref, nodes in self.readers.items():
+            readers.setdefault(ref.node, []).extend(node.name for node in nodes)
+        pending = [node.name for ref in sources for node in self.readers.get(ref, ())]
         found: set[str] = set()
         while pending:
             if (name := pending.pop()) not in found:

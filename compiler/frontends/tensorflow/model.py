@@ -12,13 +12,14 @@ from ncc.compiler.errors import ModelError, NodeError, Refusal, UnsupportedError
 from ncc.compiler.frontends import cut
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import OpenShape
-from ncc.compiler.frontends.tensorflow import ports
+from ncc.compiler.frontends.tensorflow import advice, ports
 from ncc.compiler.frontends.tensorflow.control_flow import RULES, is_live
 from ncc.compiler.frontends.tensorflow.graph_def import GraphFile, parse_ref
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
 from ncc.compiler.frontends.tensorflow.overview import weight_bytes
-from ncc.compiler.frontends.tensorflow.probe import infer_types
+from ncc.compiler.frontends.tensorflow.probe import implied_shape, infer_types
 from ncc.compiler.frontends.tensorflow.refusals import CUT_INPUT, Failure, collect
+from ncc.compiler.frontends.tensorflow.registry import KIND_NAMES
 from ncc.compiler.frontends.tensorflow.tensors import graph_type, is_numeric
 from ncc.compiler.frontends.tensorflow.walk import Scope, Tensor, Walk
 from ncc.compiler.graph import Array, DType, Graph, Origin, Port, Value
@@ -32,6 +33,9 @@ def import_model(path: Path, data: bytes, request: ImportRequest) -> Graph:
     b = Builder()
     fixed = {parse_ref(name): _fixed(b, file, parse_ref(name), value) for name, value in request.fixed.items()}
     named = [parse_ref(name) for name in request.inputs]
+    if len(named) == 1 and "" in request.input_shapes:
+        shapes = {name or request.inputs[0]: shape for name, shape in request.input_shapes.items()}
+        request = replace(request, input_shapes=shapes)
     free = [ref for ref in ports.placeholders(file) if ref not in fixed and ref not in named]
     sources = named or [ref for ref in ports.data_sources(file) if ref not in fixed]
     outputs = [parse_ref(name) for name in request.outputs] or ports.final_tensors(file, sources)
@@ -48,7 +52,8 @@ def import_model(path: Path, data: bytes, request: ImportRequest) -> Graph:
     results = {ref: _output(walk, ref) for ref in outputs}
     read = {ref: tensor for ref, tensor in inputs.items() if ref in named or ref in walk.feeds_read}
     if refusals := collect(tensor for tensor in (*results.values(), *read.values()) if isinstance(tensor, Failure)):
-        raise UnsupportedError([*_vague_inputs(file, read), *_with_cut_example(file, refusals)], weight_bytes(file))
+        refusals = advice.with_flags(walk, outputs, refusals)
+        raise UnsupportedError([*_vague_inputs(file, read, refusals), *refusals], weight_bytes(file))
     if not read:
         raise _no_inputs(file, needed)
     return _graph(read, results)
@@ -88,16 +93,25 @@ def _inputs(
     """Make the possible inputs. One that cannot be made is a `Failure`, which matters only if a live node reads it."""
     inner = [ref for ref in refs if not file.nodes[ref.node].op.startswith("Placeholder")]
     inferred = infer_types(file, inner, fixed) if inner else {}
+    settings = advice.dropout_settings(file)
     declared: dict[str, OpenShape] = {}
     for ref in refs:
-        shape = _known_shape(file, ref, inferred[ref][0] if ref in inferred else None)
-        overridden = str(ref) in request.input_shapes or "" in request.input_shapes
-        if shape == () and (overridden or (request.image_size and len(refs) == 1)):
+        shape = _merged(
+            ports.recorded_shape(file.nodes[ref.node], ref.slot), inferred[ref][0] if ref in inferred else None
+        )
+        vague = shape is None or _is_vague(file, file.nodes[ref.node])
+        if str(ref) in request.input_shapes or "" in request.input_shapes:
+            shape = None if shape == () else shape
+        elif ref in settings or ports.recorded_type(file.nodes[ref.node], ref.slot) == "bool":
+            shape = shape or ()
+        elif vague and (implied := implied_shape(file, ref)):
+            shape = implied
+        elif shape == () and request.image_size and len(refs) == 1:
             shape = None
+        elif shape and None in shape[1:]:
+            shape = _merged(shape, implied_shape(file, ref))
         declared[str(ref)] = shape
     channels_last = [name for name, shape in declared.items() if not ports.looks_channels_first(shape)]
-    flags = [str(ref) for ref in refs if ports.recorded_type(file.nodes[ref.node], ref.slot) == "bool"]
-    declared.update({name: () for name in flags if declared[name] is None and name not in request.input_shapes})
     shapes = cut.requested_shapes(request, declared, channels_last)
 
     inputs: dict[Ref, Tensor] = {}
@@ -110,14 +124,13 @@ def _inputs(
         except NodeError as error:
             inputs[ref] = Scope(file.nodes).refuse(node, error)
         except ModelError as error:
-            setting = f"; for a setting such as keep_prob, use --set {shlex.quote(printable(name))}=VALUE"
+            setting = f"; if it is a setting, use --set {shlex.quote(printable(name))}=VALUE"
             maybe_setting = shapes[name] is None and len(refs) > 1
             inputs[ref] = Failure(ModelError(error.message, fix=f"{error.fix}{setting}") if maybe_setting else error)
     return inputs
 
 
-def _known_shape(file: GraphFile, ref: Ref, inferred: OpenShape) -> OpenShape:
-    recorded = ports.recorded_shape(file.nodes[ref.node], ref.slot)
+def _merged(recorded: OpenShape, inferred: OpenShape) -> OpenShape:
     if recorded is None or inferred is None or len(recorded) != len(inferred):
         return inferred if recorded is None else recorded
     return tuple(other if dim is None else dim for dim, other in zip(recorded, inferred))
@@ -137,27 +150,23 @@ def _output(walk: Walk, ref: Ref) -> Value | Failure:
     tensor = walk.run(Walk.tensor, ref)
     if isinstance(tensor, Value | Failure):
         return tensor
-    return walk.top.refuse(node, NodeError("it is a list of tensors, so it cannot be an output"))
+    return walk.top.refuse(node, NodeError(f"it is {KIND_NAMES[type(tensor)]}, so it cannot be an output"))
 
 
 def _is_vague(file: GraphFile, node: Node) -> bool:
     return file.producer <= _LAST_VAGUE_PRODUCER and node.op == "Placeholder" and node.shape("shape") == ()
 
 
-def _vague_inputs(file: GraphFile, inputs: Mapping[Ref, Tensor]) -> list[Refusal]:
-    """Point at the likely cause of refusals, when every input of an old graph claims to be a scalar."""
-    nodes = [file.nodes[ref.node] for ref, x in inputs.items() if isinstance(x, Value) and x.dtype is not DType.BOOL]
-    if not all(_is_vague(file, node) for node in nodes):
-        return []
+def _vague_inputs(file: GraphFile, inputs: Mapping[Ref, Tensor], refusals: Sequence[Refusal]) -> list[Refusal]:
+    """Point at the likely cause of refusals, when an old graph's only inputs, or a refused node's, are scalars."""
+    data = {ref: x for ref, x in inputs.items() if isinstance(x, Value) and x.dtype is not DType.BOOL}
+    vague = [ref for ref, x in data.items() if not x.rank and _is_vague(file, file.nodes[ref.node])]
+    if len(vague) < len(data):
+        refused = {refusal.node for refusal in refusals}
+        vague = [ref for ref in vague if any(node.name in refused for node in file.readers.get(ref, ()))]
+    nodes = [file.nodes[ref.node] for ref in vague]
     reason = "it is recorded as a scalar, which is also how old versions of TensorFlow wrote an unknown shape"
     return [Refusal(node.name, node.op, reason, "give its shape with --input-shape") for node in nodes]
-
-
-def _with_cut_example(file: GraphFile, refusals: list[Refusal]) -> list[Refusal]:
-    """Offer what the first convolution reads as a place to start a graph that decodes its own pictures."""
-    first = next((node.inputs[0] for node in file.nodes.values() if node.op == "Conv2D" and node.inputs), None)
-    fix = f"{CUT_INPUT}; the first convolution starts at -in {shlex.quote(printable(str(first)))}"
-    return [refusal._replace(fix=fix) if first and refusal.fix == CUT_INPUT else refusal for refusal in refusals]
 
 
 def _no_inputs(file: GraphFile, needed: set[Ref]) -> ModelError:

@@ -68,6 +68,9 @@ class Node:
     def integers(self, key: str, default: tuple[int, ...] | None = None) -> tuple[int, ...]:
         return default if default is not None and not self.has(key) else tuple(self._list(key, "i"))
 
+    def numbers(self, key: str) -> tuple[float, ...]:
+        return tuple(self._list(key, "f"))
+
     def texts(self, key: str) -> list[str]:
         return [item.decode(errors="replace") for item in self._list(key, "s")] if self.has(key) else []
 

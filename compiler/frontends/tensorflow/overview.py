@@ -13,7 +13,7 @@ from ncc.compiler.frontends.tensorflow.control_flow import RULES
 from ncc.compiler.frontends.tensorflow.graph_def import GraphFile
 from ncc.compiler.frontends.tensorflow.importers import IMPORTERS
 from ncc.compiler.frontends.tensorflow.node import Ref
-from ncc.compiler.frontends.tensorflow.probe import infer_types
+from ncc.compiler.frontends.tensorflow.probe import implied_shape, infer_types
 
 _WEIGHT_TYPES = ("float32", "float64", "float16", "bfloat16", "qint8", "quint8")
 
@@ -28,9 +28,8 @@ def summarize(path: Path, data: bytes) -> ModelSummary:
     inputs = ports.data_sources(file)
     outputs = ports.final_tensors(file, inputs)
     inferred = infer_types(file, outputs, {})
-    open_batch = any(
-        (shape := ports.recorded_shape(file.nodes[ref.node], ref.slot)) and shape[0] is None for ref in inputs
-    )
+    declared = (ports.recorded_shape(file.nodes[ref.node], ref.slot) or implied_shape(file, ref) for ref in inputs)
+    open_batch = any(shape and shape[0] is None for shape in declared)
 
     def describe(ref: Ref) -> TensorSummary:
         node = file.nodes[ref.node]

@@ -12,6 +12,7 @@ from ncc.compiler.frontends.tensorflow.refusals import DECODERS, PIPELINES
 from ncc.compiler.graph import Value, ancestors
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+SHAPE_READERS = ("Shape", "ShapeN", "Size", "Rank")
 WITHOUT_TENSORS = frozenset(
     {"NoOp", "Assert", "PrintV2", "ControlTrigger", "Abort", "Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints"}
     | {"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "MakeIterator"}
@@ -29,14 +30,14 @@ def placeholders(file: GraphFile) -> list[Ref]:
 
 def data_sources(file: GraphFile) -> list[Ref]:
     """Return the placeholders, and the tensors of input pipelines that are read."""
-    read = dict.fromkeys(ref for node in file.nodes.values() for ref in node.inputs if ref.node in file.nodes)
+    read = (ref for ref in file.readers if ref.node in file.nodes)
     return placeholders(file) + [ref for ref in read if file.nodes[ref.node].op in PIPELINES]
 
 
 def final_tensors(file: GraphFile, sources: Collection[Ref]) -> list[Ref]:
     """Return the tensors of the nodes that nothing reads, among those computed from `sources` if there are any."""
     computed = file.downstream(sources)
-    read = {ref.node for node in file.nodes.values() for ref in node.inputs}
+    read = {ref.node for ref in file.readers}
     awaited = {name for node in file.nodes.values() for name in node.controls}
     ends = [
         node

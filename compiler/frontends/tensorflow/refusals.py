@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ncc.compiler.errors import ModelError, NodeError, Refusal
+from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import Operand
 
 _VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable", "TemporaryVariable"})
@@ -17,8 +18,12 @@ PIPELINES = frozenset(
 )
 _FREEZE = "freeze the graph, so that its variables become constants (see docs/tensorflow.md)"
 CUT_INPUT = "start the graph at a later, numeric tensor with -in NODE, and do the earlier steps on the host"
-_SWITCH_OFF_TRAINING = "if this is dropout, turn it off with --set, as in --set keep_prob=1 or --set is_training=false"
-_MAX_VARIABLES = 3
+CUT_OUTPUT = "end the graph before it with -on NODE, and do the rest on the host"
+CUT_EITHER = "cut it off with -on or -in, and compute it on the host"
+SWITCH_OFF_TRAINING = "if this is dropout, turn it off with --set, as in --set keep_prob=1 or --set is_training=false"
+_NAME_OUTPUTS = "name the model's own outputs with -on"
+_USE_FLOATS = "compile the float graph"
+_MAX_ALIKE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +42,8 @@ class Failure:
         return isinstance(self.problem, Refusal) and self.problem.op_type == "Const"
 
 
-def no_importer(op_type: str) -> NodeError:
+def no_importer(node: Node) -> NodeError:
+    op_type = node.op
     if op_type in _VARIABLES:
         return NodeError("it is a variable, whose value is not in this file", fix=_FREEZE)
     if op_type in PIPELINES:
@@ -45,21 +51,23 @@ def no_importer(op_type: str) -> NodeError:
     if op_type in DECODERS or op_type.startswith(("Decode", "Parse", "ReadFile", "String")):
         return NodeError("it works on strings, which the device cannot hold", fix=CUT_INPUT)
     if "Random" in op_type or op_type in ("TruncatedNormal", "Multinomial"):
-        return NodeError("it draws random numbers, which the device cannot do", fix=_SWITCH_OFF_TRAINING)
+        return NodeError("it draws random numbers, which the device cannot do", fix=SWITCH_OFF_TRAINING)
     if "NonMaxSuppression" in op_type or op_type in ("Unique", "UniqueV2", "TFLite_Detection_PostProcess"):
         return data_dependent_size()
-    if re.search(r"Grad(V\d)?$|BackpropFilter|CrossEntropy|Summary|Apply[A-Z]", op_type):
-        return NodeError("it belongs to training", fix="name the model's own outputs with -on")
-    if op_type.startswith(("Quantized", "Requantiz")):
-        return NodeError("it is 8-bit arithmetic, and the device works in fp16", fix="compile the float graph")
-    return NodeError("ncc has no lowering for this op", fix="cut it off with -on or -in, and compute it on the host")
+    if re.search(r"Grad(V\d)?$|BackpropFilter|CrossEntropy|Summary|Apply[A-Z]", op_type) or _is_gradient(node):
+        return NodeError("it belongs to training", fix=_NAME_OUTPUTS)
+    if op_type.startswith(("Quantize", "Requantiz")):
+        return NodeError("it is 8-bit arithmetic, and the device works in fp16", fix=_USE_FLOATS)
+    return NodeError("ncc has no lowering for this op", fix=CUT_EITHER)
+
+
+def _is_gradient(node: Node) -> bool:
+    """Whether the node lies in a scope that tf.gradients makes, such as `gradients/MatMul_grad/`."""
+    return "_grad/" in node.name and "gradients" in node.name
 
 
 def data_dependent_size() -> NodeError:
-    return NodeError(
-        "the size of its result depends on the data, and a blob has fixed sizes",
-        fix="end the graph before it with -on NODE, and do the rest on the host",
-    )
+    return NodeError("the size of its result depends on the data, and a blob has fixed sizes", fix=CUT_OUTPUT)
 
 
 def collect(failures: Iterable[Failure]) -> list[Refusal]:
@@ -76,13 +84,20 @@ def collect(failures: Iterable[Failure]) -> list[Refusal]:
         elif failure not in seen:
             seen.add(failure)
             stack += [(failure, True), *((cause, False) for cause in reversed(failure.causes))]
-    return _with_few_variables(list(found))
+    return _without_repeats(list(found))
 
 
-def _with_few_variables(refusals: list[Refusal]) -> list[Refusal]:
-    """An unfrozen graph has hundreds of variables and one cure."""
-    variables = [refusal for refusal in refusals if refusal.op_type in _VARIABLES]
-    if len(variables) <= _MAX_VARIABLES:
-        return refusals
-    first = variables[0]._replace(reason=f"{variables[0].reason}; so are {len(variables) - 1} more")
-    return [first, *(refusal for refusal in refusals if refusal.op_type not in _VARIABLES)]
+def _without_repeats(refusals: list[Refusal]) -> list[Refusal]:
+    """Hundreds of variables, or a suppression for each of 90 classes, have one cure. The first speaks for the rest."""
+    groups: dict[object, list[Refusal]] = {}
+    for refusal in refusals:
+        whole_graph = refusal.fix in (_FREEZE, _NAME_OUTPUTS, _USE_FLOATS)
+        key = refusal.fix if whole_graph else refusal[1:] if refusal.fix == CUT_OUTPUT else refusal
+        groups.setdefault(key, []).append(refusal)
+    shown: dict[Refusal, Refusal] = {}
+    for first, *rest in groups.values():
+        if len(rest) < _MAX_ALIKE:
+            shown.update({refusal: refusal for refusal in (first, *rest)})
+        else:
+            shown[first] = first._replace(reason=f"{first.reason}; the same holds for {len(rest)} more")
+    return [shown[refusal] for refusal in refusals if refusal in shown]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,7 +24,16 @@ class TensorList:
     items: tuple[Value | None, ...]
 
 
-Operand = Value | TensorList
+@dataclass(frozen=True, eq=False)
+class Complex:
+    """A spectrum, which exists only until its magnitude or one of its parts is taken."""
+
+    real: Value
+    imaginary: Value
+
+
+Operand = Value | TensorList | Complex
+KIND_NAMES = {Value: "a real tensor", TensorList: "a list of tensors", Complex: "a complex tensor"}
 _Translate = TypeVar("_Translate", bound=Callable[..., Any])
 
 
@@ -33,7 +42,7 @@ class Importer(NamedTuple):
 
     translate: Callable[..., Any]
     may_wrap: bool
-    list_operands: tuple[int, ...]
+    operand_kinds: Mapping[int, type]  # of the operands that are not a `Value`
 
     def __call__(self, b: Builder, node: Node, operands: Sequence[Operand]) -> list[Operand]:
         self._check_operands(operands)
@@ -55,20 +64,21 @@ class Importer(NamedTuple):
         if len(operands) < fewest or (len(operands) > named and not code.co_flags & inspect.CO_VARARGS):
             raise NodeError(f"it has {len(operands)} operand(s), and takes {fewest}")
         for position, operand in enumerate(operands):
-            if isinstance(operand, TensorList) != (position in self.list_operands):
-                raise NodeError(f"its operand {position} must {'not ' * isinstance(operand, TensorList)}be a list")
+            if not isinstance(operand, kind := self.operand_kinds.get(position, Value)):
+                found, wanted = KIND_NAMES[type(operand)], KIND_NAMES[kind]
+                raise NodeError(f"its operand {position} is {found}, and must be {wanted}")
 
 
 IMPORTERS: dict[str, Importer] = {}
 
 
 def importer(
-    *op_types: str, may_wrap: bool = False, list_operands: tuple[int, ...] = ()
+    *op_types: str, may_wrap: bool = False, operand_kinds: Mapping[int, type] | None = None
 ) -> Callable[[_Translate], _Translate]:
     """Register an importer. `may_wrap` marks arithmetic whose integer result can leave the range of its type."""
 
     def register(translate: _Translate) -> _Translate:
-        IMPORTERS.update(dict.fromkeys(op_types, Importer(translate, may_wrap, list_operands)))
+        IMPORTERS.update(dict.fromkeys(op_types, Importer(translate, may_wrap, operand_kinds or {})))
         return translate
 
     return register
@@ -95,7 +105,7 @@ def known_integers(b: Builder, value: Value, role: str, count: int | None = None
     if value.dtype is not DType.INT:
         raise NodeError(f"its {role} is of type {value.dtype.value}, and must be an integer")
     if data.size != count if count is not None else data.size > limits.MAX_NODES:
-        raise NodeError(f"its {role} has {data.size:,} value(s), and must have {count or 'fewer'}")
+        raise NodeError(f"its {role} has {data.size:,} value(s), and must have {'fewer' if count is None else count}")
     return data.ravel().tolist()
 
 

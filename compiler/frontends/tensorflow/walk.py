@@ -144,7 +144,7 @@ class Walk:
         failures = [operand for operand in operands if isinstance(operand, Failure)]
         if node.op not in IMPORTERS:
             causes = (failure for failure in failures if not failure.is_constant)  # such as a summary's tag
-            return scope.refuse(node, no_importer(node.op), *causes)
+            return scope.refuse(node, no_importer(node), *causes)
         self.b.origins = (scope.origin(node),)
         try:
             if failures:
@@ -156,7 +156,7 @@ class Walk:
             self._constants[node] = results
         self._charge(operands, results)
         if node.op == "RandomUniform":
-            return replace(scope.refuse(node, no_importer(node.op)), bounds=tuple(results))
+            return replace(scope.refuse(node, no_importer(node)), bounds=tuple(results))
         return results
 
     def _charge(self, operands: Sequence[Tensor], results: Sequence[Operand]) -> None:

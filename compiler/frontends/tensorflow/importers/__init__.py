@@ -6,13 +6,17 @@ from ncc.compiler.frontends.tensorflow.importers import (  # noqa: F401
     constants,
     convolution,
     fused,
+    images,
     indexing,
     movement,
     normalization,
     pooling,
     quantization,
+    recurrent,
     reduction,
     resizing,
+    scatter,
+    spectra,
     tensor_lists,
 )
 from ncc.compiler.frontends.tensorflow.registry import IMPORTERS

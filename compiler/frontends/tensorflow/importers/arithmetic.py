@@ -104,8 +104,24 @@ def erfc(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("IsNan", "IsInf", "IsFinite")
 def classify(b: Builder, node: Node, x: Value) -> Value:
-    """Only for constants: what overflows in fp16 is not what overflows in float32."""
-    return b.constant(getattr(np, node.op.lower())(b.known(x, "operand")))
+    """At run time this judges the fp16 value, which is infinite from 65,520 on."""
+    if x.data is not None:
+        return b.constant(getattr(np, node.op.lower())(x.data))
+    if node.op == "IsNan":
+        return b.unary(UnaryFn.NOT, b.binary(BinaryFn.EQUAL, x, x))
+    comparison = BinaryFn.GREATER if node.op == "IsInf" else BinaryFn.LESS_EQUAL
+    return b.binary(comparison, b.unary(UnaryFn.ABS, x), np.finfo(np.float16).max)
+
+
+@importer("Atan2")
+def atan2(b: Builder, node: Node, y: Value, x: Value) -> Value:
+    """Reduces the angle to the first octant, so that no quotient can overflow."""
+    rise, run = b.unary(UnaryFn.ABS, y), b.unary(UnaryFn.ABS, x)
+    slope = div_no_nan(b, node, b.binary(BinaryFn.MIN, rise, run), b.binary(BinaryFn.MAX, rise, run))
+    angle = b.unary(UnaryFn.ATAN, slope)
+    angle = b.select(b.binary(BinaryFn.GREATER, rise, run), b.sub(np.pi / 2, angle), angle)
+    angle = b.select(b.binary(BinaryFn.LESS, x, 0), b.sub(np.pi, angle), angle)
+    return b.select(b.binary(BinaryFn.LESS, y, 0), b.unary(UnaryFn.NEG, angle), angle)
 
 
 @importer("ClipByValue")
@@ -139,6 +155,20 @@ def div_no_nan(b: Builder, node: Node, x: Value, y: Value) -> Value:
 @importer("MulNoNan")
 def mul_no_nan(b: Builder, node: Node, x: Value, y: Value) -> Value:
     return _select(b, b.binary(BinaryFn.EQUAL, y, 0), b.constant(0, x.dtype), b.mul(x, y))
+
+
+@importer("Xlogy")
+def x_log_y(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    return b.mul(x, b.unary(UnaryFn.LOG, _select(b, b.binary(BinaryFn.EQUAL, x, 0), b.constant(1.0), y)))
+
+
+@importer("Bucketize")
+def bucketize(b: Builder, node: Node, x: Value) -> Value:
+    """Counts the boundaries that each element has reached."""
+    boundaries = node.numbers("boundaries")
+    column = b.reshape(x, (*x.shape, 1))
+    reached = b.binary(BinaryFn.GREATER_EQUAL, column, boundaries if x.dtype is DType.FLOAT else np.ceil(boundaries))
+    return b.reduce(ops.ReduceFn.SUM, b.cast(reached, DType.INT), [-1], keep_dims=False)
 
 
 @importer("AddN", "AccumulateNV2", may_wrap=True)

@@ -129,6 +129,17 @@ def matrix_diag(b: Builder, node: Node, diagonal: Value, *options: Value) -> Val
     return b.select(on_diagonal, b.reshape(diagonal, (*diagonal.shape, 1)), 0)
 
 
+@importer("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
+def matrix_diag_part(
+    b: Builder, node: Node, x: Value, offset: Value | None = None, filler: Value | None = None
+) -> Value:
+    node.ignore("align")
+    if offset is not None and known_integer(b, offset, "offset"):
+        raise NodeError("only the main diagonal can be read")
+    *batch, rows, columns = x.shape
+    return b.slice(b.reshape(x, (*batch, -1)), len(batch), 0, min(rows, columns) * (columns + 1), columns + 1)
+
+
 @importer("MatrixBandPart")
 def band_part(b: Builder, node: Node, x: Value, lower: Value, upper: Value) -> Value:
     rows, columns = x.shape[-2:]

@@ -35,29 +35,36 @@ def from_tensor(b: Builder, node: Node, x: Value, element_shape: Value) -> Tenso
     return TensorList(tuple(unstack(b, x, 0)))
 
 
-@importer("TensorListGetItem", list_operands=(0,))
+@importer("TensorListGetItem", operand_kinds={0: TensorList})
 def get_item(b: Builder, node: Node, items: TensorList, index: Value, element_shape: Value) -> Value:
     return _item(items, known_integer(b, index, "index"))
 
 
-@importer("TensorListSetItem", list_operands=(0,))
+@importer("TensorListSetItem", operand_kinds={0: TensorList})
 def set_item(b: Builder, node: Node, items: TensorList, index: Value, item: Value) -> TensorList:
     node.ignore("resize_if_index_out_of_bounds")
     return _written(items, [known_integer(b, index, "index")], [item])
 
 
-@importer("TensorListPushBack", list_operands=(0,))
+@importer("TensorListPushBack", operand_kinds={0: TensorList})
 def push_back(b: Builder, node: Node, items: TensorList, item: Value) -> TensorList:
     return _written(items, [len(items.items)], [item])
 
 
-@importer("TensorListStack", list_operands=(0,))
+@importer("TensorListStack", operand_kinds={0: TensorList})
 def stack_items(b: Builder, node: Node, items: TensorList, element_shape: Value) -> Value:
     node.ignore("num_elements")
     return stack(b, [_item(items, index) for index in range(max(len(items.items), 1))], 0)
 
 
-@importer("TensorListLength", list_operands=(0,))
+@importer("TensorListConcatV2", operand_kinds={0: TensorList})
+def concat_items(b: Builder, node: Node, items: TensorList, *shapes: Value) -> list[Value]:
+    """Return the elements joined along their first axis, and the length of each."""
+    parts = [_item(items, index) for index in range(max(len(items.items), 1))]
+    return [b.concat(parts, 0), b.constant([part.shape[0] for part in parts])]
+
+
+@importer("TensorListLength", operand_kinds={0: TensorList})
 def length(b: Builder, node: Node, items: TensorList) -> Value:
     return b.constant(len(items.items))
 
@@ -71,28 +78,34 @@ def array(b: Builder, node: Node, size: Value) -> list[Operand]:
     return [b.constant(0), TensorList((None,) * _length(known_integer(b, size, "length")))]
 
 
-@importer("TensorArrayReadV3", list_operands=(2,))
+@importer("TensorArrayReadV3", operand_kinds={2: TensorList})
 def array_read(b: Builder, node: Node, handle: Value, index: Value, flow: TensorList) -> Value:
     return _item(flow, known_integer(b, index, "index"))
 
 
-@importer("TensorArrayWriteV3", list_operands=(3,))
+@importer("TensorArrayWriteV3", operand_kinds={3: TensorList})
 def array_write(b: Builder, node: Node, handle: Value, index: Value, item: Value, flow: TensorList) -> TensorList:
     return _written(flow, [known_integer(b, index, "index")], [item])
 
 
-@importer("TensorArrayScatterV3", list_operands=(3,))
+@importer("TensorArrayScatterV3", operand_kinds={3: TensorList})
 def array_scatter(b: Builder, node: Node, handle: Value, indices: Value, x: Value, flow: TensorList) -> TensorList:
     return _written(flow, known_integers(b, indices, "list of indices", _length(x.shape[0])), unstack(b, x, 0))
 
 
-@importer("TensorArrayGatherV3", list_operands=(2,))
+@importer("TensorArrayGatherV3", operand_kinds={2: TensorList})
 def array_gather(b: Builder, node: Node, handle: Value, indices: Value, flow: TensorList) -> Value:
     node.ignore("element_shape")
     return stack(b, [_item(flow, index) for index in known_integers(b, indices, "list of indices")], 0)
 
 
-@importer("TensorArraySizeV3", list_operands=(1,))
+@importer("TensorArrayConcatV3", operand_kinds={1: TensorList})
+def array_concat(b: Builder, node: Node, handle: Value, flow: TensorList) -> list[Value]:
+    node.ignore("element_shape_except0")
+    return concat_items(b, node, flow)
+
+
+@importer("TensorArraySizeV3", operand_kinds={1: TensorList})
 def array_size(b: Builder, node: Node, handle: Value, flow: TensorList) -> Value:
     return length(b, node, flow)
 

@@ -20,6 +20,7 @@ from tests.compiler.frontends.tensorflow.text_graphs import (
     placeholder,
     run,
     shapes,
+    tensor,
 )
 
 DATA = Path(__file__).parents[3] / "cases" / "data"
@@ -31,6 +32,12 @@ DROPOUT = (
     node("sum", "Add", "keep_prob", "noise"),
     node("mask", "Floor", "sum"),
     node("y", "Mul", "x", "mask"),
+)
+SCALED = const("gain", 255.0), node("scaled", "RealDiv", "x", "gain")
+GREY_CONV = (
+    tensor("w", "float", [3, 3, 1, 2]),
+    node("read", "Identity", "w"),
+    node("y", "Conv2D", "scaled", "read", strides=[1, 1, 1, 1], padding="SAME"),
 )
 BRANCHES = (
     placeholder("training", None, "bool"),
@@ -137,7 +144,7 @@ def test_dropout_goes_away_only_if_it_keeps_everything():
     assert run(load(X, *DROPOUT, fixed={"keep_prob": np.array(1)}), x=[3, 4]) == {"y": [3, 4]}
     with pytest.raises(UnsupportedError, match=r"'noise' .*random"):
         load(X, *DROPOUT, fixed={"keep_prob": np.array(0.999)})
-    with pytest.raises(ModelError, match="--set keep_prob=VALUE"):
+    with pytest.raises(ModelError, match="--set keep_prob=1"):
         load(X, *DROPOUT)
 
 
@@ -147,6 +154,64 @@ def test_old_placeholder_without_a_shape_takes_the_users():
     assert shapes(load(*nodes, input_shapes={"": (1, 2, 2, 3)}).outputs) == {"y": (1, 2, 2, 3)}
     with pytest.raises(UnsupportedError, match="--input-shape"):
         load(*nodes)
+
+
+@pytest.mark.parametrize(
+    ("layer", "request_", "expected"),
+    [
+        ([tensor("w", "float", [5, 2]), node("y", "MatMul", "scaled", "w")], {}, (1, 5)),
+        ([tensor("w", "float", [5, 2]), node("y", "MatMul", "scaled", "w", transpose_b=True)], {}, (1, 2)),
+        ([const("w", [-1, 4, 2]), node("y", "Reshape", "scaled", "w")], {}, (1, 4, 2)),
+        ([const("w", [-1, 4, 2]), node("y", "Reshape", "scaled", "w")], {"input_shapes": {"x": (2, 8)}}, (2, 8)),
+        (GREY_CONV, {"image_size": (6, 4)}, (1, 4, 6, 1)),
+    ],
+)
+@pytest.mark.parametrize("recorded", [None, []], ids=["unknown", "old scalar"])
+def test_first_layer_shows_a_lost_shape(recorded, layer, request_, expected):
+    graph = load(placeholder("x", recorded), *SCALED, *layer, **request_)
+
+    assert shapes(graph.inputs) == {"x": expected}
+
+
+def test_example_shape_has_the_first_layers_channels():
+    with pytest.raises(ModelError, match=r"x=1,224,224,1$"):
+        load(placeholder("x", None), *SCALED, *GREY_CONV)
+
+
+def test_image_size_suits_a_picture_without_a_batch_axis():
+    nodes = placeholder("x", [-1, -1, 3]), node("y", "Neg", "x")
+
+    assert shapes(load(*nodes, image_size=(6, 4)).inputs) == {"x": (4, 6, 3)}
+    with pytest.raises(ModelError, match="x=224,224,3"):
+        load(*nodes)
+
+
+def test_cut_takes_its_shape_from_a_reshape_after_an_unknown_op():
+    front = node("features", "Mfcc", "x"), const("dims", [-1, 7, 2]), node("frames", "Reshape", "features", "dims")
+
+    assert shapes(load(X, *front, node("y", "Neg", "frames"), inputs=("frames",)).inputs) == {"frames": (1, 7, 2)}
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        [node("passed", "Enter", "w", is_constant=True), node("inner", "Mystery", "x")],
+        [node("any", "Mystery", "x"), node("passed", "Switch", "w", "any"), node("inner", "Switch", "x", "any")],
+    ],
+    ids=["loop", "branch"],
+)
+def test_network_can_be_cut_out_of_control_flow(weights):
+    nodes = X, const("w", [2.0, 3.0]), *weights, node("y", "Mul", "inner", "passed")
+
+    graph = load(*nodes, inputs=("inner",), outputs=("y",), input_shapes={"": (2,)})
+
+    assert shapes(graph.inputs) == {"inner": (2,)}
+    assert run(graph, inner=[1, 2]) == {"y": [2, 6]}
+
+
+def test_loop_variable_is_not_read_from_outside_its_loop():
+    with pytest.raises(UnsupportedError, match="outside its loop"):
+        load(X, const("start", 1.0), node("counter", "Enter", "start"), node("y", "Mul", "x", "counter"))
 
 
 def test_summary_works_on_a_graph_that_cannot_be_compiled():

@@ -39,6 +39,10 @@ BYTES = placeholder("bytes", [2], "uint8")
         ([placeholder("s", [2], "int32"), node("y", "Reshape", "x", "s")], "shape is computed at run time"),
         ([node("y", "Where", "x")], "depends on the data"),
         ([node("y", "PartitionedCall", "x", f=func("lost"))], "'lost', which is not in the file"),
+        ([const("n", [2]), node("y", "RFFT", "x", "n")], "complex tensor, so it cannot be an output"),
+        ([const("n", [2]), node("z", "RFFT", "x", "n"), node("y", "Neg", "z")], "must be a real tensor"),
+        ([const("i", [[0], [0]]), node("y", "TensorScatterAdd", "x", "i", "x")], "one place twice"),
+        ([const("f", [[[0.0, 0]], [[1, 0]]]), node("y", "Dilation2D", "x", "f")], "not flat"),
         ([node("y", "Assert", "x")], "gives no tensor"),
     ],
 )

@@ -1,0 +1,67 @@
+"""The fused recurrent cells of TensorFlow 1. Other cells are made of plain ops."""
+
+from __future__ import annotations
+
+import math
+
+from ncc.compiler import limits, ops
+from ncc.compiler.builder import Builder
+from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.tensorflow.importers.movement import stack, unstack
+from ncc.compiler.frontends.tensorflow.node import Node
+from ncc.compiler.frontends.tensorflow.registry import importer, known_integer, require_rank
+from ncc.compiler.graph import Value
+from ncc.compiler.ops import UnaryFn
+
+
+@importer("LSTMBlockCell")
+def lstm_cell(b: Builder, node: Node, x: Value, state: Value, hidden: Value, *weights: Value) -> list[Value]:
+    """Return the input gate, the new state, the forget and output gates, the candidate, tanh(state) and the output."""
+    kernel, input_peephole, forget_peephole, output_peephole, bias = weights
+    newer = node.op == "BlockLSTMV2"
+    peepholes, clip = node.flag("use_peephole"), node.number("cell_clip", 0.0 if newer else 3.0)
+
+    def gate(total: Value, seen: Value, peephole: Value) -> Value:
+        return b.unary(UnaryFn.SIGMOID, b.add(total, b.mul(seen, peephole)) if peepholes else total)
+
+    require_rank(x, "input", 2)
+    totals = b.add(b.matmul(b.concat([x, hidden], 1), kernel), bias)
+    entering, candidate, forgetting, leaving = unstack(b, b.reshape(totals, (x.shape[0], 4, state.shape[1])), 1)
+    if newer:
+        candidate, forgetting = forgetting, candidate
+    elif forget_bias := node.number("forget_bias", 1.0):
+        forgetting = b.add(forgetting, forget_bias)
+    entering, forgetting = gate(entering, state, input_peephole), gate(forgetting, state, forget_peephole)
+    candidate = b.unary(UnaryFn.TANH, candidate)
+    state = b.add(b.mul(entering, candidate), b.mul(forgetting, state))
+    if 0 < clip < math.inf:
+        state = b.emit(ops.Clip(-clip, clip), state)
+    leaving, squashed = gate(leaving, state, output_peephole), b.unary(UnaryFn.TANH, state)
+    return [entering, state, forgetting, leaving, candidate, squashed, b.mul(leaving, squashed)]
+
+
+@importer("BlockLSTM", "BlockLSTMV2")
+def lstm(b: Builder, node: Node, length: Value, x: Value, state: Value, hidden: Value, *weights: Value) -> list[Value]:
+    """The cell's results for every step of a time-major input. Steps past `length` are zeros."""
+    require_rank(x, "input", 3)
+    steps, most = known_integer(b, length, "sequence length"), min(x.shape[0], limits.MAX_LOOP_ITERATIONS)
+    if not 1 <= steps <= most:
+        raise NodeError(f"it runs {steps:,} steps, and must run between 1 and {most:,}")
+    history = []
+    for item in unstack(b, b.slice(x, 0, 0, steps), 0):
+        history.append(lstm_cell(b, node, item, state, hidden, *weights))
+        state, hidden = history[-1][1], history[-1][-1]
+    results = [stack(b, list(series), 0) for series in zip(*history)]
+    rest = ops.Pad(((0, x.shape[0] - steps), (0, 0), (0, 0)))
+    return results if steps == x.shape[0] else [b.emit(rest, series) for series in results]
+
+
+@importer("GRUBlockCell")
+def gru_cell(b: Builder, node: Node, x: Value, hidden: Value, *weights: Value) -> list[Value]:
+    """Return the reset and update gates, the candidate and the output."""
+    gate_kernel, kernel, gate_bias, bias = weights
+    require_rank(x, "input", 2)
+    gates = b.unary(UnaryFn.SIGMOID, b.add(b.matmul(b.concat([x, hidden], 1), gate_kernel), gate_bias))
+    reset, update = unstack(b, b.reshape(gates, (x.shape[0], 2, hidden.shape[1])), 1)
+    candidate = b.unary(UnaryFn.TANH, b.add(b.matmul(b.concat([x, b.mul(hidden, reset)], 1), kernel), bias))
+    return [reset, update, candidate, b.add(b.mul(update, b.sub(hidden, candidate)), candidate)]
