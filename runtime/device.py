@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from weakref import WeakSet
 
 from ncc.compiler.errors import DeviceError, UsageError
-from ncc.runtime.driver import Driver, Memory
+from ncc.runtime.driver import Capabilities, Driver, Memory
 from ncc.runtime.network import BlobSource, Closing, Network, read_blob
 
 SIMULATOR = "sim"
@@ -86,6 +86,10 @@ class Device(Closing):
     def _hurry_if_interrupted(self, kind: type[BaseException] | None, *details: object) -> None:
         if kind is KeyboardInterrupt:
             self._driver.interrupt()
+
+    def _capabilities(self) -> Capabilities | None:
+        """For mvncapi, whose scripts can ask for a stick's limits."""
+        return self._open_driver().capabilities()
 
     def _open_driver(self) -> Driver:
         if self._is_closed:

@@ -2,18 +2,38 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ncc.backends.myriad.format import Header
 from ncc.compiler.errors import NccError
 
-Completion = Callable[[bytearray | NccError], None]  # gets the output area, or the reason why there is none
+# The one kind of buffer that pyusb moves without a copy. The type takes a parameter only from Python 3.12 on.
+if TYPE_CHECKING:
+    Bytes = array[int]
+else:
+    Bytes = array
+
+Completion = Callable[[Bytes | NccError], None]  # gets the output area, or the reason why there is none
+
+_ZERO = array("B", [0])
+
+
+def zeros(size_bytes: int) -> Bytes:
+    return _ZERO * size_bytes
 
 
 class Thermal(NamedTuple):
     celsius: float
     throttling: int  # 0 none, 1 the lower limit is reached, 2 the upper
+
+
+class Capabilities(NamedTuple):
+    max_graphs: int
+    max_fifos: int
+    memory_bytes: int
+    max_executors: int
 
 
 class Memory(NamedTuple):
@@ -36,7 +56,7 @@ class Loaded(Protocol):
     streams: int  # inferences that run side by side
     capacity: int  # inferences in flight that keep it busy
 
-    def submit(self, area: bytearray, done: Completion) -> None:
+    def submit(self, area: Bytes, done: Completion) -> None:
         """Start an inference. `done` is called exactly once, from any thread, and within a deadline."""
 
     def timings(self) -> Timings: ...
@@ -56,6 +76,8 @@ class Driver(Protocol):
     def thermal(self) -> Thermal | None: ...
 
     def memory(self) -> Memory | None: ...
+
+    def capabilities(self) -> Capabilities | None: ...
 
     def interrupt(self) -> None:
         """Give up all work in flight, so that `close` is quick."""

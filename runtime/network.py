@@ -14,7 +14,7 @@ from typing import Self, SupportsBytes
 from ncc.backends.myriad.format import HEADER_BYTES, Outline, looks_like_blob, read_outline
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.compiler.errors import BlobError, DeviceError, InputError, NccError, printable
-from ncc.runtime.driver import Loaded, Timings
+from ncc.runtime.driver import Bytes, Loaded, Timings
 from ncc.runtime.ports import Inputs, Outputs, PortArea
 
 BlobSource = bytes | bytearray | memoryview | str | os.PathLike[str] | SupportsBytes
@@ -86,7 +86,7 @@ class Network(Closing):
         future: Future[Outputs] = Future()
         future.set_running_or_notify_cancel()  # the device cannot take an inference back
 
-        def done(result: bytearray | NccError) -> None:
+        def done(result: Bytes | NccError) -> None:
             if isinstance(result, NccError):
                 future.set_exception(result)
             else:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 from ncc.backends.myriad.format import Header
 from ncc.compiler.errors import DeviceError, NccError, UsageError
 from ncc.runtime.device import Device, open_driver
-from ncc.runtime.driver import Completion, Driver, Loaded, Memory, Thermal, Timings
+from ncc.runtime.driver import Bytes, Capabilities, Completion, Driver, Loaded, Memory, Thermal, Timings
 from ncc.runtime.errors import DeviceBusyError, DeviceLostError, DeviceTimeoutError, ProtocolError
 from ncc.runtime.network import BlobSource, Closing, Network
 
@@ -30,17 +30,27 @@ class Pool(Closing):
 
     @classmethod
     def open(cls, names: Iterable[str] | None = None, *, timeout: float | None = None) -> Pool:
-        """Boot the sticks of these names, or every free one. `timeout` is as for `Device.open`."""
+        """Boot the sticks of these names, or every free one that works. `timeout` is as for `Device.open`."""
         wanted = Device.names() if names is None else [names] if isinstance(names, str) else list(names)
         if names is not None and not wanted:
             raise UsageError("a pool needs at least one device")
         drivers: list[Driver] = []
+        errors: list[DeviceError] = []
         with ExitStack() as undo:
-            for name in wanted:
-                with suppress(*([DeviceBusyError] if names is None else [])):
+            for name in wanted or [None]:  # which waits for a stick, and says why there is none
+                try:
                     drivers.append(open_driver(name, timeout))
                     undo.callback(drivers[-1].close)
-            pool = cls(drivers or [open_driver(None, timeout)])  # which says why there is none
+                except DeviceError as error:
+                    if names is not None:
+                        raise
+                    errors.append(error)
+            if not drivers:
+                raise errors[0]
+            for failure in errors:
+                if not isinstance(failure, DeviceBusyError):
+                    _warn_of(failure, drivers)
+            pool = cls(drivers)
             undo.pop_all()
         return pool
 
@@ -64,6 +74,10 @@ class Pool(Closing):
         self._device.__exit__(kind, *details)
 
 
+def _warn_of(error: NccError, working: Sequence[Driver]) -> None:
+    _log.warning("%s; going on with %s", error.message, ", ".join(driver.name for driver in working))
+
+
 class _Group:
     """A driver made of drivers."""
 
@@ -83,7 +97,7 @@ class _Group:
                 return False
             if driver in self.working:
                 self.working = others
-                _log.warning("%s; going on with %s", error.message, ", ".join(other.name for other in others))
+                _warn_of(error, others)
             return True
 
     @contextmanager
@@ -110,6 +124,9 @@ class _Group:
     def memory(self) -> Memory | None:
         """Each stick has its own."""
 
+    def capabilities(self) -> Capabilities | None:
+        """Each stick has its own."""
+
     def interrupt(self) -> None:
         for driver in self._drivers:
             driver.interrupt()
@@ -133,13 +150,13 @@ class _Spread:
         self.streams = sum(graph.streams for graph in graphs.values())
         self.capacity = sum(graph.capacity for graph in graphs.values())
 
-    def submit(self, area: bytearray, done: Completion) -> None:
+    def submit(self, area: Bytes, done: Completion) -> None:
         with self._lock:
             driver = min(self._group.working, key=self._load_of)
             self._in_flight[driver] += 1
             self._last_used = driver
 
-        def finished(result: bytearray | NccError) -> None:
+        def finished(result: Bytes | NccError) -> None:
             with self._lock:
                 self._in_flight[driver] -= 1
             if isinstance(result, NccError) and self._group.drop(driver, result):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ncc.backends.myriad.format import BlobPort, order_name
 from ncc.backends.myriad.format.container import area_bytes
 from ncc.compiler.errors import InputError, printable
+from ncc.runtime.driver import Bytes, zeros
 
 Inputs = Mapping[str, ArrayLike] | ArrayLike
 Outputs = dict[str, NDArray[Any]]
@@ -36,22 +37,22 @@ class PortArea:
         self.ports = tuple(_describe(port, batch) for port in stored)
         self._places = [(port.offset, _strides(port, batch)) for port in stored]
 
-    def pack(self, inputs: Inputs) -> bytearray:
+    def pack(self, inputs: Inputs) -> Bytes:
         """Copy arrays into a new area. A bare array will do where there is one port."""
         if not isinstance(inputs, Mapping):
             inputs = {only_input(self.ports, "one array").name: inputs}
         check_names(inputs, self.ports)
         arrays = [_as_array(port, inputs[port.name]) for port in self.ports]
-        area = bytearray(self.size_bytes)
+        area = zeros(self.size_bytes)
         for port, view, array in zip(self.ports, self._views(area), arrays):
             _cast_into(view, array.reshape(port.shape), port)
         return area
 
-    def unpack(self, area: bytearray) -> Outputs:
+    def unpack(self, area: Bytes) -> Outputs:
         """Return an array for each port. They may share the memory of `area`, but not with each other."""
         return {port.name: np.ascontiguousarray(view) for port, view in zip(self.ports, self._views(area))}
 
-    def _views(self, area: bytearray) -> list[NDArray[Any]]:
+    def _views(self, area: Bytes) -> list[NDArray[Any]]:
         return [np.ndarray(port.shape, port.dtype, area, *place) for port, place in zip(self.ports, self._places)]
 
 
@@ -120,6 +121,9 @@ def _as_array(port: Port, value: ArrayLike) -> NDArray[Any]:
 
 
 def _cast_into(view: NDArray[Any], array: NDArray[Any], port: Port) -> None:
+    if array.dtype == port.dtype:
+        view[...] = array
+        return
     if port.dtype.kind != "f" and not np.can_cast(array.dtype, port.dtype):
         limits = np.iinfo(port.dtype)
         for value in (int(array.min()), int(array.max())):

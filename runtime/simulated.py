@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
+from array import array
 
 from ncc.backends.myriad.format import Header
 from ncc.compiler.errors import NccError
-from ncc.runtime.driver import Completion, Timings
+from ncc.runtime.driver import Bytes, Completion, Timings
 from ncc.runtime.simulator import Simulator
 
 
@@ -22,6 +23,9 @@ class SimulatedDevice:
 
     def memory(self) -> None:
         """The host's memory is the only limit."""
+
+    def capabilities(self) -> None:
+        """It holds any number of networks."""
 
     def interrupt(self) -> None:
         """Nothing runs in the background."""
@@ -40,10 +44,10 @@ class SimulatedGraph:
         self._simulator = simulator
         self._lock = threading.Lock()
 
-    def submit(self, area: bytearray, done: Completion) -> None:
+    def submit(self, area: Bytes, done: Completion) -> None:
         try:
             with self._lock:
-                result = bytearray(self._simulator.run(bytes(area)))
+                result = array("B", self._simulator.run(bytes(area)))
         except NccError as error:
             done(error)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ncc.backends.myriad.format import MYRIAD_2
 from ncc.runtime import device as runtime
+from ncc.runtime.driver import Capabilities
 from ncc.runtime.errors import NoDeviceError
 from ncc.runtime.mvncapi.enums import DeviceHwVersion, DeviceOption, DeviceState, Status
 from ncc.runtime.mvncapi.failures import StatusError, as_status, member, not_settable, unsupported
@@ -16,10 +18,10 @@ from ncc.runtime.mvncapi.fifo import Fifo
 from ncc.runtime.mvncapi.graph import Graph
 
 _THERMAL_READINGS = 25
-_LIMITS = {
-    DeviceOption.RO_MAX_FIFO_NUM: "max_fifos",
-    DeviceOption.RO_MAX_GRAPH_NUM: "max_graphs",
-    DeviceOption.RO_MAX_EXECUTORS_NUM: "max_executors",
+_LIMITS: dict[DeviceOption, Callable[[Capabilities], int]] = {
+    DeviceOption.RO_MAX_FIFO_NUM: lambda limits: limits.max_fifos,
+    DeviceOption.RO_MAX_GRAPH_NUM: lambda limits: limits.max_graphs,
+    DeviceOption.RO_MAX_EXECUTORS_NUM: lambda limits: limits.max_executors,
 }
 _THERMAL_SETTINGS = [option for option in DeviceOption if option.value < DeviceOption.THERMAL_STATS.value]
 _NOT_IN_FIRMWARE = "only NCSDK 1's firmware had it"
@@ -130,6 +132,6 @@ def _query(device: runtime.Device, option: DeviceOption) -> Any:
             return (memory := device.memory()) and memory.total_bytes
         case DeviceOption.RO_HW_VERSION:
             return (DeviceHwVersion.MA2450 if device.chip == MYRIAD_2.name else DeviceHwVersion.MA2480).value
-    # The runtime has no public call for a stick's limits, and the simulator has no limits.
-    monitors = getattr(device._driver, "_monitors", None)
-    return getattr(monitors.capabilities, _LIMITS[option]) if monitors and option in _LIMITS else None
+        case _ if option in _LIMITS:
+            return (limits := device._capabilities()) and _LIMITS[option](limits)
+    return None

@@ -49,14 +49,22 @@ def boot(name: str | None) -> Booted:
         return _reconnect(rom.name, {stick.name for stick in sticks if stick.is_booted}, firmware)
 
 
-def await_boot_rom(name: str, booted_name: str, seconds: float) -> bool:
+def unbooted_names() -> set[str]:
+    return {stick.name for stick in find_sticks() if not stick.is_booted}
+
+
+def await_boot_rom(name: str, booted_name: str, unbooted_before: set[str], seconds: float) -> bool:
     """After a reset, wait until the stick can be opened again. Return false if it never even left the bus."""
     has_left = False
     for _ in _polls(seconds):
-        names = {stick.name for stick in find_sticks()}
-        if name in names or (has_left and booted_name in names):  # another program may be quick to boot it
+        sticks = find_sticks()
+        is_booted = any(stick.name == booted_name for stick in sticks)
+        unbooted = {stick.name for stick in sticks if not stick.is_booted}
+        if name in unbooted or (has_left and is_booted):  # another program may be quick to boot it
             return True
-        has_left |= booted_name not in names
+        has_left |= not is_booted
+        if has_left and unbooted - unbooted_before:  # it need not come back where it was
+            return True
     return has_left
 
 
@@ -77,10 +85,8 @@ def reset_abandoned(name: str) -> None:
     finally:
         pipe.close()
     unbooted = {stick.name for stick in sticks if not stick.is_booted}
-    for _ in _polls(DEADLINES.boot_rom):
-        if any(not found.is_booted and found.name not in unbooted for found in find_sticks()):
-            return
-    raise stalled(stick.name, "it to reset", DEADLINES.boot_rom)
+    if not any(unbooted_names() - unbooted for _ in _polls(DEADLINES.boot_rom)):
+        raise stalled(stick.name, "it to reset", DEADLINES.boot_rom)
 
 
 def _polls(seconds: float) -> Iterator[None]:
@@ -155,7 +161,7 @@ def _claim_first(candidates: list[Attached]) -> tuple[Pipe, Firmware]:
                 firmware = find_firmware(stick.chip)
                 undo.pop_all()
             return pipe, firmware
-        except (DeviceBusyError, DevicePermissionError, FirmwareError) as error:
+        except (DeviceBusyError, DeviceLostError, DevicePermissionError, FirmwareError) as error:
             errors.append(error)
     raise errors[0]
 
@@ -170,6 +176,7 @@ def _upload(rom: Pipe, image: bytes) -> None:
 def _reconnect(name: str, booted_before: set[str], firmware: Firmware) -> Booted:
     refused_at = None
     for _ in _polls(DEADLINES.reappearance):
+        busy = None
         sticks = find_sticks()
         names = {stick.name for stick in sticks}
         booted_before &= names
@@ -177,12 +184,16 @@ def _reconnect(name: str, booted_before: set[str], firmware: Firmware) -> Booted
         for stick in new if name not in names else ():
             try:
                 return Booted(Pipe(stick, name), stick.name, firmware)
-            except (DeviceBusyError, DeviceLostError):
-                continue  # another program's, or not yet ready
+            except DeviceBusyError as error:  # perhaps another program's, and ours has yet to show
+                busy = error
+            except DeviceLostError:
+                continue  # not yet ready
             except DevicePermissionError:
                 refused_at = refused_at or time.monotonic()
                 if time.monotonic() - refused_at > DEADLINES.permission:
                     raise
+    if busy:
+        raise busy
     if name in names:
         raise FirmwareError(
             f"stick {name} did not start the firmware {printable(str(firmware.path))}",

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import errno
 import sys
+import threading
 from array import array
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,6 +19,7 @@ from usb.core import USBError, USBTimeoutError
 
 from ncc.backends.myriad.format import MYRIAD_2, MYRIAD_X, Chip
 from ncc.compiler.errors import DeviceError
+from ncc.runtime.driver import Bytes, zeros
 from ncc.runtime.errors import (
     DeviceBusyError,
     DeviceLostError,
@@ -32,7 +34,7 @@ _BOOTED_PRODUCT = 0xF63B
 _BOOT_ROMS = {0x2485: (MYRIAD_X, "ma2480"), 0x2150: (MYRIAD_2, "ma2450")}
 _INTERFACE = 0
 _LINK_OUT, _LINK_IN = 0x01, 0x81
-_ONE_BYTE = array("B", [0])
+_SONAME = "libusb-1.0.so.0"
 _USB_2 = 0x200
 _USB_1_TRANSFER_BYTES = 64
 
@@ -46,6 +48,7 @@ _UDEV_FIX = f"""add a udev rule, then log in again and replug the stick:
     sudo usermod -aG users "$USER\""""
 _ACCESS_FIX = _UDEV_FIX if sys.platform == "linux" else "close other programs that use it; Windows needs WinUSB for it"
 _POWER_FIX = "replug it; if this recurs, use a short cable or a powered hub"
+_loading = threading.Lock()  # two threads could each start libusb, and pyusb would shut down the first one's
 
 
 class Attached(NamedTuple):
@@ -65,12 +68,15 @@ class Attached(NamedTuple):
 
 def _backend() -> Any:
     """The system's libusb comes first, because it is the one that follows udev."""
-    backend = usb.backend.libusb1.get_backend()
-    if backend is None:
-        with suppress(ImportError):
-            import libusb_package
+    get_backend = usb.backend.libusb1.get_backend
+    with _loading:
+        # pyusb's search needs ldconfig's cache or a compiler. The loader also finds it on LD_LIBRARY_PATH without them.
+        backend = get_backend() or get_backend(find_library=lambda _: _SONAME)
+        if backend is None:
+            with suppress(ImportError):
+                import libusb_package
 
-            backend = usb.backend.libusb1.get_backend(find_library=libusb_package.find_library)
+                backend = get_backend(find_library=libusb_package.find_library)
     if backend is None:
         raise NoDeviceError(
             "libusb 1.0 is missing, or cannot start because this system shows no USB bus",
@@ -84,12 +90,16 @@ def find_sticks() -> list[Attached]:
     """List every Myriad device, booted or not, without opening any."""
     backend = _backend()
     try:
-        devices = [(device, backend.get_device_descriptor(device)) for device in backend.enumerate_devices()]
+        devices = list(backend.enumerate_devices())
     except USBError as error:
         raise NoDeviceError(f"cannot list the USB devices: {error.strerror}") from None
     sticks = []
-    for device, about in devices:
-        place = ".".join(map(str, (about.bus, *(about.port_numbers or [about.address]))))
+    for device in devices:
+        try:
+            about = backend.get_device_descriptor(device)
+        except USBError:  # it has just left the bus
+            continue
+        place = ".".join(map(str, (about.bus, *(about.port_numbers or [about.port_number or about.address]))))
         if about.idVendor == _VENDOR and about.idProduct == _BOOTED_PRODUCT:
             sticks.append(Attached(place, None, device))
         elif about.idVendor == _VENDOR and about.idProduct in _BOOT_ROMS:
@@ -138,30 +148,33 @@ class Pipe:
         if backend.get_device_descriptor(device).bcdUSB < _USB_2:
             self._transfer_bytes = _USB_1_TRANSFER_BYTES
 
-    def write(self, data: bytes | bytearray, seconds: float) -> None:
+    def write(self, data: bytes | Bytes, seconds: float) -> None:
         """Send all of `data`, each transfer within `seconds`. No data makes a zero-length packet."""
-        step = self._transfer_bytes
-        for start in range(0, len(data) or 1, step):
-            transfer = array("B", data if len(data) <= step else data[start : start + step])
-            try:
-                sent = self._backend.bulk_write(self._handle, self._out, _INTERFACE, transfer, _milliseconds(seconds))
-            except USBTimeoutError:
-                sent = 0
-            except USBError as error:
-                raise _translated(error, self.name) from None
-            if sent < len(transfer):  # how pyusb reports a timeout that came after some progress
-                raise stalled(self.name, "it to accept data", seconds)
+        size, step = len(data), self._transfer_bytes
+        if size > step:
+            for start in range(0, size, step):
+                self.write(data[start : start + step], seconds)
+            return
+        transfer = array("B", data) if isinstance(data, bytes) else data
+        try:
+            sent = self._backend.bulk_write(self._handle, self._out, _INTERFACE, transfer, _milliseconds(seconds))
+        except USBTimeoutError:
+            sent = 0
+        except USBError as error:
+            raise _translated(error, self.name) from None
+        if sent < size:  # how pyusb reports a timeout that came after some progress
+            raise stalled(self.name, "it to accept data", seconds)
 
-    def read(self, size: int, seconds: float) -> bytearray:
+    def read(self, size: int, seconds: float) -> Bytes:
         """Return up to `size` bytes: none after a timeout or a zero-length packet."""
-        transfer = _ONE_BYTE * size
+        transfer = zeros(size)
         try:
             count = self._backend.bulk_read(self._handle, _LINK_IN, _INTERFACE, transfer, _milliseconds(seconds))
         except USBTimeoutError:
             count = 0
         except USBError as error:
             raise _translated(error, self.name) from None
-        return bytearray(transfer if count == size else transfer[:count])
+        return transfer if count == size else transfer[:count]
 
     def close(self) -> None:
         with suppress(USBError):  # it may have left the bus

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from enum import IntEnum
-from typing import NamedTuple
 
 DEVICE_MONITOR = "deviceMonitor", 2048  # each stream's name, and the window that the host opens
 GRAPH_MONITOR = "graphMonitor", 4096
@@ -53,13 +52,6 @@ class Status(IntEnum):
     TIMEOUT = 8
     INTERNAL_ERROR = 9
     OUT_OF_MEMORY = 10
-
-
-class Capabilities(NamedTuple):
-    max_graphs: int
-    max_fifos: int
-    memory_bytes: int
-    max_executors: int
 
 
 def status_name(status: int) -> str:

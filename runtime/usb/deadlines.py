@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass
 class Deadlines:
     discovery: float = 2.0  # for a stick that is still on its way back from a reset
-    boot_lock: float = 8.0  # for another process to finish booting a stick
+    boot_lock: float = 4.0  # for another process to finish booting a stick
     transfer: float = 8.0  # for a bulk transfer of up to 1 MiB
     reappearance: float = 15.0  # of the stick, once it has its firmware
     permission: float = 2.0  # for udev to apply its rule to a stick that has just appeared
@@ -15,7 +15,7 @@ class Deadlines:
     command: float = 10.0  # for a command's reply
     inference: float = 15.0
     ping_period: float = 1.0
-    read_poll: float = 2.0  # above `ping_period`, so that a healthy link never has a read cancelled
+    read_poll: float = 1.5  # above `ping_period`, so that a healthy link never has a read cancelled
     reset_response: float = 1.0
     boot_rom: float = 10.0  # to reappear after a reset
     boot_rom_after_failure: float = 2.0

@@ -25,11 +25,9 @@ _RELEASES = {
     "214547e98c3418d591bf9e8c1c9839d75859c844d459459867bf078f8a3e4206": "2021.2",
 }
 # The command before which the DDR patch goes. It changed with the dialect, so it also tells an unknown image's.
-_DDR_MARKERS = {
-    bytes.fromhex("bad0e90070"): DIALECT_B,  # 2021.4.2
-    bytes.fromhex("ba78e90070"): DIALECT_A,  # 2021.2 to 2021.4.1
-    bytes.fromhex("baec000070"): DIALECT_B,  # 2022
-}
+_MARKER_2021_4_2, _EARLIER_MARKER = bytes.fromhex("bad0e90070"), bytes.fromhex("ba78e90070")
+_MARKER_2022 = bytes.fromhex("baec000070")
+_DDR_MARKERS = {_MARKER_2021_4_2: DIALECT_B, _EARLIER_MARKER: DIALECT_A, _MARKER_2022: DIALECT_B}
 _DDR_AUTOMATIC = bytes.fromhex("98000c207000")
 _WATCHDOG_ON = bytes.fromhex("980000208001")
 _JUMP = b"\xa4"
@@ -62,6 +60,8 @@ class Firmware(NamedTuple):
         return _insert(_insert(self.image, _WATCHDOG_ON, _JUMP), _DDR_AUTOMATIC, self._ddr_marker())
 
     def _ddr_marker(self) -> bytes:
+        if release := self.release:
+            return _MARKER_2021_4_2 if release == "2021.4.2" else _EARLIER_MARKER
         return next((marker for marker in _DDR_MARKERS if marker in self.image), b"")
 
 

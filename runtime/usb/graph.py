@@ -9,8 +9,8 @@ from functools import partial
 
 from ncc.backends.myriad.format import HEADER_BYTES, Header
 from ncc.compiler.errors import DeviceError, NccError
-from ncc.runtime.driver import Completion, Timings
-from ncc.runtime.errors import DeviceMemoryError, ProtocolError, RefusedError
+from ncc.runtime.driver import Bytes, Completion, Timings
+from ncc.runtime.errors import DeviceMemoryError, RefusedError
 from ncc.runtime.usb.commands import (
     DESCRIPTOR,
     FIFO_COMMAND,
@@ -26,8 +26,8 @@ from ncc.runtime.usb.commands import (
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.usb.monitors import Monitors
 from ncc.runtime.usb.resources import Share
+from ncc.runtime.usb.streams import Stream
 from ncc.runtime.usb.worker import Worker
-from ncc.runtime.usb.xlink import Stream
 
 _REPLIES_TO_ALLOCATE = 3  # the input's descriptor, the output's, and the number of stages
 _FLOAT_BYTES = 4
@@ -45,16 +45,17 @@ class Graph:
         self.opened_bytes = 0  # in the streams that `allocate` has opened so far
         self.is_loaded = False
         self.running: deque[Completion] = deque()  # results carry no tag, and come in the order of the inputs
-        self.progress_at = 0.0
+        self.started_at = self.result_at = 0.0  # when it last stopped being idle, and last gave a result
         self._monitors = monitors
         self._link = monitors.link
         self._worker = worker
         self._id = graph_id
         self._fifo_ids = 2 * graph_id, 2 * graph_id + 1
+        self._trigger_command = GRAPH_COMMAND.pack(GraphCommand.TRIGGER, graph_id, b"", *self._fifo_ids, 0)
         self._header = header
         self._timeout = timeout
 
-    def submit(self, area: bytearray, done: Completion) -> None:
+    def submit(self, area: Bytes, done: Completion) -> None:
         try:
             self._worker.post(partial(self._trigger, area, done))
         except DeviceError as error:
@@ -126,8 +127,8 @@ class Graph:
         return stream
 
     def _command(self, layout: struct.Struct, command: GraphCommand, *fields: object) -> None:
-        if status := self._monitors.run(layout, command, *fields):
-            raise self._refusal(command, status)
+        self._monitors.send(layout, command, *fields)
+        self._expect_success(command)
 
     def _expect_success(self, command: GraphCommand) -> None:
         if status := self._monitors.status(command):
@@ -147,33 +148,33 @@ class Graph:
         seconds = self._timeout * self.capacity * self._monitors.capabilities.max_graphs
         self._link.wait(lambda: len(self.running) + elements <= self.capacity, "a result", seconds)
 
-    def _trigger(self, area: bytearray, done: Completion) -> None:
+    def _trigger(self, area: Bytes, done: Completion) -> None:
         try:
-            self._await_room(1)
+            if len(self.running) >= self.capacity:
+                self._await_room(1)
             if not self.is_loaded:
                 raise DeviceError("the network is closed")
         except NccError as error:
             done(error)
             return
         if not self.running:
-            self.progress_at = time.monotonic()
+            self.started_at = time.monotonic()
         self.running.append(done)
         try:
-            self._link.write(self._input, area, self._timeout)
-            self._command(GRAPH_COMMAND, GraphCommand.TRIGGER, self._id, b"", *self._fifo_ids, 0)
-        except NccError as error:
-            if isinstance(error, RefusedError):  # the input stays in the FIFO, so later results would be mismatched
-                self._link.fail(ProtocolError(error.message, fix="close the stick and open it again"))
+            self._monitors.trigger(self._input, area, self._trigger_command, self._timeout)
+        except NccError:
             self.abandon()
 
-    def _take_result(self, packet: bytearray) -> None:
+    def _take_result(self, packet: Bytes) -> None:
         if len(packet) != self._header.output_bytes:
             raise self._link.violation(f"its result has {len(packet):,} bytes, not {self._header.output_bytes:,}")
-        self.progress_at = time.monotonic()
+        self.result_at = time.monotonic()
         done = self._oldest()
-        if done is None:
+        failure = self._link.failure  # if so, `abandon` may have just taken the inference that this result is for
+        if done:
+            done(failure or packet)
+        elif not failure:
             raise self._link.violation("it sent a result that nobody asked for")
-        done(packet)
 
     def _oldest(self) -> Completion | None:
         try:

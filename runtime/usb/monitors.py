@@ -5,7 +5,8 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from ncc.runtime.driver import Thermal
+from ncc.runtime.driver import Bytes, Capabilities, Thermal
+from ncc.runtime.errors import ProtocolError
 from ncc.runtime.usb.commands import (
     CAPABILITIES,
     DEVICE_MONITOR,
@@ -13,15 +14,16 @@ from ncc.runtime.usb.commands import (
     SHORT_COMMAND,
     THERMAL,
     WORD,
-    Capabilities,
     DeviceCommand,
     GraphCommand,
+    status_name,
 )
 from ncc.runtime.usb.deadlines import DEADLINES
-from ncc.runtime.usb.xlink import Link, Stream
+from ncc.runtime.usb.streams import Stream
+from ncc.runtime.usb.xlink import Link
 
 _FULL_POWER = 0
-_STATUS_OF = {command: f"the status of {command.name}" for command in GraphCommand}
+_TRIGGER_STATUS = "the status of TRIGGER"
 
 
 class Monitors:
@@ -32,6 +34,8 @@ class Monitors:
         self.ping_watchdog()
         self.capabilities = Capabilities(*self.read(self._device, CAPABILITIES, "its capabilities"))
         self.graphs = link.open(*GRAPH_MONITOR)
+        self.graphs.deliver = self._take_reply
+        self._trigger_seconds = 0.0  # allowed for the status of the TRIGGER that is under way, if one is
         self._tell(DeviceCommand.SET_POWER_CONFIG, _FULL_POWER)
         if has_async_dma:
             self._tell(DeviceCommand.ENABLE_ASYNC_DMA, 1)
@@ -51,26 +55,45 @@ class Monitors:
 
     def send(self, layout: struct.Struct, command: GraphCommand, *fields: object) -> None:
         """Start a graph command. It lasts until its `status` has been read."""
+        self._finish_trigger()
         self.link.write(self.graphs, layout.pack(command, *fields), DEADLINES.command)
 
-    def run(self, layout: struct.Struct, command: GraphCommand, *fields: object) -> int:
-        """Carry out a graph command that needs nothing more from us, and return its status."""
-        self.link.ask(self.graphs, layout.pack(command, *fields), _STATUS_OF[command], DEADLINES.command)
-        return self.status(command)
-
     def status(self, command: GraphCommand) -> int:
-        return self.read(self.graphs, WORD, _STATUS_OF[command])[0]
+        return self.read(self.graphs, WORD, f"the status of {command.name}")[0]
+
+    def trigger(self, fifo: Stream, area: Bytes, command: bytes, seconds: float) -> None:
+        """Send an input and its TRIGGER. The reader checks the status, which spares this thread two wakes."""
+        self._finish_trigger()
+        self._trigger_seconds = max(seconds, DEADLINES.command)
+        self.link.write_both(fifo, area, self.graphs, command, seconds)
 
     def read(self, stream: Stream, layout: struct.Struct, what: str) -> tuple[Any, ...]:
         """Return the first fields of the next packet."""
-        packet = self.link.read(stream, what, DEADLINES.command)
+        return self._unpack(self.link.read(stream, what, DEADLINES.command), layout, what)
+
+    def close(self) -> None:
+        self._finish_trigger()
+        self.link.close(self._device)
+        self.link.close(self.graphs)
+
+    def _finish_trigger(self) -> None:
+        if seconds := self._trigger_seconds:
+            self.link.wait(lambda: not self._trigger_seconds, _TRIGGER_STATUS, seconds)
+
+    def _take_reply(self, packet: Bytes) -> None:
+        if not self._trigger_seconds:
+            self.graphs.packets.append(packet)
+        elif status := self._unpack(packet, WORD, _TRIGGER_STATUS)[0]:
+            # The input stays in the FIFO, so later results would be mismatched.
+            message = f"stick {self.link.name} refused TRIGGER: {status_name(status)}"
+            self.link.fail(ProtocolError(message, fix="close the stick and open it again"))
+        else:
+            self._trigger_seconds = 0.0
+
+    def _unpack(self, packet: Bytes, layout: struct.Struct, what: str) -> tuple[Any, ...]:
         if len(packet) < layout.size:
             raise self.link.fail(self.link.violation(f"it sent only {len(packet)} bytes for {what}"))
         return layout.unpack_from(packet)
-
-    def close(self) -> None:
-        self.link.close(self._device)
-        self.link.close(self.graphs)
 
     def _tell(self, command: DeviceCommand, argument: int = 0) -> None:
         self.link.write(self._device, SHORT_COMMAND.pack(command, argument), DEADLINES.command)

@@ -10,9 +10,9 @@ from contextlib import suppress
 
 from ncc.backends.myriad.format import Header, decode
 from ncc.compiler.errors import DeviceError, NccError
-from ncc.runtime.driver import Memory, Thermal
+from ncc.runtime.driver import Capabilities, Memory, Thermal
 from ncc.runtime.errors import DeviceMemoryError, RefusedError
-from ncc.runtime.usb.boot import Booted, await_boot_rom, boot
+from ncc.runtime.usb.boot import Booted, await_boot_rom, boot, unbooted_names
 from ncc.runtime.usb.bus import stalled
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.usb.graph import Graph
@@ -29,7 +29,7 @@ class _InterruptedError(DeviceError):
 
 
 class Stick:
-    """It has three threads: the link's reader, the worker that runs command sequences, and the watchdog."""
+    """Its threads are the link's readers, the worker that runs command sequences, and the watchdog."""
 
     name: str
     chip: str
@@ -52,6 +52,7 @@ class Stick:
 
     def load(self, blob: bytes, header: Header, streams: int | None) -> Graph:
         decode(blob)  # nobody knows what the firmware does with a damaged blob
+        blob = blob[: header.file_bytes]  # OpenVINO 2022 appends records that are only for its host
         return self._worker.call(lambda: self._load(blob, header, streams))
 
     def thermal(self) -> Thermal:
@@ -59,6 +60,9 @@ class Stick:
 
     def memory(self) -> Memory:
         return Memory(self._worker.call(self._monitors.used_bytes), self._monitors.capabilities.memory_bytes)
+
+    def capabilities(self) -> Capabilities:
+        return self._monitors.capabilities
 
     def interrupt(self) -> None:
         if self._session:
@@ -109,8 +113,10 @@ class Stick:
         try:
             graph.allocate(blob)
         except DeviceMemoryError:
-            used_before = max(self._monitors.used_bytes() - graph.opened_bytes, 0)
-            raise out_of_memory(self.name, share, max(limits.memory_bytes - used_before, 0)) from None
+            with suppress(DeviceError):  # Intel's host never asks this, and our own count will do
+                used_before = max(self._monitors.used_bytes() - graph.opened_bytes, 0)
+                free_bytes = max(limits.memory_bytes - used_before, 0)
+            raise out_of_memory(self.name, share, free_bytes) from None
         self._graphs += (graph,)
         return graph
 
@@ -119,11 +125,20 @@ class Stick:
         link = self._monitors.link
         with suppress(NccError):  # the link has it, for whoever uses the stick next
             while not self._is_closing.wait(DEADLINES.ping_period):
-                busy = [graph for graph in self._graphs if graph.running]
-                seconds = self._timeout * len(busy)  # networks take turns
-                if any(time.monotonic() - graph.progress_at > seconds for graph in busy):
+                if seconds := self._overdue():
                     link.fail(stalled(self.name, "the result of an inference", seconds, _SLOW_NETWORK_FIX))
                 self._monitors.ping_watchdog()
+
+    def _overdue(self) -> float | None:
+        """Return the deadline that has passed. Networks take turns: one of them is always due, and each in its turn."""
+        now = time.monotonic()
+        graphs = self._graphs
+        waits = [now - max(graph.started_at, graph.result_at) for graph in graphs if graph.running]
+        if not waits:
+            return None
+        if min(now - max(graph.result_at for graph in graphs), max(waits)) > self._timeout:
+            return self._timeout
+        return self._timeout * len(waits) if max(waits) > self._timeout * len(waits) else None
 
     def _abandon_inferences(self) -> None:
         for graph in self._graphs:
@@ -142,9 +157,12 @@ class Stick:
         finally:
             self._stop_watchdog()
             has_failed = not isinstance(link.failure, _InterruptedError | None)
-            link.reset()
+            try:
+                unbooted = unbooted_names()
+            finally:
+                link.reset()
             seconds = DEADLINES.boot_rom_after_failure if has_failed else DEADLINES.boot_rom
-            has_reset = await_boot_rom(self.name, booted.booted_name, seconds)
+            has_reset = await_boot_rom(self.name, booted.booted_name, unbooted, seconds)
         if not has_reset and not has_failed:
             raise stalled(self.name, "it to reset", seconds)
 

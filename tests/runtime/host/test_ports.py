@@ -40,7 +40,7 @@ def test_every_element_lies_at_its_offset(case):
             at = item.offset + b * item.size_bytes + sum(i * s for i, s in zip(index[::-1], item.strides))
             expected[at : at + item.dtype.itemsize] = value.tobytes()
 
-    assert area.pack(arrays) == expected
+    assert area.pack(arrays).tobytes() == expected
     for name, array in area.unpack(expected).items():
         assert array.flags.c_contiguous and array.flags.writeable
         np.testing.assert_array_equal(array, arrays[name], strict=True)
@@ -56,14 +56,14 @@ def test_a_port_has_its_stored_dims_and_the_headers_batch():
 def test_any_number_is_cast_for_a_float_port(dtype):
     values = np.array([[1, 0], [0, 1], [1, 1]], dtype).T
 
-    assert area_of().pack(values) == np.array([1, 0, 1, 0, 1, 1], "<f2").tobytes()
+    assert area_of().pack(values).tobytes() == np.array([1, 0, 1, 0, 1, 1], "<f2").tobytes()
 
 
 def test_scalars_lists_and_values_that_are_not_finite_pass():
-    assert area_of(DataType.S32, (1,)).pack({"x": -7}) == (-7).to_bytes(4, "little", signed=True)
-    assert area_of(DataType.FP16, (1, 1)).pack(0.5) == b"\x00\x38"
-    assert area_of(DataType.U8, (1, 3)).pack([0, 7, 255]) == b"\x00\x07\xff"
-    assert area_of(shape=(4,)).pack([np.inf, -np.inf, 65519.0, 1e-30]) == bytes.fromhex("007c00fcff7b0000")
+    assert area_of(DataType.S32, (1,)).pack({"x": -7}).tobytes() == (-7).to_bytes(4, "little", signed=True)
+    assert area_of(DataType.FP16, (1, 1)).pack(0.5).tobytes() == b"\x00\x38"
+    assert area_of(DataType.U8, (1, 3)).pack([0, 7, 255]).tobytes() == b"\x00\x07\xff"
+    assert area_of(shape=(4,)).pack([np.inf, -np.inf, 65519.0, 1e-30]).tobytes() == bytes.fromhex("007c00fcff7b0000")
 
 
 @pytest.mark.parametrize(
