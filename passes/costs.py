@@ -1,33 +1,56 @@
-"""Rough seconds for single ops, enough to choose between two forms of one layer before it has tiles or memory."""
+"""The cost model: a stage takes a fixed time, plus the time of the busiest of the engine, DDR and the SHAVEs.
+
+The compiler plans by the `YARDSTICK` rates, and benchmarks compare blobs by them. Nothing here is timed on a device.
+The times of whole ops are rough: enough to choose between two forms of a layer before it has tiles or memory.
+"""
 
 from __future__ import annotations
 
 import math
+from functools import lru_cache
+from typing import NamedTuple
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
+from ncc.passes.engine_limits import COEFFICIENT_STORE
 
-STAGE_SECONDS = 20e-6
-_ELEMENT_SECONDS = 1 / 0.6e9  # on two SHAVEs
-_DDR_ELEMENT_SECONDS = 2 / 2.5e9
-_SHAVE_MAC_SECONDS = 1 / (2.6e9 * 7)
-_CYCLE_SECONDS = 1 / 500e6
 
-# The engine's narrowest, usual and widest shapes: input channels at once, output channels at once, idle cycles.
-_ENGINE_SHAPES = ((1, 256, 0), (8, 32, 19), (16, 16, 31))
-_SLICE_CHANNELS = 32  # small groups run together as one dense slice
+class Rates(NamedTuple):
+    stage_seconds: float
+    cycles_per_second: float
+    ddr_bytes_per_second: float
+    elements_per_second: float  # of one SHAVE
+    macs_per_second: float  # of one SHAVE
+
+    def seconds(self, cycles: float, ddr_bytes: float, elements: float = 0, macs: float = 0) -> float:
+        """Time one stage together with its guest. `elements` and `macs` are one SHAVE's share."""
+        shaves = elements / self.elements_per_second + macs / self.macs_per_second
+        return self.stage_seconds + max(cycles / self.cycles_per_second, ddr_bytes / self.ddr_bytes_per_second, shaves)
+
+
+YARDSTICK = Rates(20e-6, 500e6, 2.5e9, 0.3e9, 2.6e9)
+
+_MODE_OVERHEAD = (0, 5, 11, 19, 31)
+_FEW_SHAVES, _ALL_SHAVES = 2, 7
+_ELEMENT_BYTES = 2
+_SLICE_CHANNELS = (64, 32, 16, 8, 4, 1)  # small groups run together as one dense slice
+
+
+def conv_cycles(mode: int, inputs: int, taps: int, descriptors: int) -> int:
+    """Return the engine's model cycles for each output pixel of a convolution with `taps` kernel positions."""
+    return descriptors * (-(-inputs >> mode) * taps + _MODE_OVERHEAD[mode])
 
 
 def software(elements: int) -> float:
-    return STAGE_SECONDS + elements * _ELEMENT_SECONDS
+    return YARDSTICK.seconds(0, 0, elements / _FEW_SHAVES)
 
 
 def copy(elements: int) -> float:
-    return STAGE_SECONDS + 2 * elements * _DDR_ELEMENT_SECONDS
+    return YARDSTICK.seconds(0, 2 * elements * _ELEMENT_BYTES)
 
 
 def weights(elements: int) -> float:
-    return elements * _DDR_ELEMENT_SECONDS
+    return elements * _ELEMENT_BYTES / YARDSTICK.ddr_bytes_per_second
 
 
 def conv_node(node: Value, *, engine: bool = True) -> float:
@@ -37,12 +60,20 @@ def conv_node(node: Value, *, engine: bool = True) -> float:
     return convolution(node.size // outputs, x.shape[1], outputs, taps, node.op.groups, engine=engine)
 
 
+@lru_cache(maxsize=1024)
 def convolution(pixels: int, inputs: int, outputs: int, taps: int, groups: int = 1, *, engine: bool = True) -> float:
     """Time a convolution with `taps` kernel positions that makes `pixels` positions of `outputs` channels."""
     if not engine:
-        return STAGE_SECONDS + pixels * inputs * outputs * taps / groups * _SHAVE_MAC_SECONDS
-    slices = min(groups, -(-max(inputs, outputs) // _SLICE_CHANNELS))
-    inputs, outputs = -(-inputs // slices), -(-outputs // slices)
-    shapes = _ENGINE_SHAPES[inputs * taps > 256 :]
-    cycles = min(-(-outputs // width) * (-(-inputs // lanes) * taps + idle) for lanes, width, idle in shapes)
-    return slices * (STAGE_SECONDS + pixels * cycles * _CYCLE_SECONDS)
+        return YARDSTICK.seconds(0, 0, macs=pixels * inputs * outputs * taps / groups / _ALL_SHAVES)
+    counts = {min(groups, -(-max(inputs, outputs) // channels)) for channels in _SLICE_CHANNELS}
+    return min(count * _dense(pixels, -(-inputs // count), -(-outputs // count), taps) for count in counts)
+
+
+def _dense(pixels: int, inputs: int, outputs: int, taps: int) -> float:
+    """More inputs than the coefficient store holds take a stage for each part, and the widest mode."""
+    widest = len(_MODE_OVERHEAD) - 1
+    parts = -(-inputs // (max(COEFFICIENT_STORE // taps, 1) << widest))
+    inputs = -(-inputs // parts)
+    modes = [mode for mode in range(widest) if -(-inputs >> mode) * taps <= COEFFICIENT_STORE]
+    cycles = min(conv_cycles(mode, inputs, taps, -(-outputs // (256 >> mode))) for mode in (*modes, widest))
+    return parts * YARDSTICK.seconds(pixels * cycles, 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import reduce
+from itertools import product
 
 import numpy as np
 
@@ -12,11 +13,9 @@ from ncc.compiler import ops
 from ncc.compiler.graph import Value
 from ncc.passes import costs
 from ncc.passes.driver import Rewriter, rule
+from ncc.passes.engine_limits import MAX_KERNEL, MAX_STRIDE
 from ncc.passes.kernels import is_mixer
 from ncc.passes.windows import Window, axis_to_channels, pad_axes, spread, unfold, windows, with_window
-
-MOST_KERNEL = 15
-MOST_STRIDE = 8
 
 
 @rule(ops.Conv)
@@ -46,14 +45,14 @@ def drop_idle_taps(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Va
 
 @rule(ops.Conv)
 def remove_dilation(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
-    """Take the cheapest of: zeros between the taps, sub-pictures, and a copy of the input for each tap."""
+    """Take the cheapest of: zeros between the taps, sub-pictures, and a copy or a convolution for each tap."""
     if op.dilations == (1, 1):
         return None
     both = windows(op, x, weights.shape[2:])
     dilated = [window for window in both if window.dilation > 1]
     taps = math.prod(weights.shape[2:])
     by_spreading = _seconds(b, op, x, math.prod(window.extent for window in both))
-    if max(window.extent for window in dilated) > MOST_KERNEL:
+    if max(window.extent for window in dilated) > MAX_KERNEL:
         by_spreading = math.inf
     copies = math.prod(window.kernel for window in dilated)
     by_unfolding = _seconds(b, op, x, taps // copies, copies) + costs.software(x.size) + copies * costs.copy(x.size)
@@ -64,6 +63,8 @@ def remove_dilation(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: V
         moves = 2 * costs.software(int(before * growth)) + costs.software(int(after * growth))
         by_splitting = _seconds(b, op, x, taps) * growth + moves
 
+    if _tap_by_tap_seconds(b, op, x, both) < min(by_spreading, by_unfolding, by_splitting):
+        return _tap_by_tap(b, op, x, weights, bias)
     if by_splitting < min(by_spreading, by_unfolding):
         return _on_sub_pictures(b, op, x, weights, bias)
     for window in dilated:
@@ -77,6 +78,35 @@ def remove_dilation(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: V
 def _seconds(b: Rewriter, op: ops.Conv, x: Value, taps: int, channel_factor: int = 1) -> float:
     outputs = b.node.shape[1]
     return costs.convolution(b.node.size // outputs, x.shape[1] * channel_factor, outputs, taps, op.groups)
+
+
+def _tap_by_tap_seconds(b: Rewriter, op: ops.Conv, x: Value, both: list[Window]) -> float:
+    """This form needs a tap that meets no padding, to carry the bias."""
+    if op.strides != (1, 1) or not all(map(_is_centred, both)) or max(window.kernel for window in both) > MAX_KERNEL:
+        return math.inf
+    batch, outputs = b.node.shape[:2]
+    seconds = -2 * costs.software(b.node.size)
+    for rows, columns in product(*([len(window.reach(tap)[0]) for tap in range(window.kernel)] for window in both)):
+        pixels = batch * rows * columns
+        seconds += costs.convolution(pixels, x.shape[1], outputs, 1, op.groups) + 2 * costs.software(b.node.size)
+        seconds += costs.copy(pixels * x.shape[1]) if columns < x.shape[3] else 0
+    return seconds
+
+
+def _tap_by_tap(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value:
+    """Where the dilation is near the size of the map, most taps meet only a corner of it, and are worked only there."""
+    both = windows(op, x, weights.shape[2:])
+    no_bias = b.constant(np.zeros(bias.shape, np.float32))
+    parts = []
+    for taps in product(*(range(window.kernel) for window in both)):
+        (rows, rows_met), (columns, columns_met) = (window.reach(tap) for window, tap in zip(both, taps))
+        if rows and columns:
+            met = b.emit(ops.Slice((*map(range, x.shape[:2]), rows_met, columns_met)), x)
+            kernel = b.slice(b.slice(weights, 2, taps[0], taps[0] + 1), 3, taps[1], taps[1] + 1)
+            part = b.emit(ops.Conv(groups=op.groups), met, kernel, bias if met.shape == x.shape else no_bias)
+            widths = {2: (rows.start, x.shape[2] - rows.stop), 3: (columns.start, x.shape[3] - columns.stop)}
+            parts.append(pad_axes(b, part, widths))
+    return _sum(b, parts, op.activation)
 
 
 def _narrowest_sides(b: Rewriter, x: Value) -> tuple[int, int]:
@@ -121,11 +151,11 @@ def _on_sub_pictures(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: 
 @rule(ops.Conv)
 def equalize_strides(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """Move blocks of pixels into the channels, or compute too many rows and drop some, whichever is cheaper."""
-    if op.strides[0] == op.strides[1] <= MOST_STRIDE:
+    if op.strides[0] == op.strides[1] <= MAX_STRIDE:
         return None
     both = windows(op, x, weights.shape[2:])
     common = math.gcd(*op.strides)
-    if common > MOST_STRIDE or all(window.kernel <= window.stride for window in both):
+    if common > MAX_STRIDE or all(window.kernel <= window.stride for window in both):
         common = 1
     factors = {window.axis: window.stride // common for window in both}
     even = replace(op, strides=(common, common))
@@ -155,13 +185,27 @@ def equalize_strides(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: 
 
 @rule(ops.Conv)
 def split_large_kernel(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
-    """Convolve shifted windows of the input with parts of the kernel, and add up the results."""
-    if max(weights.shape[2:]) <= MOST_KERNEL:
+    """Shifted windows of the input meet parts of the kernel: as channels of one convolution, or in a sum of several."""
+    if max(weights.shape[2:]) <= MAX_KERNEL:
         return None
     window = max(windows(op, x, weights.shape[2:]), key=lambda window: window.kernel)
     axis = window.axis
     # Parts of 8 columns keep every window on the 16-byte boundary that the engine needs.
-    length = 8 if axis == 3 else -(-window.kernel // -(-window.kernel // MOST_KERNEL))
+    length = 8 if axis == 3 else -(-window.kernel // -(-window.kernel // MAX_KERNEL))
+    across = math.prod(weights.shape[2:]) // window.kernel
+    count = -(-window.kernel // length)
+    by_summing = count * _seconds(b, op, x, across * length) + (count - 1) * costs.software(b.node.size)
+
+    def by_stacking(taps: int) -> float:
+        pieces = -(-window.kernel // taps)
+        return _seconds(b, op, x, across * taps, pieces) + pieces * costs.copy(x.size)
+
+    # Pieces of one tap would need a strided copy.
+    best = min(range(2, MAX_KERNEL + 1), key=by_stacking)
+    if by_stacking(best) < by_summing:
+        op, stacked, kernel = unfold(b, op, x, weights, window, best)
+        return b.emit(op, stacked, kernel, bias)
+
     padded = pad_axes(b, x, {axis: window.pads})
     part_op = replace(with_window(op, axis, window.stride), activation=None)
     no_bias = b.constant(np.zeros(bias.shape, np.float32))
@@ -170,8 +214,11 @@ def split_large_kernel(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias
         kernel = b.slice(weights, axis, start, start + length)
         seen = b.slice(padded, axis, start, start + (window.outputs - 1) * window.stride + kernel.shape[axis])
         parts.append(b.emit(part_op, seen, kernel, no_bias if start else bias))
-    total = reduce(b.add, parts[:-1])
-    return b.emit(ops.Binary(ops.BinaryFn.ADD, op.activation), total, parts[-1])
+    return _sum(b, parts, op.activation)
+
+
+def _sum(b: Rewriter, parts: list[Value], activation: ops.Activation | None) -> Value:
+    return b.emit(ops.Binary(ops.BinaryFn.ADD, activation), reduce(b.add, parts[:-1]), parts[-1])
 
 
 RULES = (remove_dilation, equalize_strides, split_large_kernel)

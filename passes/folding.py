@@ -57,32 +57,46 @@ def fold_affine_before_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value,
     if shift.any() and any(map(any, op.pads)):
         return None
     kernel, offsets = parameters(b.node)
-
-    def by_filter(data: Array) -> Array:
-        """Give each filter the values of its own group's channels, as [K or 1, C / groups]."""
-        by_group = np.resize(data, (op.groups, kernel.shape[1]))
-        return by_group if op.groups == 1 else by_group.repeat(len(kernel) // op.groups, 0)
-
     if shift.any():
-        offsets = offsets + (kernel.sum((2, 3)) * by_filter(shift)).sum(1)
+        offsets = offsets + (kernel.sum((2, 3)) * _by_filter(b.node, shift)).sum(1)
     if (scale != 1).any():
-        kernel = kernel * by_filter(scale)[:, :, None, None]
+        kernel = kernel * _by_filter(b.node, scale)[:, :, None, None]
     if not fits(offsets) or (np.abs(scale).max() > _MODEST_GAIN and not fits(kernel)):
         return None
     return b.emit(op, views.replay(b, chain, source.inputs[0]), b.constant(kernel), b.constant(offsets))
 
 
+def _by_filter(conv: Value, data: Array) -> Array:
+    """Give each filter the values of its own group's channels, as [K or 1, C / groups]."""
+    assert isinstance(conv.op, ops.Conv)
+    groups, (outputs, inputs, *_) = conv.op.groups, conv.inputs[1].shape
+    by_group = np.resize(data, (groups, inputs))
+    return by_group if groups == 1 else by_group.repeat(outputs // groups, 0)
+
+
 @rule(ops.Conv)
-def scale_after_relu(b: Rewriter, op: ops.Conv, x: Value, *weights: Value) -> Value | None:
+def scale_after_relu(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """In a pre-activation block, a positive scale can pass the ReLU and fold. The shift and ReLU are then one stage."""
-    if not (x.op == ops.RELU or isinstance(x.op, ops.LeakyRelu)) or not isinstance(x.inputs[0].op, Affine):
+    source, chain = x, list[Value]()
+    while _passes_scale(source.op) and b.used_once(source) and len(chain) < views.LONGEST_CHAIN:
+        chain.insert(0, source)
+        source = source.inputs[0]
+    if not chain or not isinstance(source.op, Affine):
         return None
-    scale, shift = terms(x.inputs[0])
-    if not b.used_once(x, *x.inputs) or not _is_per_channel(scale) or (scale == 1).all():
+    scale, shift = terms(source)
+    if not b.used_once(source) or not _is_per_channel(scale) or (scale == 1).all():
         return None
     if scale.min() < 1 / _MODEST_GAIN or scale.max() > _MODEST_GAIN or not fits(shift / scale):
         return None
-    return b.emit(op, affine(b, b.redo(x, affine(b, x.inputs[0].inputs[0], shift=shift / scale)), scale), *weights)
+    unscaled = views.replay(b, chain, affine(b, source.inputs[0], shift=shift / scale))
+    return b.emit(op, unscaled, b.constant(parameters(b.node)[0] * _by_filter(b.node, scale)[:, :, None, None]), bias)
+
+
+def _passes_scale(op: Op | None) -> bool:
+    """Tell whether scaling each channel by a positive number before the op is the same as scaling it after."""
+    if isinstance(op, ops.Pad):
+        return not any(op.widths[1]) and (op.mode is not ops.PadMode.CONSTANT or not op.value)
+    return op == ops.RELU or isinstance(op, ops.LeakyRelu | ops.Pool | ops.Resize)
 
 
 @rule(ops.Conv)

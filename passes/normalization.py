@@ -1,19 +1,25 @@
-"""Normalisation: recognised where it is spelt out, and lowered so that its squares stay inside fp16."""
+"""Normalisation: recognised where it is spelt out, and lowered to stages that hold no squares in fp16."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import reduce
+
+import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Value
 from ncc.compiler.ops import BinaryFn, ReduceFn
+from ncc.passes import costs, views
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.fp16 import FP16_MIN, FP16_MIN_NORMAL
+from ncc.passes.fp16 import FP16_MIN, FP16_MIN_NORMAL, fits
 from ncc.passes.windows import Window
 
 _NEGLIGIBLE = 1e-10  # a floor this far below fp16's range does the same as an epsilon
+_LEAST_EPSILON = FP16_MIN**2 / 1024  # keeps 0 from being divided by 0, and changes no other result
+_MVN_EPSILON = 1e-10  # the least that has a device test
 
 
 @rule(ops.Binary)
@@ -65,8 +71,10 @@ def _standardized(b: Rewriter, d: Value, root: Value, exponent: float, *, must_c
     match root:
         case Value(ops.Clip(low, math.inf), [inner]) if exponent > 0 and 0 <= low <= math.sqrt(_NEGLIGIBLE):
             root, floor = inner, low * low
-        case Value(ops.Power(1, 0, -1), [inner]) if exponent < 0:
-            root, exponent = inner, -exponent
+        case Value(Affine(), [inner, *_]) if exponent > 0 and (guard := _guard(root)):
+            root, floor = inner, guard * guard
+        case Value(ops.Power(1, guard, -1), [inner]) if exponent < 0 and 0 <= guard <= math.sqrt(_NEGLIGIBLE):
+            root, exponent, floor = inner, -exponent, guard * guard
     if not isinstance(root.op, ops.Power) or root.op.exponent != exponent or root.op.scale <= 0 or root.op.bias < 0:
         return None
     (total,) = root.inputs
@@ -85,6 +93,13 @@ def _standardized(b: Rewriter, d: Value, root: Value, exponent: float, *, must_c
     return affine(b, b.emit(op, d.inputs[0] if centered else d), weight**-0.5)
 
 
+def _guard(node: Value) -> float:
+    """Return what an `Affine` adds, if that is too little to do more than guard a division."""
+    scale, shift = terms(node)
+    is_guard = (scale == 1).all() and shift.size == 1 and 0 < shift.item() <= math.sqrt(_NEGLIGIBLE)
+    return shift.item() if is_guard else 0
+
+
 def _is_mean(value: Value, x: Value, axes: tuple[int, ...]) -> bool:
     return value.op == ops.Reduce(ReduceFn.MEAN, axes) and value.inputs == (x,)
 
@@ -100,19 +115,69 @@ def _is_square(squares: Value, d: Value) -> bool:
 
 @rule(ops.Standardize)
 def lower_standardize(b: Rewriter, op: ops.Standardize, x: Value) -> Value:
-    """Divide by the largest magnitude first. The squares then neither overflow nor vanish, whatever the scale of x."""
+    """MVN takes trailing axes and Normalize leading ones. Intel tests both on sums of squares far beyond fp16."""
+    summed = [axis for axis in op.axes if x.shape[axis] > 1] or list(op.axes)
+    others = [axis for axis in range(x.rank) if axis not in summed]
+    if not summed:
+        return b.reshape(b.emit(replace(op, axes=(1,)), b.reshape(x, (-1, 1))), x.shape)
+    outer = [axis for axis in others if axis < summed[-1]]
+    items, count = (math.prod(x.shape[axis] for axis in axes) for axes in (outer, summed))
+    in_place = all(x.shape[axis] == 1 for axis in outer if axis > summed[0])
+    by_planes = op.center and count > 1 and (not in_place or items * count == x.size)
+    if by_planes:
+        perm = [*others, *summed]
+    elif in_place and items * costs.YARDSTICK.stage_seconds < 2 * costs.software(x.size):
+        perm = list(range(x.rank))
+    else:
+        perm, items = [*summed, *others], 1
+    moved = b.transpose(x, perm)
+    if by_planes:
+        width = x.shape[summed[-1]]
+        result, gain = _by_mvn(b, op, b.reshape(moved, (1, -1, count // width, width)))
+    else:
+        width = moved.shape[-1] if items * count < x.size and perm[-1] in others else 1
+        result, gain = _by_normalize(b, op, b.reshape(moved, (items, count, -1, width)))
+    return affine(b, b.transpose(b.reshape(result, moved.shape), views.inverse(perm)), gain)
+
+
+def _by_mvn(b: Rewriter, op: ops.Standardize, x: Value) -> tuple[Value, float]:
+    """The stage adds its epsilon outside the root. Two more elements, either side of the mean, add one inside it.
+
+    Return the result, and the factor that it lacks.
+    """
+    mvn = ops.Mvn(_MVN_EPSILON)
+    if op.epsilon <= _LEAST_EPSILON:
+        return b.emit(mvn, x), 1
+    _, channels, height, width = x.shape
+    extra = np.zeros((1, channels, 1, width if height > 1 else 2), np.float32)
+    extra[..., :2] = np.array([1, -1]) * math.sqrt(op.epsilon * height * width / 2)
+    axis = 2 if height > 1 else 3
+    joined = b.concat([b.sub(x, b.reduce(ReduceFn.MEAN, x, (2, 3))), b.constant(extra)], axis)
+    return b.slice(b.emit(mvn, joined), axis, 0, x.shape[axis]), math.sqrt(x.size / joined.size)
+
+
+def _by_normalize(b: Rewriter, op: ops.Standardize, x: Value) -> tuple[Value, float]:
+    count = x.shape[1]
     if op.center:
-        x = b.sub(x, b.reduce(ReduceFn.MEAN, x, op.axes))
-    root_epsilon = math.sqrt(max(op.epsilon, 0))
-    largest = b.reduce(ReduceFn.MAX, b.emit(ops.LeakyRelu(-1), x), op.axes)
-    peak = b.emit(ops.Clip(max(root_epsilon, FP16_MIN_NORMAL), math.inf), largest)
-    unit = b.div(x, peak)
-    # The mean square is at least 1 / count, which this gain keeps clear of the subnormal numbers.
-    gain = min(max(math.sqrt(x.size / peak.size) / 64, 1), 64)
-    variance = b.reduce(ReduceFn.MEAN, b.emit(ops.Power(gain, 0, 2), unit), op.axes)
-    if root_epsilon:
-        variance = b.add(variance, b.emit(ops.Power(1 / (root_epsilon * gain), 0, -2), peak))
-    return b.mul(unit, b.emit(ops.Power(gain**-2, FP16_MIN / gain**2, -0.5), variance))
+        x = b.sub(x, b.reduce(ReduceFn.MEAN, x, (1,)))
+    scale = 2.0 ** round(math.log2(count) / 2)  # exact in fp16
+    normalize = ops.Normalize(max(op.epsilon * count, _LEAST_EPSILON))
+    return b.emit(normalize, x, b.constant(np.full((1, count, 1, 1), scale))), math.sqrt(count) / scale
+
+
+@rule(Affine)
+def fold_scale_into_normalize(b: Rewriter, op: Affine, x: Value, *constants: Value) -> Value | None:
+    source, chain = views.trace(b, x)
+    scale, shift = terms(b.node)
+    if not isinstance(source.op, ops.Normalize) or not b.used_once(source) or (scale == 1).all():
+        return None
+    factors = views.carry(scale, chain, backwards=True)
+    if factors is None or factors.size != factors.shape[1]:
+        return None
+    scales = b.known(source.inputs[1], "scales") * factors
+    if not fits(scales) or np.abs(scales).max() < FP16_MIN_NORMAL:
+        return None
+    return affine(b, views.replay(b, chain, b.redo(source, source.inputs[0], b.constant(scales))), shift=shift)
 
 
 @rule(ops.Lrn)

@@ -48,7 +48,7 @@ _LOWERING = (
     *functions.RULES,
     *reductions.RULES,
     padding.lower_pad,
-    normalization.lower_standardize,
+    normalization.fold_scale_into_normalize,
     normalization.lower_lrn,
     activations.lower_prelu,
     affine.lower_affine,
@@ -74,6 +74,7 @@ def _passes(options: PassOptions) -> Sequence[tuple[str, Pass]]:
         # Most transposes cancel here, which leaves less for the search that follows.
         ("hoist", _sweep(*_TIDY, *_ARITHMETIC, affine.hoist_over_views)),
         ("layout", layout.choose_layouts),
+        ("normalize", _sweep(normalization.lower_standardize)),
         ("fold", _sweep(*_TIDY, *_ARITHMETIC, *_FOLDING, affine.hoist_into_conv)),
         # Last of the folds, because they may split a convolution in two, into which nothing more would fold.
         ("decoders", _sweep(*_DECODERS, affine.hoist_into_conv)),

@@ -14,10 +14,12 @@ from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import PadMode, PoolFn, ReduceFn
 from ncc.passes import costs
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.engine import MOST_KERNEL, MOST_STRIDE
+from ncc.passes.engine_limits import MAX_KERNEL, MAX_STRIDE
 from ncc.passes.fp16 import FP16_MAX
 from ncc.passes.simplify import add_pads
-from ncc.passes.windows import Window, positions, windows
+from ncc.passes.windows import Window, pad_axes, positions, windows
+
+_MOST_SINGLE_TAPS = 5
 
 
 @rule(ops.Pool)
@@ -49,13 +51,28 @@ def _pool_axis(b: Rewriter, fn: PoolFn, x: Value, window: Window) -> Value:
         plane = (window.size, math.prod(inner)) if inner else (1, window.size)
         return b.reshape(b.emit(op, b.reshape(x, (x.shape[0], -1, *plane))), (*outer, -1, *inner))
     line = b.cast(b.binary(ops.BinaryFn.GREATER_EQUAL, positions(b, window.size), 0), DType.FLOAT)
-    counts = b.known(reduce(b.add, window._replace(axis=0).taps(b, line)), "count of real elements")
+    counts = b.known(_combined(b, ops.BinaryFn.ADD, line, window._replace(axis=0)), "count of real elements")
     if fn is not PoolFn.MEAN_WITH_PADS and not counts.all():
         raise NodeError("one of its windows holds nothing but padding")
     if fn is PoolFn.MAX:
-        return reduce(partial(b.binary, ops.BinaryFn.MAX), window.taps(b, x, -FP16_MAX))
-    mean = reduce(b.add, window.taps(b, b.mul(x, 1 / window.kernel)))
-    return b.mul(mean, np.reshape(window.kernel / counts, (-1, *[1] * len(inner)))) if fn is PoolFn.MEAN else mean
+        return _combined(b, ops.BinaryFn.MAX, x, window, -FP16_MAX)
+    most = max(counts.max(), 1)
+    mean = _combined(b, ops.BinaryFn.ADD, b.mul(x, 1 / most), window)
+    return b.mul(mean, np.reshape(most / (counts if fn is PoolFn.MEAN else window.kernel), (-1, *[1] * len(inner))))
+
+
+def _combined(b: Rewriter, fn: ops.BinaryFn, x: Value, window: Window, pad_value: float = 0) -> Value:
+    """Combine the elements of each window. A long one is halved again and again, by combining its taps in pairs."""
+    if window.kernel <= _MOST_SINGLE_TAPS:
+        return reduce(partial(b.binary, fn), window.taps(b, x, pad_value))
+    axis, dilation = window.axis, window.dilation
+    padded = pad_axes(b, x, {axis: window.pads}, pad_value)
+    pairs = b.binary(fn, b.slice(padded, axis, 0, -dilation), b.slice(padded, axis, dilation, None))
+    halved = Window(axis, pairs.shape[axis], window.kernel // 2, window.stride, (0, 0), 2 * dilation)
+    total = b.slice(_combined(b, fn, pairs, halved), axis, 0, window.outputs)
+    if window.kernel % 2:
+        return b.binary(fn, total, b.slice(padded, axis, window.extent - 1, None, window.stride))
+    return total
 
 
 @rule(ops.Pool)
@@ -102,11 +119,11 @@ def global_mean_on_engine(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None
     if op != ops.Reduce(ReduceFn.MEAN, (2, 3)) or x.rank != 4 or x.dtype is not DType.FLOAT:
         return None
     height, width = x.shape[2:]
-    if min(height, width) == 1 or costs.software(x.size) < 2 * costs.STAGE_SECONDS:
+    if min(height, width) == 1 or costs.software(x.size) < 2 * costs.YARDSTICK.stage_seconds:
         return None
-    if max(height, width) <= MOST_KERNEL and height % 2 == width % 2:
+    if max(height, width) <= MAX_KERNEL and height % 2 == width % 2:
         return b.emit(ops.Pool(PoolFn.MEAN_WITH_PADS, (height, width)), x)
-    factor = max(size for size in range(1, MOST_STRIDE + 1) if not height % size and not width % size)
+    factor = max(size for size in range(1, MAX_STRIDE + 1) if not height % size and not width % size)
     if factor == 1:
         return None
     return b.emit(op, b.emit(ops.Pool(PoolFn.MEAN_WITH_PADS, (factor, factor), (factor, factor)), x))

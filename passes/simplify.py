@@ -74,7 +74,9 @@ def add_pads(first: ops.Pads, second: ops.Pads) -> ops.Pads:
 
 
 @rule(ops.Select)
-def select_by_constant(b: Rewriter, op: ops.Select, condition: Value, *branches: Value) -> Value | None:
+def simplify_select(b: Rewriter, op: ops.Select, condition: Value, *branches: Value) -> Value | None:
+    if condition.op == ops.Unary(ops.UnaryFn.NOT):
+        return b.emit(op, *condition.inputs, *branches[::-1])
     data = condition.data
     if data is None or (data.any() and not data.all()):
         return None
@@ -94,4 +96,4 @@ def broadcast_for_free(b: Rewriter, op: Op, *operands: Value) -> Value | None:
     return None
 
 
-RULES = (drop_identity, merge_slices, gather_to_slice, merge_casts, merge_pads, select_by_constant, broadcast_for_free)
+RULES = (drop_identity, merge_slices, gather_to_slice, merge_casts, merge_pads, simplify_select, broadcast_for_free)

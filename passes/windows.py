@@ -34,6 +34,12 @@ class Window(NamedTuple):
     def outputs(self) -> int:
         return (self.size + sum(self.pads) - self.extent) // self.stride + 1
 
+    def reach(self, tap: int) -> tuple[range, range]:
+        """Return the outputs for which one position of the kernel meets a real element, and those elements."""
+        offset = tap * self.dilation - self.pads[0]
+        first, stop = max(-(offset // self.stride), 0), min(-((offset - self.size) // self.stride), self.outputs)
+        return range(first, stop), range(first * self.stride + offset, stop * self.stride + offset, self.stride)
+
     def taps(self, b: Builder, x: Value, pad_value: float = 0) -> list[Value]:
         """Return the elements that each position of the kernel meets."""
         padded = pad_axes(b, x, {self.axis: self.pads}, pad_value)
@@ -95,17 +101,24 @@ def axis_to_channels(b: Builder, x: Value, axis: int, factor: int) -> Value:
     return b.reshape(moved, (x.shape[0], -1, *moved.shape[3:]))
 
 
-def unfold(b: Builder, op: ops.Conv, x: Value, weights: Value, window: Window) -> tuple[ops.Conv, Value, Value]:
-    """Copy what each tap along one axis meets into channels of its own, which leaves a kernel of 1 on that axis."""
-    taps = window.taps(b, x)
-    shape = taps[0].shape
+def unfold(
+    b: Builder, op: ops.Conv, x: Value, weights: Value, window: Window, length: int = 1
+) -> tuple[ops.Conv, Value, Value]:
+    """Cut the kernel into pieces of `length` taps along one axis, and copy what each meets into channels of its own."""
+    axis = window.axis
+    if length == 1:
+        pieces, op = window.taps(b, x), with_window(op, axis)
+    else:
+        spare = -window.kernel % length
+        weights = pad_axes(b, weights, {axis: (0, spare)})
+        padded = pad_axes(b, x, {axis: (window.pads[0], window.pads[1] + spare * window.dilation)})
+        span = (window.outputs - 1) * window.stride + (length - 1) * window.dilation + 1
+        pieces = [b.slice(padded, axis, at, at + span) for at in range(0, window.extent, length * window.dilation)]
+        op = with_window(op, axis, window.stride, dilation=window.dilation)
+    shape = pieces[0].shape
     if op.groups > 1:
-        taps = [b.reshape(tap, (shape[0], op.groups, -1, *shape[2:])) for tap in taps]
-    stacked = b.reshape(b.concat(taps, 1 + (op.groups > 1)), with_item(shape, 1, -1))
-    others = [axis for axis in range(1, weights.rank) if axis != window.axis]
-    kernel_shape = with_item(with_item(weights.shape, window.axis, 1), 1, -1)
-    return (
-        with_window(op, window.axis),
-        stacked,
-        b.reshape(b.transpose(weights, (0, window.axis, *others)), kernel_shape),
-    )
+        pieces = [b.reshape(piece, (shape[0], op.groups, -1, *shape[2:])) for piece in pieces]
+    stacked = b.reshape(b.concat(pieces, 1 + (op.groups > 1)), with_item(shape, 1, -1))
+    split = b.reshape(weights, (*weights.shape[:axis], -1, length, *weights.shape[axis + 1 :]))
+    moved = b.transpose(split, (0, axis, *range(1, axis), *range(axis + 1, split.rank)))
+    return op, stacked, b.reshape(moved, (weights.shape[0], -1, *moved.shape[3:]))

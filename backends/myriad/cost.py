@@ -1,34 +1,15 @@
-"""The cost model: a stage takes a fixed time, plus the time of the busiest of the engine, DDR and the SHAVEs.
-
-The compiler plans by the `YARDSTICK` rates, and benchmarks compare blobs by them. Nothing here is timed on a device.
-"""
+"""The cost model of `ncc.passes.costs`, with what it needs to know of stages."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ncc.backends.myriad.format import Code
+from ncc.passes.costs import YARDSTICK, Rates, conv_cycles
 
-
-class Rates(NamedTuple):
-    stage_seconds: float
-    cycles_per_second: float
-    ddr_bytes_per_second: float
-    elements_per_second: float  # of one SHAVE
-    macs_per_second: float  # of one SHAVE
-
-    def seconds(self, cycles: float, ddr_bytes: float, elements: float = 0, macs: float = 0) -> float:
-        """Time one stage together with its guest. `elements` and `macs` are one SHAVE's share."""
-        shaves = elements / self.elements_per_second + macs / self.macs_per_second
-        return self.stage_seconds + max(cycles / self.cycles_per_second, ddr_bytes / self.ddr_bytes_per_second, shaves)
-
-
-YARDSTICK = Rates(20e-6, 500e6, 2.5e9, 0.3e9, 2.6e9)
+__all__ = ["DDR_CONTENTION", "YARDSTICK", "Rates", "conv_cycles", "element_weight"]
 
 # Seconds that planning charges for a DDR byte even when its transfer is hidden, since other streams share the bus.
 DDR_CONTENTION = 0.25 / YARDSTICK.ddr_bytes_per_second
 
-_MODE_OVERHEAD = (0, 5, 11, 19, 31)
 _TRANSCENDENTAL = frozenset(
     {
         *(Code.SOFTMAX, Code.SIGMOID, Code.TANH, Code.ELU, Code.POW, Code.LOG),
@@ -40,8 +21,3 @@ _TRANSCENDENTAL = frozenset(
 def element_weight(code: int) -> int:
     """Return how many times each element of a software stage counts."""
     return 0 if code == Code.COPY else 2 if code in _TRANSCENDENTAL else 1
-
-
-def conv_cycles(mode: int, inputs: int, taps: int, descriptors: int) -> int:
-    """Return the engine's model cycles for each output pixel of a convolution with `taps` kernel positions."""
-    return descriptors * (-(-inputs >> mode) * taps + _MODE_OVERHEAD[mode])

@@ -6,19 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncc.backends.myriad.cost import YARDSTICK, conv_cycles
+from ncc.backends.myriad.cost import YARDSTICK, conv_cycles, element_weight
 from ncc.backends.myriad.format import Area, Buffer, Code, EngineOp, Executable, Stage
 
-TRANSCENDENTAL_CODES = frozenset(
-    {
-        *(Code.SOFTMAX, Code.SIGMOID, Code.TANH, Code.ELU, Code.POW, Code.LOG),
-        *(Code.EXP, Code.ERF, Code.MISH, Code.GELU, Code.SOFT_PLUS, Code.SWISH),
-    }
-)
+TRANSCENDENTAL_WEIGHT = element_weight(Code.EXP)
+TRANSCENDENTAL_CODES = frozenset(code for code in Code if element_weight(code) == TRANSCENDENTAL_WEIGHT)
 # No published timing covers these. The weight is set so that leaving the engine earns no reward.
 _DEPTHWISE = frozenset({Code.DEPTH_CONV, Code.DEPTH_DECONV})
 _DEPTHWISE_WEIGHT = 8
-TRANSCENDENTAL_WEIGHT = 2
 
 
 class StageCounts(NamedTuple):
@@ -61,9 +56,9 @@ def count_stage(stage: Stage) -> StageCounts:
         ddr_bytes += bytes_in_ddr(*part.buffers)
         if part.code == Code.ENGINE:
             cycles += _engine_cycles(part)
-        elif part.code != Code.COPY:
+        else:
             largest = max((buffer.elements for buffer in part.buffers[:2]), default=0)
-            elements += largest * (TRANSCENDENTAL_WEIGHT if part.code in TRANSCENDENTAL_CODES else 1)
+            elements += largest * element_weight(part.code)
             weights, uses = _weights_and_uses(part)
             if weights:
                 macs += weights.elements * uses * (_DEPTHWISE_WEIGHT if part.code in _DEPTHWISE else 1)

@@ -22,7 +22,7 @@ from ncc.compiler.ops.elementwise import (
     broadcast_shapes,
 )
 from ncc.compiler.ops.movement import Concat, Gather, Pad, PadMode, Reshape, Slice, Tile, Transpose
-from ncc.compiler.ops.reduction import CumSum, MatMul, Reduce, ReduceFn, Softmax, Standardize, TopK
+from ncc.compiler.ops.reduction import CumSum, MatMul, Mvn, Normalize, Reduce, ReduceFn, Softmax, Standardize, TopK
 from ncc.compiler.ops.resizing import Interpolate, Resize, ResizeMode, Taps
 from ncc.compiler.ops.spatial import Conv, ConvTranspose, Lrn, Pads, Pool, PoolFn, window_counts
 
@@ -46,6 +46,8 @@ __all__ = [
     "LeakyRelu",
     "Lrn",
     "MatMul",
+    "Mvn",
+    "Normalize",
     "PRelu",
     "Pad",
     "PadMode",

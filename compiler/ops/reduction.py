@@ -64,7 +64,7 @@ class Softmax(Op):
 class Standardize(Op):
     """`(x - mean) / sqrt(variance + epsilon)` over `axes`, or with `center` off `x / sqrt(mean(x²) + epsilon)`.
 
-    It stays one op until lowering, which has to keep the squares inside fp16.
+    It stays one op until lowering, since its squares would overflow fp16.
     """
 
     axes: tuple[int, ...]
@@ -79,6 +79,37 @@ class Standardize(Op):
         if self.center:
             x = x - x.mean(self.axes, keepdims=True)
         return x / np.sqrt(np.square(x).mean(self.axes, keepdims=True) + self.epsilon)
+
+
+@dataclass(frozen=True)
+class Mvn(Op):
+    """The stage's `(x - mean) / (deviation + epsilon)` over each plane of NCHW data, its epsilon outside the root."""
+
+    epsilon: float
+
+    def infer(self, *inputs: Value) -> tuple[Shape, DType]:
+        assert inputs[0].rank == 4
+        return inputs[0].shape, require_float(*inputs)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        return (x - x.mean((2, 3), keepdims=True)) / (x.std((2, 3), keepdims=True) + self.epsilon)
+
+
+@dataclass(frozen=True)
+class Normalize(Op):
+    """`x * scales / sqrt(sum(x²) + epsilon)` over the channels of NCHW data. The scales are a [1, C, 1, 1] constant."""
+
+    epsilon: float
+
+    def infer(self, *inputs: Value) -> tuple[Shape, DType]:
+        x, scales = inputs
+        assert x.rank == 4 and scales.shape == (1, x.shape[1], 1, 1)
+        return x.shape, require_float(*inputs)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, scales = inputs
+        return x * scales / np.sqrt(np.square(x).sum(1, keepdims=True) + self.epsilon)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -114,6 +115,10 @@ def _windows() -> Iterator[Case]:
 def _reductions() -> Iterator[Case]:
     yield Case("matrix product", lambda s: s.matmul(s.floats(3, 7, 9), s.floats(3, 9, 5)))
     yield from (_one(f"softmax on axis {axis}", ops.Softmax(axis)) for axis in (1, 3))
+    # The squares of these values are beyond fp16, as those of a real layer may be.
+    large = partial(Sketch.floats, low=-1000, high=1000)
+    yield _one("instance norm", ops.Standardize((2, 3), 1e-5), large)
+    yield _one("rms norm", ops.Standardize((1,), 1e-5, center=False), large)
     for fn in (ReduceFn.SUM, ReduceFn.MEAN, ReduceFn.MAX, ReduceFn.MIN):
         yield _one(f"reduce {fn.name}", ops.Reduce(fn, (1, 3)))
     for fn in (ReduceFn.SUM, ReduceFn.MAX, ReduceFn.MIN):

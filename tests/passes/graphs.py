@@ -133,6 +133,8 @@ def is_accepted(node, has_engine):
             return fits or not has_engine
         case ops.Pool(_, kernel, _, pads, dilations):
             return dilations == (1, 1) and all(max(pair) < size for pair, size in zip(pads, kernel))
+        case ops.Mvn() | ops.Normalize():
+            return constant
         case ops.Lrn(size, bias=bias):
             return x.rank == 4 and size in (3, 5) and bias == int(bias)
         case ops.Reduce(fn):

@@ -45,8 +45,28 @@ def test_any_strides_are_one_convolution(strides, kernel):
     assert len(kernels(convolved((2, 4, 25, 26), 6, kernel, strides=strides, pads=SAME, groups=2))) == 1
 
 
+@pytest.mark.parametrize(
+    ("shape", "outputs", "kernel", "attributes"),
+    [
+        ((1, 1, 1, 4000), 64, (1, 80), {"strides": (4, 4)}),
+        ((2, 64, 1, 256), 64, (1, 33), {"groups": 64, "pads": ((0, 0), (16, 16))}),
+        ((1, 4, 40, 41), 64, (17, 19), {"groups": 2, "pads": ((8, 3), (0, 9))}),
+    ],
+    ids=["audio", "depthwise", "both axes"],
+)
+def test_a_large_kernel_on_few_inputs_is_one_convolution_of_shifted_copies(shape, outputs, kernel, attributes):
+    assert len(kernels(convolved(shape, outputs, kernel, **attributes))) == 1
+
+
+@pytest.mark.parametrize(("size", "parts"), [((20, 20), 9), ((10, 20), 3)])
+def test_a_dilation_near_the_size_of_the_map_works_each_tap_only_where_it_meets_the_map(size, parts):
+    after = convolved((1, 960, *size), 128, 3, dilations=(12, 12), pads=((12, 12), (12, 12)))
+    pixels = [conv.size // 128 for conv in nodes_of(after, ops.Conv)]
+    assert (len(pixels), sum(pixels)) == (parts, 36 * 36 if parts == 9 else 10 * 36)
+
+
 def test_a_large_kernel_is_split_with_bias_and_activation_applied_once():
-    after = convolved((1, 2, 20, 30), 3, (1, 17), pads=((0, 0), (8, 8)))
+    after = convolved((1, 512, 20, 30), 16, (1, 17), pads=((0, 0), (8, 8)))
     assert kernels(after) == [(1, 8), (1, 8), (1, 1)]
     assert [node.op for node in after.nodes if getattr(node.op, "activation", None)] == [
         ops.Binary(ops.BinaryFn.ADD, ops.RELU)

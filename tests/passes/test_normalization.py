@@ -6,7 +6,8 @@ import pytest
 from ncc.compiler import ops
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
-from tests.passes.graphs import Model, evaluate_in_fp16, kinds, optimized
+from tests.backends.myriad.nets import Net
+from tests.passes.graphs import SAME, Model, evaluate_in_fp16, kinds, optimized
 
 
 def mean(m, x, axis=1):
@@ -38,7 +39,11 @@ def l2_as_pytorch(m, x):
     return m.div(x, m.broadcast(m.emit(ops.Clip(1e-12, math.inf), norm), x.shape))
 
 
-@pytest.mark.parametrize("spelling", [as_pytorch, as_tensorflow, rms, l2_as_tensorflow, l2_as_pytorch])
+def l2_as_ssd(m, x):
+    return m.div(x, m.add(m.unary(UnaryFn.SQRT, m.reduce(ReduceFn.SUM, m.mul(x, x), [1])), 1e-10))
+
+
+@pytest.mark.parametrize("spelling", [as_pytorch, as_tensorflow, rms, l2_as_tensorflow, l2_as_pytorch, l2_as_ssd])
 def test_a_spelt_out_normalisation_survives_values_whose_squares_overflow(spelling):
     m = Model()
     graph = m.finish(spelling(m, m.feed(4, 64)))
@@ -50,6 +55,38 @@ def test_a_spelt_out_normalisation_survives_values_whose_squares_overflow(spelli
 def test_a_variance_along_another_axis_is_no_layer_norm_over_the_first():
     m = Model()
     assert kinds(optimized(m.finish(as_pytorch(m, m.feed(6, 6), axis=0)))).count("SUB") == 1
+
+
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize("axes", [(0,), (1,), (3,), (2, 3), (1, 2), (1, 3), (0, 2, 3), (0, 1, 2, 3)])
+@pytest.mark.parametrize("shape", [(1, 6, 5, 7), (3, 4, 1, 2), (40, 3, 2, 1)])
+def test_any_axes_take_one_stage_with_epsilon_inside_the_root(shape, axes, center):
+    m = Model()
+    found = kinds(optimized(m.finish(m.emit(ops.Standardize(axes, 0.5, center), m.feed(*shape)))))
+    assert found.count("Mvn") + found.count("Normalize") == 1
+
+
+def test_the_scale_of_a_layer_norm_takes_no_stage():
+    m = Model()
+    normal = m.emit(ops.Standardize((1,), 1e-5), m.feed(1, 24, 5, 7))
+    after = optimized(m.finish(m.add(m.mul(normal, m.random(24, 1, 1)), m.random(24, 1, 1))))
+    assert kinds(after) == ["Reduce", "SUB", "Normalize", "ADD"]
+
+
+@pytest.mark.parametrize(("pad", "folds"), [({"mode": ops.PadMode.REFLECT}, True), ({"value": 1}, False)])
+def test_the_scale_of_an_instance_norm_passes_a_relu_and_a_pad(pad, folds):
+    m = Model()
+    rectified = m.relu(m.emit(ops.Standardize((2, 3), 1e-5), m.feed(1, 4, 5, 7)))
+    after = optimized(m.finish(m.conv(m.emit(ops.Pad(((0, 0), (0, 0), *SAME), **pad), rectified), 6, 3, groups=2)))
+    assert ("Power" not in kinds(after)) == folds
+
+
+@pytest.mark.parametrize("target", ["ncs2", "ncs"])
+def test_the_stages_compute_what_their_ops_mean(target):
+    net = Net()
+    x = net.conv(net.feed(2, 5, 9, 11), 6)
+    scales = net.constant(np.arange(1.0, 7).reshape(1, 6, 1, 1))
+    net.check(net.conv(net.emit(ops.Mvn(0.5), x), 4), net.emit(ops.Normalize(0.5), x, scales), target=target)
 
 
 @pytest.mark.parametrize("epsilon", [1e-12, 1e-5, 0.01])

@@ -54,3 +54,11 @@ def test_a_global_mean_runs_on_the_engine_as_far_as_it_can(size, has_engine, exp
     x = m.feed(1, 256 if size < 20 else 16, size, size)
     mean = m.reduce(ReduceFn.MEAN, m.reduce(ReduceFn.MEAN, x, [3]), [2])
     assert kinds(optimized(m.finish(mean), has_engine=has_engine)) == expected
+
+
+@pytest.mark.parametrize("fn", PoolFn)
+@pytest.mark.parametrize(("size", "kernel", "stride", "pad"), [(6, 3001, 1, 3000), (200, 45, 3, 7), (41, 6, 2, 0)])
+def test_a_long_dilated_window_takes_few_steps(fn, size, kernel, stride, pad):
+    m = Model()
+    op = ops.Pool(fn, (kernel,), (stride,), ((pad, pad),), (2,))
+    assert len(optimized(m.finish(m.emit(op, m.feed(1, 2, size)))).nodes) < 80

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ncc.backends.myriad.engine.geometry import MAX_SIDE
 from ncc.backends.myriad.format import Area, BlobPort
 from ncc.backends.myriad.program.layers import Layer
-from ncc.backends.myriad.selection import elementwise, movement, rank_rules, software, window_rules
+from ncc.backends.myriad.selection import elementwise, movement, rank_rules, shuffles, software, window_rules
 from ncc.backends.myriad.selection.batches import unroll_batch
 from ncc.backends.myriad.selection.concats import nest_concats
 from ncc.backends.myriad.selection.context import Context, convertible
@@ -20,7 +22,7 @@ from ncc.backends.myriad.targets import Target
 from ncc.compiler import ops
 from ncc.compiler.errors import InternalError, Refusal, UnsupportedError
 from ncc.compiler.graph import Graph, Value
-from ncc.compiler.limits import MAX_STAGES
+from ncc.compiler.limits import MAX_BATCH_STAGES, MAX_STAGES
 from ncc.passes.driver import PassOptions, rewrite
 
 _SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
@@ -29,6 +31,7 @@ _SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
     ops.Concat: movement.select_concat,
     ops.Slice: movement.select_slice,
     ops.Transpose: movement.select_transpose,
+    shuffles.Shuffle: shuffles.select_shuffle,
     ops.Pad: movement.select_pad,
     ops.Tile: movement.select_tile,
     ops.Gather: movement.select_gather,
@@ -36,6 +39,8 @@ _SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
     ops.Pool: software.select_pool,
     ops.Resize: software.select_resize,
     ops.Lrn: software.select_lrn,
+    ops.Mvn: software.select_mvn,
+    ops.Normalize: software.select_normalize,
     ops.MatMul: software.select_matmul,
     ops.Softmax: software.select_softmax,
     ops.Reduce: software.select_reduce,
@@ -53,10 +58,11 @@ class Program(NamedTuple):
 def select(graph: Graph, target: Target) -> Program:
     inputs, input_views = make_ports(graph.inputs, Area.INPUT)
     outputs, output_views = make_ports(graph.outputs, Area.OUTPUT)
+    _check_batch(graph)
     use_engine = target.chip.has_engine and _tiles_are_countable(graph, target)
     if use_engine:
         graph = unroll_batch(graph, target)
-    graph = rewrite(nest_concats(graph), [*window_rules.RULES, *rank_rules.RULES], PassOptions(has_engine=use_engine))
+    graph = rewrite(nest_concats(graph), [*window_rules.RULES, *rank_rules.RULES, shuffles.find_shuffle], PassOptions(has_engine=use_engine))
     # With one slice, a stage that needs a SHAVE would destroy the tile that it is meant to read.
     tasks = make_tasks(graph, use_engine, with_tails=target.slices > 1)
     direct = {
@@ -91,14 +97,21 @@ def _select_task(c: Context, task: Task) -> None:
         raise InternalError(f"lowering left {node}, which has no stage")
 
 
-def _tiles_are_countable(graph: Graph, target: Target) -> bool:
-    """Pictures far beyond any device's memory are planned whole, on the SHAVEs, so that the report comes quickly."""
-    items = tiles = 0
+def _check_batch(graph: Graph) -> None:
+    items = 0
     for node in graph.nodes:
         if isinstance(node.op, ops.Conv | ops.Pool | ops.Lrn):
-            items += node.shape[0]
-            tiles += 2 * max(node.size, node.inputs[0].size) * _TILE_SHARE // target.cmx_bytes
-            if items > MAX_STAGES:
-                reason = f"each batch item of each layer takes a stage, and the limit of {MAX_STAGES:,} is passed here"
+            items += node.shape[0] - 1
+            if items > MAX_BATCH_STAGES:
+                reason = f"each batch item of each layer takes a stage, and the limit of {MAX_BATCH_STAGES:,} is passed here"
                 raise UnsupportedError([Refusal(*origin_of(node), reason, "compile for a smaller batch")])
+
+
+def _tiles_are_countable(graph: Graph, target: Target) -> bool:
+    """Pictures far beyond any device's memory are planned whole, on the SHAVEs, so that the report comes quickly."""
+    tiles = 0
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Conv | ops.Pool):
+            x = max(node, node.inputs[0], key=lambda value: value.size)
+            tiles += max(2 * x.size * _TILE_SHARE // target.cmx_bytes, math.prod(side // MAX_SIDE + 1 for side in x.shape[2:]) - 1)
     return tiles <= MAX_STAGES

@@ -83,6 +83,21 @@ def select_lrn(c: Context, node: Value, op: ops.Lrn) -> None:
         c.stage(Code.LRN, p.LrnParams(op.size, op.bias, op.alpha, op.beta), written, read)
 
 
+def select_mvn(c: Context, node: Value, op: ops.Mvn) -> None:
+    params = p.MvnParams(normalize_variance=1, across_channels=0, width_only=0, eps=op.epsilon)
+    for written, read in zip(batch_items(c.result(node)), batch_items(c.view(node.inputs[0]))):
+        c.stage(Code.MVN, params, written, read)
+
+
+def select_normalize(c: Context, node: Value, op: ops.Normalize) -> None:
+    x, scales = node.inputs
+    assert scales.data is not None
+    params = p.NormalizeParams(across_spatial=0, shared_scale=0, eps=op.epsilon)
+    vector = c.constant(scales.data, DataType.FP16, (scales.size,))
+    for written, read in zip(batch_items(c.result(node)), batch_items(c.view(x))):
+        c.stage(Code.NORMALIZE, params, written, read, vector)
+
+
 def select_matmul(c: Context, node: Value, op: ops.MatMul) -> None:
     c.stage(Code.GEMM, p.GemmParams(), c.result(node), *map(c.view, node.inputs), output_last=True)
 

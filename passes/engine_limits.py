@@ -1,0 +1,6 @@
+"""The limits of the engine that decide what form a layer is given. Those on tiles are the backend's."""
+
+MAX_KERNEL = 15
+MAX_STRIDE = 8
+MAX_CHANNELS = 2048
+COEFFICIENT_STORE = 256  # weights of one output channel in each lane
