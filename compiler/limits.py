@@ -14,3 +14,4 @@ MAX_TEXT_FILE_BYTES = 2**29  # of a .pbtxt, which is far slower to read than a .
 MAX_LOOP_ITERATIONS = 10_000  # of one TensorFlow loop, and the length of a tensor list
 MAX_RESIZED_SIZE = 2**16  # along one axis of a TensorFlow resize
 MAX_STAGES = 40_000  # of a blob, as counted roughly before it is planned
+MAX_BATCH_STAGES = 10_000  # batch items after the first, summed over all convolutions and pools

@@ -13,16 +13,13 @@ from ncc.backends.myriad.cost import conv_cycles
 from ncc.backends.myriad.engine.axes import Axis, Cut, Padding
 from ncc.backends.myriad.format import align
 from ncc.backends.myriad.program.views import aligned_pitch
+from ncc.passes.engine_limits import COEFFICIENT_STORE, MAX_CHANNELS
 
-MAX_KERNEL = 15
-MAX_STRIDE = 8
-MAX_CHANNELS = 2048
 MAX_SIDE = 2048  # the envelope ends at 4096, but the vendor's own tiles aim at this
 COLUMN_ALIGNMENT = 8  # pixels in 16 bytes
 POOL_LANES = 16
 HANGING_POOL_SIZE = (214, 382)  # rows and columns on which a 2x2 max pool hangs under load
 _LINE_BUFFER_BYTES = 131072
-_COEFFICIENT_STORE = 256
 _WIDEST_LOW_TILE = 504  # the hardware fails on tiles over 507 wide with 2 to 63 rows
 _LEAST_POOLED_INPUTS = 6
 
@@ -43,14 +40,13 @@ def best_mode(inputs: int, outputs: int, taps: int, most_inputs: int) -> tuple[i
     choices = [
         (conv_cycles(mode, inputs, taps, -(-outputs // (256 >> mode))), mode)
         for mode in range(5)
-        if align(inputs, 1 << mode) <= min(most_inputs, MAX_CHANNELS)
-        and -(-inputs >> mode) * taps <= _COEFFICIENT_STORE
+        if align(inputs, 1 << mode) <= min(most_inputs, MAX_CHANNELS) and -(-inputs >> mode) * taps <= COEFFICIENT_STORE
     ]
     return min(choices, default=None)
 
 
 def most_inputs(taps: int) -> int:
-    return min(_COEFFICIENT_STORE // taps * 16, MAX_CHANNELS)
+    return min(COEFFICIENT_STORE // taps * 16, MAX_CHANNELS)
 
 
 def _widest_tile(rows: Axis, inputs: int) -> int:

@@ -46,6 +46,41 @@ class PermuteLayer(Layer):
         return [permute_step(output, source, self.perm, self.origin)]
 
 
+class ShuffleLayer(Layer):
+    """A Permute of a picture seen in the shape `split`, whose `axis` counts groups of rows on both sides."""
+
+    def __init__(
+        self, output: View, source: View, split: Shape, perm: Shape, axis: int, origin: Origin, target: Target
+    ) -> None:
+        self.output, self.inputs, self.origin = output, (source,), origin
+        self._split, self._perm, self._axis = split, perm, axis
+        self.shaves = least_shaves(Code.PERMUTE, target)
+        self.rows = output.shape[ROW_AXIS]
+
+    def _rows_of(self, view: View, span: Span) -> Span:
+        """Return the view's rows in the whole groups that a span of the output touches."""
+        groups = self._split[self._axis]
+        made, each = self.rows // groups, view.shape[ROW_AXIS] // groups
+        return span[0] // made * each, -(-span[1] // made) * each
+
+    def input_rows(self, span: Span) -> Sequence[Span | None]:
+        return [self._rows_of(self.inputs[0], span)]
+
+    def written_rows(self, span: Span) -> Span:
+        return self._rows_of(self.output, span)
+
+    def seconds(self, rows: int, output_in_cmx: bool) -> float:
+        return YARDSTICK.seconds(0, 0, self.output.size * rows / self.rows / self.shaves)
+
+    def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
+        output, source = (band.rows(view, self._rows_of(view, span)) for view in (self.output, *self.inputs))
+        split = list(self._split)
+        split[self._axis] = split[self._axis] * output.shape[ROW_AXIS] // self.rows
+        written, read = output.reshaped(tuple(split[axis] for axis in self._perm)), source.reshaped(tuple(split))
+        assert written and read, "what holds for the whole picture holds for its rows"
+        return [permute_step(written, read, self._perm, self.origin)._replace(output=output, inputs=(source,))]
+
+
 class FrameLayer(Layer):
     """Fills the border of a padded picture by copies. Its inside is there already, and no SHAVE is needed.
 

@@ -80,10 +80,27 @@ def test_a_picture_beyond_any_device_still_gets_a_plan():
     assert plan(net.graph(net.conv(net.conv(x, 64), 1)), resolve_target()).executable.bss_bytes > 2**36
 
 
+def pixel_shuffle(net, x, rows, columns):
+    _, _, height, width = x.shape
+    blocks = net.transpose(net.reshape(x, (-1, rows, columns, height, width)), (0, 3, 1, 4, 2))
+    return net.reshape(blocks, (1, -1, height * rows, width * columns))
+
+
+def test_bands_pass_through_a_pixel_shuffle():
+    net = Net()
+    wide = pixel_shuffle(net, net.conv(net.feed(1, 8, 90, 62), 128, 1), 2, 2)
+    assert net.check(net.conv(wide, 2)).executable.bss_bytes == 0
+
+
 def grow(net, x):
     """Add one block of a kind that real networks have."""
     rng, (_, channels, height, width) = net.rng, x.shape
     outputs, can_shrink = int(rng.choice([5, 16, 24, 40])), min(height, width) > 12
+    if rng.random() < 0.15 and x.shape[0] == 1 and height * width < 3000:
+        return pixel_shuffle(net, net.conv(x, 6 * 5, 1), *((2, 3) if rng.random() < 0.5 else (3, 2)))
+    if rng.random() < 0.15 and x.shape[0] == 1 and can_shrink and height % 2 == width % 2 == 0:
+        blocks = net.transpose(net.reshape(x, (channels, height // 2, 2, width // 2, 2)), (0, 2, 4, 1, 3))
+        return net.conv(net.reshape(blocks, (1, -1, height // 2, width // 2)), outputs, 1)
     match rng.integers(13 if can_shrink else 9):
         case 0:
             return net.conv(x, outputs, int(rng.choice([1, 3, 5])), activation=ops.LeakyRelu(0.1))

@@ -123,6 +123,12 @@ def test_resize_and_lrn_take_one_item_at_a_time(mode):
     net.check(net.emit(ops.Lrn(3, 0.5, 0.75, 2), net.emit(ops.Resize(mode, (12, 10)), net.feed(2, 4, 3, 5))))
 
 
+def test_a_huge_batch_is_refused_before_it_is_planned():
+    net = Net()
+    with pytest.raises(ModelError, match="smaller batch"):
+        net.check(net.conv(net.feed(20_000, 1, 1, 1), 1, 1))
+
+
 def test_an_empty_output_is_refused_by_name():
     net = Net()
     with pytest.raises(ModelError, match="output 'out0' is empty"):
