@@ -156,8 +156,27 @@ def image_ops():
     record("contrast", lambda x: tf.image.adjust_contrast(x, 1.5), uniform(2, 4, 5, 3))
 
 
+def unpooling():
+    def by_flat_index(x):
+        maxima, index = tf.nn.max_pool_with_argmax(x, [1, 3, 3, 1], [1, 3, 3, 1], "VALID", include_batch_in_index=True)
+        return index, tf.scatter_nd(tf.reshape(index, [-1, 1]), tf.reshape(maxima - 2, [-1]), [x.shape.num_elements()])
+
+    def by_coordinates(x):
+        maxima, index = tf.nn.max_pool_with_argmax(x, [1, 2, 2, 1], [1, 2, 2, 1], "SAME")
+        index, (batch, _, width, channels) = tf.cast(index, tf.int32), x.shape.as_list()
+        ones = tf.ones_like(index)
+        images, features = ones * tf.reshape(tf.range(batch), [-1, 1, 1, 1]), ones * tf.range(channels)
+        stacked = tf.stack([images, index // (width * channels), index // channels % width, features])
+        coordinates = tf.transpose(tf.reshape(stacked, [4, -1]))
+        return index, tf.scatter_nd(coordinates, tf.reshape(maxima - 2, [-1]), tf.shape(x))
+
+    x = np.maximum(uniform(2, 6, 12, 3), 0)  # with ties
+    record("unpool_flat", by_flat_index, x)
+    record("unpool_coordinates", by_coordinates, x)
+
+
 def record_all(random_count):
-    for group in (spatial, dilation, image_ops):
+    for group in (spatial, dilation, image_ops, unpooling):
         seed(group.__name__)
         group()
     for index in range(random_count):

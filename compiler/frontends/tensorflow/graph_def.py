@@ -27,6 +27,7 @@ _LATER_OUTPUTS = {
     "BroadcastGradientArgs": {"r1": 1},
     "TensorArrayV3": {"flow": 1},
     **{op_type: {"lengths": 1} for op_type in ("TensorArrayConcatV3", "TensorListConcatV2")},
+    "MaxPoolWithArgmax": {"argmax": 1},
     "GRUBlockCell": {"u": 1, "c": 2, "h": 3},
     **dict.fromkeys(("LSTMBlockCell", "BlockLSTM", "BlockLSTMV2"), _LSTM),
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx"), _STATISTICS),

@@ -18,6 +18,7 @@ from ncc.compiler.frontends.tensorflow.importers import (  # noqa: F401
     scatter,
     spectra,
     tensor_lists,
+    unpooling,
 )
 from ncc.compiler.frontends.tensorflow.registry import IMPORTERS
 

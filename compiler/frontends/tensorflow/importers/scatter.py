@@ -10,6 +10,7 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.tensorflow.importers.constants import counting
+from ncc.compiler.frontends.tensorflow.importers.unpooling import unpooled
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer, known_integers
 from ncc.compiler.graph import Array, Value
@@ -27,8 +28,10 @@ def scatter_into(b: Builder, node: Node, data: Value, indices: Value, updates: V
 @importer("ScatterNd")
 def scatter_nd(b: Builder, node: Node, indices: Value, updates: Value, shape: Value) -> Value:
     node.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
-    zeros = b.broadcast(b.constant(0, updates.dtype), known_integers(b, shape, "shape"))
-    return _written(b, zeros, b.known(indices, "list of indices"), updates)
+    dims = tuple(known_integers(b, shape, "shape"))
+    if indices.data is None:
+        return unpooled(b, indices, updates, dims)
+    return _written(b, b.broadcast(b.constant(0, updates.dtype), dims), indices.data, updates)
 
 
 @importer("SparseToDense")

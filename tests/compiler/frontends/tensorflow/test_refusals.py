@@ -67,6 +67,33 @@ def test_every_unsupported_node_is_reported_in_order_even_inside_functions():
     assert caught.value.weight_bytes == 6
 
 
+@pytest.mark.parametrize(
+    "moved",
+    [
+        [const("one", 1), node("moved", "Sub", "flat", "one")],
+        [const("axis", [0]), node("moved", "ReverseV2", "flat", "axis")],
+        [  # right whenever all windows choose alike, and wrong otherwise
+            const("axis", [0]),
+            const("corners", [[0], [1], [4], [5], [16], [17], [20], [21]]),
+            node("offsets", "Sub", "flat", "corners"),
+            node("swapped", "ReverseV2", "offsets", "axis"),
+            node("moved", "Add", "swapped", "corners"),
+        ],
+        [placeholder("other", [8, 1], "int32"), node("moved", "Add", "flat", "other")],
+    ],
+)
+def test_scatter_that_only_resembles_unpooling_is_refused(moved):
+    def unpool(*indices):
+        pool = node("pool", "MaxPoolWithArgmax", "x", **POOL | {"strides": [1, 2, 2, 1]})
+        flat = const("column", [8, 1]), node("flat", "Reshape", "pool:1", "column")
+        values = const("row", [8]), node("values", "Reshape", "pool", "row"), const("size", [32])
+        return load(X, pool, *flat, *values, *indices, node("y", "ScatterNd", "moved", "values", "size"))
+
+    assert unpool(node("moved", "Identity", "flat")).outputs[0].value.shape == (32,)
+    with pytest.raises(UnsupportedError, match="not those of unpooling"):
+        unpool(*moved)
+
+
 def test_many_variables_make_one_refusal():
     names = [f"v{i}" for i in range(50)]
     with pytest.raises(UnsupportedError, match=r"(?s)49 more.*freeze") as caught:
