@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ncc.cli import terminal
 from ncc.cli.model_options import add_model_options, model_options
-from ncc.cli.outputs import check_output, is_standard_output
+from ncc.cli.outputs import check_output, is_standard_output, output_path
 from ncc.compiler.errors import printable
 from ncc.reports.wording import dims, table
 
@@ -33,7 +33,7 @@ def add_commands(subparsers: Subparsers) -> None:
     )
     run.add_argument("blob", type=Path, metavar="BLOB", help="from ncc, or from Intel's compiler")
     run.add_argument("--input", type=Path, required=True, metavar="FILE", help=_INPUT_HELP)
-    run.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs under their names")
+    run.add_argument("-o", "--output", type=output_path, metavar="FILE.npz", help="save the outputs under their names")
     run.add_argument("--device", metavar="NAME", help=_DEVICE_HELP)
     run.set_defaults(run=_run)
 
