@@ -1,4 +1,4 @@
-"""Builds three networks that ncc was not tuned on, to show whether its gains on the benchmark networks carry over.
+"""Builds three networks outside the benchmark set, to show whether the gains on that set carry over.
 
 They are torchvision's GoogLeNet, RegNetY-800MF and LR-ASPP on MobileNetV3, with seeded weights, and were chosen before
 either compiler saw them. Run this in the environment that tools/make_zoo.py describes, with torchvision==0.28.0 added.
