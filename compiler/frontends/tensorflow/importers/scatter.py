@@ -44,6 +44,8 @@ def sparse_to_dense(b: Builder, node: Node, indices: Value, shape: Value, values
 
 def _written(b: Builder, data: Value, places: Array, updates: Value) -> Value:
     """The last axis of `places` indexes the first axes of `data`."""
+    if places.dtype.kind != "i":
+        raise NodeError(f"its indices are of type {places.dtype}, and must be integers")
     depth = places.shape[-1] if places.ndim > 1 else 1
     outer, inner = data.shape[:depth], data.shape[depth:]
     rows = np.ravel_multi_index(tuple(places.reshape(-1, depth).T), outer)
