@@ -31,13 +31,14 @@ class Pool(Closing):
     @classmethod
     def open(cls, names: Iterable[str] | None = None, *, timeout: float | None = None) -> Pool:
         """Boot the sticks of these names, or every free one that works. `timeout` is as for `Device.open`."""
+        wanted: Sequence[str | None]
         wanted = Device.names() if names is None else [names] if isinstance(names, str) else list(names)
         if names is not None and not wanted:
             raise UsageError("a pool needs at least one device")
         drivers: list[Driver] = []
         errors: list[DeviceError] = []
         with ExitStack() as undo:
-            for name in wanted or [None]:  # which waits for a stick, and says why there is none
+            for name in wanted or [None]:  # with no name, it waits for a stick and says why there is none
                 try:
                     drivers.append(open_driver(name, timeout))
                     undo.callback(drivers[-1].close)

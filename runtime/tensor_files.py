@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ncc.backends.myriad.format import Outline
 from ncc.compiler.errors import BlobError, InputError, printable
+from ncc.runtime.driver import zeros
 from ncc.runtime.files import write_atomically
 from ncc.runtime.pictures import read_picture
 from ncc.runtime.ports import Port, PortArea, check_form, check_names, only_input
@@ -42,7 +43,7 @@ def inputs_for(outline: Outline, path: str | os.PathLike[str] | None) -> dict[st
     area = PortArea(outline.inputs, outline.header.batch)
     if area.size_bytes > _MAX_INPUT_BYTES:
         raise BlobError(f"the blob takes {area.size_bytes:,} bytes of input, which is more than any device holds")
-    return area.unpack(bytearray(area.size_bytes) if path is None else area.pack(read_inputs(path, area.ports)))
+    return area.unpack(zeros(area.size_bytes) if path is None else area.pack(read_inputs(path, area.ports)))
 
 
 def write_outputs(path: str | os.PathLike[str], arrays: Mapping[str, NDArray[Any]]) -> None:

@@ -90,12 +90,12 @@ def reset_abandoned(name: str) -> None:
 
 
 def _polls(seconds: float) -> Iterator[None]:
-    """Yield at once, and then at short intervals until the time is up."""
+    """Yield at once, then at short intervals, and last when the time is up, however long this thread was held back."""
     end = time.monotonic() + seconds
-    yield
     while time.monotonic() < end:
-        time.sleep(_POLL_SECONDS)
         yield
+        time.sleep(_POLL_SECONDS)
+    yield
 
 
 def _lock_path() -> Path:

@@ -52,7 +52,6 @@ class Stick:
 
     def load(self, blob: bytes, header: Header, streams: int | None) -> Graph:
         decode(blob)  # nobody knows what the firmware does with a damaged blob
-        blob = blob[: header.file_bytes]  # OpenVINO 2022 appends records that are only for its host
         return self._worker.call(lambda: self._load(blob, header, streams))
 
     def thermal(self) -> Thermal:

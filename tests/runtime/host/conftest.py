@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from ncc.runtime.usb.deadlines import DEADLINES
-from tests.runtime.host.deadlines import NO_IDLING
+from tests.runtime.host.deadlines import NO_IDLING, PATIENT
 
 
 @pytest.fixture(autouse=True)
@@ -13,7 +13,7 @@ def host(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(private))
     monkeypatch.delenv("NCC_FIRMWARE", raising=False)
     monkeypatch.setattr("ncc.runtime.usb.boot._lock_path", lambda: private / "lock")
-    for name, seconds in NO_IDLING.items():
+    for name, seconds in (NO_IDLING | PATIENT).items():
         monkeypatch.setattr(DEADLINES, name, seconds)
     before = set(threading.enumerate())
     yield

@@ -1,11 +1,10 @@
 """Whatever goes wrong, and whenever, the host ends in a specific error and leaves no thread behind."""
 
-import os
 import re
 import signal
 import subprocess
 import sys
-import time
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -24,7 +23,7 @@ from ncc.runtime.usb.deadlines import Deadlines
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
 from ncc.runtime.virtual.faults import PHASES
 from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
-from tests.runtime.host.deadlines import NO_IDLING, shorten
+from tests.runtime.host.deadlines import NO_IDLING, PATIENCE_S, PATIENT, SHORT_S, shorten, wait_until
 from tests.runtime.standin import attach, commands
 
 BOOT_PHASES = ("FIRMWARE", "BOOT")
@@ -65,17 +64,22 @@ def test_an_unplug(phase, run_arguments, monkeypatch, capsys):
     [("stall", phase) for phase in PHASES] + [("hang", phase) for phase in LINK_PHASES if phase != "CLOSE_STREAM"],
 )
 def test_a_stall(kind, phase, run_arguments, monkeypatch, capsys):
-    shorten(monkeypatch)
-    with attach(failing(kind, phase)):
-        error = error_of([*command_that_reaches(phase), *run_arguments], capsys)
+    for seconds in (SHORT_S, 1, 10):  # on a busy machine, a short deadline may pass before the phase is reached
+        shorten(monkeypatch, seconds=seconds)
+        stick = failing(kind, phase)
+        with attach(stick):
+            error = error_of([*command_that_reaches(phase), *run_arguments], capsys)
+        if stick.record.phases[phase]:
+            break
+    assert stick.record.phases[phase]
     assert re.match("error: stick 1.5-ma2480 .*stalled", error)
 
 
 def test_the_deadlines_of_a_stall_add_up_to_less_than_30_s():
     d = Deadlines()
     first_wait = max(d.transfer, d.reappearance, d.response, d.command, d.inference + d.ping_period, d.boot_rom)
-    letting_go = 2 * d.reset_response + d.read_poll + d.boot_rom_after_failure
-    assert d.settling + first_wait + letting_go < 30
+    letting_go = d.reset_response + d.read_poll + d.boot_rom_after_failure
+    assert d.boot_lock + d.settling + first_wait + letting_go < 26  # the rest is for starting on a busy machine
 
 
 @pytest.mark.parametrize("phase", ["PING", "BLOB", "RESULT", "DEALLOCATE"])
@@ -90,7 +94,7 @@ def test_the_stick_can_be_opened_again_after_it_misbehaves(kind, expected, phase
 
 def test_a_stream_gives_what_was_done_before_the_unplug():
     results = []
-    with attach(failing("unplug", "RESULT", 6, inference_s=0.05)), Device.open() as device:
+    with attach(failing("unplug", "RESULT", 6)), Device.open() as device:
         network = device.load(relu_blob())
         with pytest.raises(DeviceLostError):
             results.extend(network.stream(map(frame, range(100))))
@@ -102,8 +106,8 @@ def test_a_stream_gives_what_was_done_before_the_unplug():
 
 
 def test_the_timeout_of_an_inference_is_the_callers(monkeypatch):
-    shorten(monkeypatch, "discovery")
-    with attach(VirtualStick(Faults(inference_s=60))), Device.open(timeout=0.1) as device:
+    shorten(monkeypatch, "ping_period")
+    with attach(VirtualStick(Faults(inference_s=600))), Device.open(timeout=0.1) as device:
         network = device.load(relu_blob())
         with pytest.raises(DeviceTimeoutError, match=r"waited 0\.1 s for the result"):
             network.infer(frame(0))
@@ -184,14 +188,19 @@ def test_a_stick_that_cannot_be_had(sticks, words, expected, run_arguments, monk
     assert not any(commands(stick) for stick in sticks)
 
 
+@contextmanager
 def start(script, *arguments):
-    prelude = f"from ncc.runtime.usb.deadlines import DEADLINES; vars(DEADLINES).update({NO_IDLING})\n"
-    return subprocess.Popen(
+    prelude = f"from ncc.runtime.usb.deadlines import DEADLINES; vars(DEADLINES).update({NO_IDLING | PATIENT})\n"
+    with subprocess.Popen(
         [sys.executable, "-c", prelude + script, *arguments],
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
-    )
+    ) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
 
 
 @pytest.mark.parametrize(
@@ -201,11 +210,10 @@ def test_after_ctrl_c_the_stick_can_be_opened_again(phase, inference_s, run_argu
     stick = VirtualStick(Faults(inference_s=inference_s))
     script = "import sys, ncc.cli; sys.exit(ncc.cli.main())"
     with attach(stick), start(script, "benchmark", "--count", "1000000", *run_arguments) as child:
-        while not stick.record.phases[phase] and child.poll() is None:
-            time.sleep(0.001)
-        os.kill(child.pid, signal.SIGINT)
+        wait_until(lambda: stick.record.phases[phase] or child.poll() is not None)
+        child.send_signal(signal.SIGINT)
 
-        assert (child.communicate()[1], child.returncode) == ("interrupted\n", 130)
+        assert (child.communicate(timeout=PATIENCE_S)[1], child.returncode) == ("interrupted\n", 130)
         with Device.open() as device:
             assert device.temperature() == 41.5
     assert (stick.record.phases["RESET"], stick.record.watchdog_reboots) == (2, 0)
@@ -215,6 +223,6 @@ def test_a_program_that_forgets_to_close_still_resets_the_stick(run_arguments):
     stick = VirtualStick()
     script = "import sys, ncc.runtime; ncc.runtime.Device.open().load(sys.argv[1])"
     with attach(stick), start(script, *run_arguments) as child:
-        assert (child.communicate()[1], child.returncode) == ("", 0)
+        assert (child.communicate(timeout=PATIENCE_S)[1], child.returncode) == ("", 0)
     assert "DEALLOCATE id=0" in commands(stick)
     assert commands(stick)[-1] == "RESET"

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X
+from ncc.backends.myriad.format import MYRIAD_2, MYRIAD_X
 from ncc.cli import main
 from ncc.runtime.errors import FirmwareError
 from ncc.runtime.usb import firmware, firmware_install
 from ncc.runtime.usb.firmware import Firmware, cache_folder, find_firmware
-from tests.runtime.standin import fake_firmware
+from tests.runtime.standin import DDR_MARKERS, fake_firmware
 
 IMAGE = fake_firmware()
 
@@ -50,6 +50,15 @@ def test_intels_image_is_patched_where_its_host_patches_it(vendor):
 def test_an_image_with_no_place_for_a_patch_is_left_alone():
     assert Firmware(MYRIAD_X, Path(), b"image").patched() == b"image"
     assert Firmware(MYRIAD_2, Path(), IMAGE).patched() == IMAGE
+
+
+def test_a_known_release_goes_by_its_hash_whatever_markers_it_holds(monkeypatch):
+    image = fake_firmware("A") + bytes.fromhex(DDR_MARKERS["B"])
+    monkeypatch.setitem(firmware._RELEASES, hashlib.sha256(image).hexdigest(), "2021.4.1")
+    found = Firmware(MYRIAD_X, Path(), image)
+
+    assert found.dialect.name == "A"
+    assert bytes.fromhex("98000c207000" + DDR_MARKERS["A"]) in found.patched()
 
 
 def test_install_fetches_checks_and_points_to_the_licence(wheel, monkeypatch, capsys):

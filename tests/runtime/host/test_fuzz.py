@@ -7,7 +7,6 @@ from collections import Counter
 
 from ncc.compiler.errors import DeviceError
 from ncc.runtime import Device
-from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.virtual import VirtualStick
 from tests.runtime.host.blobs import frame, relu_blob
 from tests.runtime.host.deadlines import shorten
@@ -66,8 +65,7 @@ def outcome_of_session(seed):
 
 
 def test_damaged_events_end_in_a_result_or_a_device_error(monkeypatch):
-    shorten(monkeypatch)
-    monkeypatch.setattr(DEADLINES, "ping_period", 0.2)
+    shorten(monkeypatch, seconds=0.3)
 
     outcomes = Counter(map(outcome_of_session, range(int(os.environ.get("NCC_FUZZ_SESSIONS", "40")))))
 

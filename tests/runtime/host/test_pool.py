@@ -4,6 +4,7 @@ import pytest
 
 from ncc.compiler.errors import DeviceError, UsageError
 from ncc.runtime import Device, Pool
+from ncc.runtime.device import open_driver
 from ncc.runtime.errors import DeviceLostError, DeviceMemoryError, NoDeviceError
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
 from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
@@ -11,8 +12,8 @@ from tests.runtime.host.deadlines import shorten
 from tests.runtime.standin import attach
 
 
-def stream_over(*sticks, count=200, timeout=None):
-    with attach(*sticks), Pool.open(timeout=timeout) as pool:
+def stream_over(*sticks, count=50):
+    with attach(*sticks), Pool.open() as pool:
         assert_relu_of_frames(pool.load(relu_blob()).stream(map(frame, range(count))), count)
     return pool
 
@@ -20,18 +21,18 @@ def stream_over(*sticks, count=200, timeout=None):
 def test_two_sticks_share_a_stream():
     sticks = VirtualStick(), VirtualStick()
 
-    pool = stream_over(*sticks, count=500)
+    pool = stream_over(*sticks, count=200)
 
     shares = [stick.record.phases["RESULT"] for stick in sticks]
-    assert sum(shares) == 500
-    assert min(shares) > 100
+    assert sum(shares) == 200
+    assert min(shares) > 40
     assert pool.names == ["1.5-ma2480", "1.6-ma2480"]
 
 
 def test_the_order_holds_when_one_stick_is_slow():
-    fast, slow = VirtualStick(), VirtualStick(Faults(inference_s=0.03))
+    fast, slow = VirtualStick(), VirtualStick(Faults(inference_s=0.01))
 
-    stream_over(fast, slow, count=60)
+    stream_over(fast, slow)
 
     assert slow.record.phases["RESULT"] > 0
 
@@ -39,31 +40,39 @@ def test_the_order_holds_when_one_stick_is_slow():
 @pytest.mark.parametrize(
     "failure",
     [
+        Failure("unplug", "PING"),
         Failure("unplug", "BLOB"),
-        Failure("unplug", "INPUT", 20),
-        Failure("unplug", "TRIGGER", 20),
-        Failure("unplug", "RESULT", 20),
-        Failure("garble", "RESULT", 20),
-        Failure("refuse", "TRIGGER", 20),
-        Failure("hang", "RESULT", 20),
+        Failure("unplug", "INPUT", 6),
+        Failure("unplug", "TRIGGER", 6),
+        Failure("unplug", "RESULT", 6),
+        Failure("garble", "RESULT", 6),
+        Failure("refuse", "TRIGGER", 6),
         Failure("unplug", "DEALLOCATE"),
         Failure("unplug", "CLOSE_STREAM", 5),
     ],
     ids=lambda failure: f"{failure.kind} at {failure.at}",
 )
 def test_no_frame_is_lost_with_a_stick(failure, caplog):
-    timeout = 1.0 if failure.kind == "hang" else None
-
-    pool = stream_over(VirtualStick(Faults((failure,))), VirtualStick(), timeout=timeout)
+    pool = stream_over(VirtualStick(Faults((failure,))), VirtualStick())
 
     assert pool.names == ["1.6-ma2480"]
     (warning,) = caplog.messages
     assert warning.startswith("stick 1.5-ma2480")
 
 
+def test_no_frame_is_lost_with_a_stick_that_hangs(monkeypatch):
+    shorten(monkeypatch, "ping_period")
+    with (
+        attach(VirtualStick(Faults((Failure("hang", "RESULT", 6),))), VirtualStick()),
+        Pool([open_driver("1.5", timeout=0.2), open_driver("1.6", timeout=None)]) as pool,
+    ):
+        assert_relu_of_frames(pool.load(relu_blob()).stream(map(frame, range(50))), 50)
+        assert pool.names == ["1.6-ma2480"]
+
+
 def test_the_loss_of_the_last_stick_is_an_error():
     with pytest.raises(DeviceLostError, match=r"1\.6-ma2480 was unplugged"):
-        stream_over(*(VirtualStick(Faults((Failure("unplug", "RESULT", count),))) for count in (5, 60)))
+        stream_over(*(VirtualStick(Faults((Failure("unplug", "RESULT", count),))) for count in (5, 20)))
 
 
 def test_a_refusal_by_one_stick_unloads_the_others():

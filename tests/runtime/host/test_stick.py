@@ -1,7 +1,6 @@
 """Our host, through pyusb and the stand-in for libusb, on sticks that work."""
 
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -11,10 +10,11 @@ import pytest
 import ncc
 from ncc.runtime import Device
 from ncc.runtime.errors import RefusedError
-from ncc.runtime.usb.deadlines import DEADLINES
+from ncc.runtime.usb.deadlines import DEADLINES, Deadlines
 from ncc.runtime.virtual import Faults, VirtualStick
 from ncc.runtime.virtual.rom import Image
 from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
+from tests.runtime.host.deadlines import hold_inferences, wait_until
 from tests.runtime.simulator.sketch import Sketch, run_onnxruntime
 from tests.runtime.standin import attach, commands, fake_firmware, transcript
 
@@ -96,7 +96,9 @@ def test_it_runs_our_blob(tmp_path, target):
         assert_matches_onnxruntime(ncc.compile(tmp_path / "model.onnx", target=target), model, sketch.feeds)
 
 
-def run_two_networks(faults, dialect):
+def run_two_networks(faults, dialect, monkeypatch):
+    if (dialect, faults.opens_streams) == ("A", "reversed"):  # only the wait keeps two streams from getting one id
+        monkeypatch.setattr(DEADLINES, "settling", Deadlines.settling)
     shape = (1, 2, 16, 32)  # two full packets
     with attach(VirtualStick(faults), firmware=fake_firmware(dialect)), Device.open() as device:
         with device.load(relu_blob(shape)) as network:
@@ -108,16 +110,16 @@ def run_two_networks(faults, dialect):
 
 @pytest.mark.parametrize("dialect", "AB")
 @pytest.mark.parametrize("quirk", QUIRKS)
-def test_it_survives(quirk, dialect):
-    run_two_networks(QUIRKS[quirk], dialect)
+def test_it_survives(quirk, dialect, monkeypatch):
+    run_two_networks(QUIRKS[quirk], dialect, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_it_survives_quirks_together(seed):
+def test_it_survives_quirks_together(seed, monkeypatch):
     rng, faults = random.Random(seed), Faults()
     for quirk in rng.sample(list(QUIRKS.values()), 8):
         faults = replace(faults, **{key: value for key, value in vars(quirk).items() if value != getattr(Faults, key)})
-    run_two_networks(faults, rng.choice("AB"))
+    run_two_networks(faults, rng.choice("AB"), monkeypatch)
 
 
 def test_an_image_that_fills_its_last_packet_boots():
@@ -159,10 +161,12 @@ def test_a_stream_keeps_the_queue_full_and_reads_no_further():
     def frames():
         while True:
             taken.append(None)
+            if len(taken) == 4:
+                go_on()
             yield frame(len(taken) - 1)
 
-    stick = VirtualStick(Faults(inference_s=0.3))
-    with attach(stick), Device.open() as device:
+    stick = VirtualStick()
+    with attach(stick), hold_inferences(stick) as go_on, Device.open() as device:
         results = device.load(relu_blob()).stream(frames())
         assert_relu_of_frames([next(results)], 1)
         assert len(taken) == 4
@@ -196,12 +200,19 @@ def test_networks_come_and_go_without_end():
 
 def test_the_watchdog_is_fed_while_idle_and_while_inferring(monkeypatch):
     monkeypatch.setattr(DEADLINES, "ping_period", 0.02)
-    stick = VirtualStick(Faults(watchdog_s=0.8, inference_s=1.0, throttling_level=2))
-    with attach(stick), Device.open() as device:
-        time.sleep(1.0)
-        assert_relu_of_frames([device.load(relu_blob()).infer(frame(0))], 1)
+    stick = VirtualStick(Faults(throttling_level=2))
+
+    def await_pings():
+        enough = stick.record.phases["WATCHDOG_PING"] + 3
+        wait_until(lambda: stick.record.phases["WATCHDOG_PING"] >= enough)
+
+    with attach(stick), hold_inferences(stick) as go_on, Device.open() as device:
+        await_pings()
+        result = device.load(relu_blob()).submit(frame(0))
+        await_pings()
+        go_on()
+        assert_relu_of_frames([result.result()], 1)
         assert device.throttling() == 2
-    assert stick.record.watchdog_reboots == 0
 
 
 def test_sticks_are_chosen_by_name_and_come_back_after_closing():

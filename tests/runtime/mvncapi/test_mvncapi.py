@@ -16,6 +16,7 @@ from ncc.cli.legacy import compile_main
 from ncc.runtime import mvncapi as mvnc
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
+from tests.runtime.host.deadlines import NO_IDLING, PATIENT, SHORT_S
 from tests.runtime.simulator.sketch import Sketch, run_onnxruntime
 from tests.runtime.standin import attach
 
@@ -24,8 +25,8 @@ DATA = Path(__file__).parents[2] / "cases" / "data"
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(DEADLINES, "settling", 0.05)
-    monkeypatch.setattr(DEADLINES, "discovery", 0.05)
+    for name, seconds in (NO_IDLING | PATIENT | {"discovery": SHORT_S}).items():
+        monkeypatch.setattr(DEADLINES, name, seconds)
 
 
 @pytest.fixture(scope="module")
@@ -285,9 +286,8 @@ def test_an_empty_bus_has_no_devices():
         (Failure("unplug", "RESULT"), mvnc.Status.ERROR),
     ],
 )
-def test_a_stick_that_fails_raises_a_status(planar_model, monkeypatch, failure, status):
+def test_a_stick_that_fails_raises_a_status(planar_model, failure, status):
     blob, image, _ = planar_model
-    monkeypatch.setattr(DEADLINES, "boot_rom_after_failure", 0.05)
 
     def script(device):
         graph = device.AllocateGraph(blob)
