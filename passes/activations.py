@@ -9,7 +9,7 @@ from ncc.compiler import ops
 from ncc.compiler.graph import DType, Op, Value
 from ncc.compiler.ops import BinaryFn
 from ncc.passes import views
-from ncc.passes.affine import per_channel, scalar
+from ncc.passes.affine import ROUNDINGS, per_channel, scalar
 from ncc.passes.driver import Rewriter, rule
 
 
@@ -50,6 +50,13 @@ def simplify_clip(b: Rewriter, op: ops.Activation, x: Value) -> Value | None:
     return x if outer == (-math.inf, math.inf) else None
 
 
+@rule(ops.Clip)
+def clip_before_rounding(b: Rewriter, op: ops.Clip, x: Value) -> Value | None:
+    """Whole bounds commute with rounding, and so a quantiser's clip can fuse with the layer before it."""
+    whole = all(math.isinf(bound) or float(bound).is_integer() for bound in (op.low, op.high))
+    return b.redo(x, b.emit(op, *x.inputs)) if whole and x.op in ROUNDINGS and b.used_once(x) else None
+
+
 @rule(ops.Activation)
 def fuse_activation(b: Rewriter, op: ops.Activation, x: Value) -> Value | None:
     host = x.op
@@ -77,4 +84,4 @@ def lower_prelu(b: Rewriter, op: ops.PRelu, x: Value, slope: Value) -> Value | N
     return b.add(b.emit(ops.RELU, x), b.mul(b.emit(ops.Clip(-math.inf, 0), x), slope))
 
 
-SIMPLIFYING = (bound_to_clip, simplify_clip, prelu_to_leaky)
+SIMPLIFYING = (bound_to_clip, simplify_clip, clip_before_rounding, prelu_to_leaky)

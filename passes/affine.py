@@ -17,7 +17,7 @@ from ncc.passes.driver import Rewriter, rule
 from ncc.passes.fp16 import FP16_MAX, FP16_MIN_NORMAL, is_exact
 
 _EXPONENTS = {UnaryFn.SQRT: 0.5, UnaryFn.RSQRT: -0.5, UnaryFn.RECIPROCAL: -1.0}
-_ROUNDINGS = {ops.Unary(fn) for fn in (UnaryFn.FLOOR, UnaryFn.CEIL, UnaryFn.ROUND, UnaryFn.ROUND_AWAY)}
+ROUNDINGS = {ops.Unary(fn) for fn in (UnaryFn.FLOOR, UnaryFn.CEIL, UnaryFn.ROUND, UnaryFn.ROUND_AWAY)}
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def gather_binary(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Val
             return affine(b, x, data)
         case BinaryFn.DIV if x is left and data.all():
             # 6 * (1 / 3) may fall just short of 2, which rounding would make a whole step.
-            rounded = any(reader.op in _ROUNDINGS or isinstance(reader.op, ops.Cast) for reader in b.readers())
+            rounded = any(reader.op in ROUNDINGS or isinstance(reader.op, ops.Cast) for reader in b.readers())
             return None if rounded and is_exact(data) else affine(b, x, 1 / data)
         case BinaryFn.DIV if (number := scalar(left)) and (
             number == 1 or not FP16_MIN_NORMAL <= abs(number) <= FP16_MAX

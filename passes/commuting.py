@@ -56,6 +56,8 @@ def scale_before_matmul(b: Rewriter, op: Affine, x: Value, *constants: Value) ->
     if not isinstance(x.op, ops.MatMul) or not b.used_once(x) or scale.size > 1 or shift.any():
         return None
     left, right = x.inputs
+    if 2**-24 <= scale.item() < 2**-6:  # a mean of products, as in a Gram matrix: each side takes the root
+        return b.redo(x, *(affine(b, operand, np.sqrt(scale)) for operand in x.inputs))
     if not 2**-6 <= abs(scale.item()) <= 1 or min(left.size, right.size) > x.size:
         return None
     if left.size <= right.size:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
-from ncc.passes.engine_limits import COEFFICIENT_STORE
+from ncc.passes.engine_limits import COEFFICIENT_STORE, POOL_LANES
 
 
 class Rates(NamedTuple):
@@ -51,6 +51,10 @@ def copy(elements: int) -> float:
 
 def weights(elements: int) -> float:
     return elements * _ELEMENT_BYTES / YARDSTICK.ddr_bytes_per_second
+
+
+def pool(elements: int, taps: int) -> float:
+    return YARDSTICK.seconds(elements * taps / POOL_LANES, 0)
 
 
 def conv_node(node: Value, *, engine: bool = True) -> float:

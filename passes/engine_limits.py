@@ -4,3 +4,4 @@ MAX_KERNEL = 15
 MAX_STRIDE = 8
 MAX_CHANNELS = 2048
 COEFFICIENT_STORE = 256  # weights of one output channel in each lane
+POOL_LANES = 16

@@ -18,6 +18,7 @@ FP16_MIN_NORMAL = 2.0**-14
 FP16_MIN = 2.0**-24
 S32_MIN, S32_MAX = -(2**31), 2**31 - 1
 
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _MASK = 30000.0  # silences any score, yet two masks and a score still add up to a finite number
 _HUGE = 60000.0
 _HUGE_GAIN = 1e8
@@ -140,6 +141,19 @@ def compare_with_tiny(b: Rewriter, op: ops.Binary, left: Value, right: Value) ->
     return b.binary(BinaryFn.LESS if is_less else BinaryFn.GREATER_EQUAL, x, 0)
 
 
+@rule(ops.Select)
+def saturate_extremes(b: Rewriter, op: ops.Select, condition: Value, *branches: Value) -> Value | None:
+    """Float32's largest number, which `nan_to_num` chooses, stands for the largest that there is."""
+
+    def saturated(x: Value) -> Value:
+        if x.data is None or x.size > 1 or abs(x.data.item()) != _FLOAT32_MAX:
+            return x
+        return b.constant(np.copysign(FP16_MAX, x.data))
+
+    chosen = tuple(map(saturated, branches))
+    return b.emit(op, condition, *chosen) if chosen != branches else None
+
+
 @rule(ops.Clip, ops.Power)
 def keep_epsilon(b: Rewriter, op: Op, x: Value) -> Value | None:
     """An epsilon that guards a division or a logarithm must not round to 0."""
@@ -199,4 +213,4 @@ def _fault(data: Array, role: str) -> NodeError | None:
     return None
 
 
-RULES = (saturate_bounds, compare_with_tiny, keep_epsilon)
+RULES = (saturate_bounds, saturate_extremes, compare_with_tiny, keep_epsilon)

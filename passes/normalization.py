@@ -29,8 +29,25 @@ def recognize_standardize(b: Rewriter, op: ops.Binary, left: Value, right: Value
         return None
     if op.fn is BinaryFn.DIV:
         return _standardized(b, left, right, 0.5)
-    if op.fn is BinaryFn.MUL:
-        return _standardized(b, left, right, -0.5) or _standardized(b, right, left, -0.5)
+    for d, factor in ((left, right), (right, left)) if op.fn is BinaryFn.MUL else ():
+        root, gamma = _split(factor, BinaryFn.MUL)
+        if d.shape == b.node.shape and (result := _standardized(b, d, root, -0.5)):
+            return affine(b, result, gamma)
+    return None
+
+
+@rule(ops.Binary)
+def recognize_variance(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
+    """`mean(x²) - mean(x)²`, as JAX writes it, cancels most of fp16's digits. `mean((x - mean(x))²)` does not."""
+    moment, square = views.unshaped(left), views.unshaped(right)
+    if op != ops.Binary(BinaryFn.SUB) or left.shape != right.shape or left.dtype is not DType.FLOAT:
+        return None
+    match moment, square.inputs:
+        case Value(ops.Reduce(ReduceFn.MEAN, axes), [squares]), [factor, *_] if squares.inputs:
+            x, mean = squares.inputs[0], views.unshaped(factor)
+            if _is_square(squares, x) and _is_square(square, factor) and _is_mean(mean, x, axes):
+                variance = b.reduce(ReduceFn.MEAN, b.emit(ops.Power(exponent=2), b.sub(x, mean)), axes)
+                return b.reshape(variance, left.shape)
     return None
 
 
@@ -67,7 +84,7 @@ def _split(value: Value, fn: BinaryFn) -> tuple[Value, Array | float]:
 
 
 def _standardized(b: Rewriter, d: Value, root: Value, exponent: float, *, must_center: bool = False) -> Value | None:
-    floor = 0.0
+    floor, shape, root = 0.0, root.shape, views.unshaped(root)
     match root:
         case Value(ops.Clip(low, math.inf), [inner]) if exponent > 0 and 0 <= low <= math.sqrt(_NEGLIGIBLE):
             root, floor = inner, low * low
@@ -75,12 +92,18 @@ def _standardized(b: Rewriter, d: Value, root: Value, exponent: float, *, must_c
             root, floor = inner, guard * guard
         case Value(ops.Power(1, guard, -1), [inner]) if exponent < 0 and 0 <= guard <= math.sqrt(_NEGLIGIBLE):
             root, exponent, floor = inner, -exponent, guard * guard
+    root = views.unshaped(root)
     if not isinstance(root.op, ops.Power) or root.op.exponent != exponent or root.op.scale <= 0 or root.op.bias < 0:
         return None
-    (total,) = root.inputs
+    total = views.unshaped(root.inputs[0])
     match total:
+        case Value(ops.RELU, [inner]):
+            total = inner
         case Value(ops.Clip(low, math.inf), [inner]) if 0 <= low <= _NEGLIGIBLE:
             total, floor = inner, floor + low * root.op.scale
+    total = views.unshaped(total)
+    if total.shape != shape:
+        return None
     match total:
         case Value(ops.Reduce(ReduceFn.MEAN | ReduceFn.SUM as fn, axes), [squares]) if _is_square(squares, d):
             weight = root.op.scale * (squares.size // total.size if fn is ReduceFn.SUM else 1)
@@ -193,4 +216,4 @@ def lower_lrn(b: Rewriter, op: ops.Lrn, x: Value) -> Value | None:
     return b.mul(x, b.emit(ops.Power(math.copysign(1, op.alpha), op.bias, -op.beta), total))
 
 
-RECOGNIZING = (recognize_standardize, recognize_moments)
+RECOGNIZING = (recognize_variance, recognize_standardize, recognize_moments)

@@ -24,11 +24,13 @@ from ncc.passes import (
     merging,
     normalization,
     padding,
+    phases,
     pooling,
     recognition,
     reductions,
     resize,
     simplify,
+    splits,
     upsample,
     views,
 )
@@ -38,10 +40,12 @@ Pass = Callable[[Graph, PassOptions], Graph]
 
 _TIDY = (*views.RULES, *simplify.RULES, *concat.RULES)
 _ARITHMETIC = (*affine.GATHERING, *activations.SIMPLIFYING)
+_MEANS = (pooling.global_pool_to_reduce, reductions.sum_to_mean)
 _RECOGNITION = (*recognition.RULES, *normalization.RECOGNIZING, pooling.merge_reductions)
 _WINDOWS = (*convolution.RULES, dense.matmul_to_conv, pooling.fold_pad_into_pool, pooling.lower_pool)
 _FOLDING = (*folding.RULES, *commuting.BEFORE_FOLDING, pooling.fold_pad_into_pool, dense.dense_on_map)
 _DECODERS = (upsample.upsample_inside_conv, convolution.lower_conv_transpose)
+_ENGINE_RECASTS = (convolution.read_frames_in_place, phases.widen_narrow_conv, pooling.pool_rows_then_columns)
 _LOWERING = (
     *fp16.RULES,
     *integers.RULES,
@@ -61,13 +65,15 @@ def _sweep(*rules: Rule) -> Pass:
 
 def _passes(options: PassOptions) -> Sequence[tuple[str, Pass]]:
     for_engine = (*engine.RULES, pooling.global_mean_on_engine) if options.has_engine else ()
+    recasts = _ENGINE_RECASTS if options.has_engine else ()
     return (
         # While masks are still as the user wrote them: merged arithmetic cannot be told from a true overflow.
         ("masks", fp16.saturate_masks),
         ("add_n", _sweep(add_n.lower_add_n)),
         # Before reshapes are merged, which would hide the picture that is upsampled.
         ("find_upsampling", _sweep(upsample.recognize_upsampling)),
-        ("simplify", _sweep(*_TIDY, *_ARITHMETIC, pooling.global_pool_to_reduce)),
+        ("simplify", _sweep(splits.rearrange_slices, *_TIDY, *_ARITHMETIC, *_MEANS)),
+        ("split_shifts", splits.shift_before_split),
         ("recognize", _sweep(*_RECOGNITION, *_ARITHMETIC)),
         ("resize", _sweep(*resize.RULES)),
         ("windows", _sweep(*_WINDOWS)),
@@ -84,6 +90,8 @@ def _passes(options: PassOptions) -> Sequence[tuple[str, Pass]]:
         ("siblings", merging.merge_siblings),
         # A scale that fed several convolutions may now feed just one.
         ("fold_again", _sweep(folding.fold_affine_before_conv)),
+        # Last, because no fold or merge would know a layer in these forms.
+        ("recast", _sweep(splits.activate_before_split, *recasts, *views.RULES)),
         ("lower", _sweep(*_TIDY, *_LOWERING, activations.fuse_activation)),
         ("constants", fp16.check_constants),
     )

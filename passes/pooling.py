@@ -127,3 +127,16 @@ def global_mean_on_engine(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None
     if factor == 1:
         return None
     return b.emit(op, b.emit(ops.Pool(PoolFn.MEAN_WITH_PADS, (factor, factor), (factor, factor)), x))
+
+
+@rule(ops.Pool)
+def pool_rows_then_columns(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
+    """The engine takes a cycle for each tap, and two passes have only the sum of the kernel's sides."""
+    height, width = op.kernel
+    if op.fn is not PoolFn.MAX or op.strides != (1, 1) or max(op.kernel) > MAX_KERNEL or not height * width % 2:
+        return None
+    apart = costs.pool(b.node.size, height) + costs.pool(b.node.size, width) + costs.copy(x.size) / 2
+    if apart >= costs.pool(b.node.size, height * width):
+        return None
+    rows = b.emit(replace(op, kernel=(1, width), pads=((0, 0), op.pads[1])), x)
+    return b.emit(replace(op, kernel=(height, 1), pads=(op.pads[0], (0, 0))), rows)

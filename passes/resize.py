@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 
 from ncc.compiler import ops
-from ncc.compiler.graph import Array, Value
+from ncc.compiler.graph import Array, Shape, Value
 from ncc.compiler.ops import ResizeMode, Taps
 from ncc.passes import costs, views
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.upsample import repeat_by_pad_add
+from ncc.passes.windows import check_table, with_item
 
 _TOLERANCE = 2e-4  # importers find positions in float32; this is below the rounding of a weight to fp16
 _MOST_MATRIX_ELEMENTS = 1 << 21
 _MOST_DECONVOLUTION_FACTOR = 16
+_MOST_PLANES = 256
+_LEAST_PLANE = 4096  # elements; a smaller one is not worth a stage of its own
+
+_Form = Callable[[Rewriter, Value, Taps], Value]
 
 
 @rule(ops.Resize)
@@ -27,7 +33,7 @@ def resize_by_pad_add(b: Rewriter, op: ops.Resize, x: Value) -> Value | None:
 
 @rule(ops.Interpolate)
 def lower_interpolate(b: Rewriter, op: ops.Interpolate, x: Value) -> Value:
-    changing = [table for table in op.tables if not _equal(table, _identity(table.axis, x.shape[table.axis]))]
+    changing = [table for table in op.tables if not _is_identity(table, x.shape[table.axis])]
     tables = sorted(changing, key=lambda table: table.axis)
     while tables:
         x = _resize_picture(b, x, tables[-2:])
@@ -58,12 +64,22 @@ def _resize_planes(b: Rewriter, x: Value, tables: list[Taps]) -> Value:
         for mode in ResizeMode:
             if all(_device_matches(mode, table, x.shape[table.axis]) for table in tables):
                 return b.emit(ops.Resize(mode, (height, width)), x)
+    order = sorted(tables, key=lambda table: _turn(table, x.shape[table.axis]))
     if all(_is_half_pixel_bilinear(table, x.shape[table.axis]) for table in tables):
-        return _bilinear_by_deconvolution(b, x, (height // x.shape[2], width // x.shape[3]))
-    # The axis that grows least goes first. On a tie that is the width, whose elements are the dearest to move.
-    for table in sorted(tables, key=lambda table: (len(table.indices) / x.shape[table.axis], -table.axis)):
+        factors = height // x.shape[2], width // x.shape[3]
+        between = with_item(x.shape, order[0].axis, len(order[0].indices))
+        by_axes = sum(_best_form(b, shape, table)[0] for shape, table in zip((x.shape, between), order))
+        if not b.options.has_engine or _deconvolution_seconds(x, factors) < by_axes:
+            return _bilinear_by_deconvolution(b, x, factors)
+    for table in order:
         x = _resize_axis(b, x, table)
     return x
+
+
+def _turn(table: Taps, old: int) -> tuple[float, int]:
+    """The axis that grows least goes first. The width has a start, since its elements are the dearest to move."""
+    growth = len(table.indices) / old
+    return growth * (2 if table.axis == 2 and growth > 1 else 1), -table.axis
 
 
 def _by_pad_add(b: Rewriter, x: Value, tables: tuple[Taps, ...]) -> bool:
@@ -71,24 +87,65 @@ def _by_pad_add(b: Rewriter, x: Value, tables: tuple[Taps, ...]) -> bool:
 
 
 def _resize_axis(b: Rewriter, x: Value, table: Taps) -> Value:
-    old, (new, taps) = x.shape[table.axis], table.indices.shape
+    old, new = x.shape[table.axis], len(table.indices)
     if _repeats(table, old):
         return repeat_by_pad_add(b, x, table.axis, new // old)
     heaviest = np.take_along_axis(table.indices, table.weights.argmax(1)[:, None], 1)
     if _equal(table, Taps(table.axis, heaviest, np.ones((new, 1)))):
         return b.emit(ops.Gather(table.axis), x, b.constant(heaviest[:, 0]))
-    lines = x.size // old
-    by_matrix = costs.convolution(lines, old, new, 1, engine=b.options.has_engine) + costs.software(lines * (old + new))
-    if old * new <= _MOST_MATRIX_ELEMENTS and by_matrix < 3 * taps * costs.software(lines * new):
-        matrix = np.zeros((new, old), np.float32)
-        np.add.at(matrix, (np.arange(new)[:, None], table.indices), table.weights)
-        return b.matmul(b.constant(matrix), x) if table.axis == 2 else b.matmul(x, b.constant(matrix.T))
+    return _best_form(b, x.shape, table)[1](b, x, table)
+
+
+def _best_form(b: Rewriter, shape: Shape, table: Taps) -> tuple[float, _Form]:
+    """Return the quickest way to blend the elements along one axis, with its time."""
+    old, (new, taps) = shape[table.axis], table.indices.shape
+    lines, engine = math.prod(shape) // old, b.options.has_engine
+    forms: list[tuple[float, _Form]] = [(3 * taps * costs.software(lines * new), _by_gathers)]
+    if old * new <= _MOST_MATRIX_ELEMENTS:
+        seconds = costs.convolution(lines, old, new, 1, engine=engine) + costs.software(lines * (old + new))
+        forms.append((seconds, _by_matrix))
+        planes, width = shape[0] * shape[1], shape[3]
+        if engine and table.axis == 2 and planes <= _MOST_PLANES and new * width >= _LEAST_PLANE:
+            seconds = costs.convolution(width, old, new, 1) + costs.weights(old * new)
+            forms.append((planes * seconds, _by_matrix_on_planes))
+    return min(forms, key=lambda form: form[0])
+
+
+def _matrix(x: Value, table: Taps) -> Array:
+    matrix = np.zeros((len(table.indices), x.shape[table.axis]), np.float32)
+    np.add.at(matrix, (np.arange(len(matrix))[:, None], table.indices), table.weights)
+    return matrix
+
+
+def _by_matrix(b: Rewriter, x: Value, table: Taps) -> Value:
+    matrix = _matrix(x, table)
+    return b.matmul(b.constant(matrix), x) if table.axis == 2 else b.matmul(x, b.constant(matrix.T))
+
+
+def _by_matrix_on_planes(b: Rewriter, x: Value, table: Taps) -> Value:
+    """The rows of one plane can be the channels of a convolution as they lie, so nothing is transposed."""
+    batch, channels, height, width = x.shape
+    matrix, planes = _matrix(x, table), b.reshape(x, (-1, height, 1, width))
+    weights, bias = b.constant(matrix[:, :, None, None]), b.constant(np.zeros(len(matrix)))
+    results = [b.emit(ops.Conv(), b.slice(planes, 0, at, at + 1), weights, bias) for at in range(batch * channels)]
+    return b.reshape(b.concat(results, 0), (batch, channels, -1, width))
+
+
+def _by_gathers(b: Rewriter, x: Value, table: Taps) -> Value:
+    new = len(table.indices)
     weight_shape = (new, 1) if table.axis == 2 else (new,)
     terms = [
         b.mul(b.emit(ops.Gather(table.axis), x, b.constant(indices)), weights.reshape(weight_shape))
         for indices, weights in zip(table.indices.T, table.weights.T)
     ]
     return reduce(b.add, terms)
+
+
+def _deconvolution_seconds(x: Value, factors: tuple[int, int]) -> float:
+    channels, block = x.shape[1], math.prod(factors)
+    return costs.convolution(x.size // channels, channels, channels * block, 9, channels) + costs.software(
+        x.size * block
+    )
 
 
 def _bilinear_by_deconvolution(b: Rewriter, x: Value, factors: tuple[int, int]) -> Value:
@@ -104,7 +161,12 @@ def _bilinear_by_deconvolution(b: Rewriter, x: Value, factors: tuple[int, int]) 
 
 
 def _identity(axis: int, size: int) -> Taps:
+    check_table(size)
     return ResizeMode.NEAREST_FLOOR.taps(axis, size, size)
+
+
+def _is_identity(table: Taps, old: int) -> bool:
+    return len(table.indices) == old and _equal(table, _identity(table.axis, old))
 
 
 def _equal(first: Taps, second: Taps) -> bool:

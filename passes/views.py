@@ -124,6 +124,11 @@ def trace(b: Rewriter, value: Value, through: tuple[type[Op], ...] = VIEWS) -> t
     return value, chain
 
 
+def unshaped(value: Value) -> Value:
+    """Return what `value` is a reshape of, or else the value itself."""
+    return value.inputs[0] if isinstance(value.op, ops.Reshape) else value
+
+
 def replay(b: Rewriter, chain: Sequence[Value], source: Value) -> Value:
     for node in chain:
         source = b.redo(node, source)

@@ -52,10 +52,14 @@ def windows(op: ops.Conv | ops.Pool, x: Value, kernel: Sequence[int]) -> list[Wi
     return [Window(*fields) for fields in zip(range(2, x.rank), x.shape[2:], kernel, op.strides, op.pads, op.dilations)]
 
 
-def positions(b: Builder, size: int) -> Value:
-    """Return the indices of an axis as a constant."""
+def check_table(size: int) -> None:
     if size > limits.MAX_FOLDED_ELEMENTS:
         raise NodeError(f"it needs a table of {size:,} positions; the limit is {limits.MAX_FOLDED_ELEMENTS:,}")
+
+
+def positions(b: Builder, size: int) -> Value:
+    """Return the indices of an axis as a constant."""
+    check_table(size)
     return b.constant(np.arange(size))
 
 

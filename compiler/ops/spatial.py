@@ -65,7 +65,12 @@ class Conv(Op):
         x, weights, bias = inputs
         counts = window_counts(x.shape, weights.shape[2:], self.strides, self.pads, self.dilations)
         outputs, per_group = weights.shape[:2]
-        if x.shape[1] != per_group * self.groups or outputs % self.groups or bias.shape != (outputs,):
+        if x.shape[1] == per_group * self.groups and outputs % self.groups:
+            raise NodeError(
+                f"its input has {x.shape[1]} channels, which make {self.groups} groups of {per_group}, "
+                f"but its {outputs} outputs cannot be split into {self.groups} groups"
+            )
+        if x.shape[1] != per_group * self.groups or bias.shape != (outputs,):
             raise NodeError(
                 f"its input has {x.shape[1]} channels, but its weights map {per_group * self.groups} channels "
                 f"to {outputs} in {self.groups} group(s), with a bias of shape {list(bias.shape)}"

@@ -106,3 +106,10 @@ def test_two_clips_are_one(inner, outer):
 def test_any_slopes(slope, expected):
     m = Model()
     assert kinds(optimized(m.finish(m.emit(ops.PRelu(), m.feed(2, 3, 4), slope(m))))) == expected
+
+
+@pytest.mark.parametrize(("high", "expected"), [(3, ["Conv", "ROUND"]), (2.5, ["Conv", "ROUND", "Clip"])])
+def test_a_clip_to_whole_bounds_passes_a_rounding_and_fuses(high, expected):
+    m = Model()
+    rounded = m.unary(UnaryFn.ROUND, m.conv(m.feed(1, 3, 4, 4), 5))
+    assert kinds(optimized(m.finish(m.emit(ops.Clip(0, high), rounded)))) == expected

@@ -135,3 +135,13 @@ def test_a_dense_layer_takes_the_transpose_before_a_flatten_into_its_weights(siz
     after = optimized(m.finish(m.matmul(m.reshape(m.transpose(m.feed(1, 8, size, size), TO_NHWC), (1, -1)), weights)))
     assert (kinds(after), kernels(after)) == (["Conv"], [kernel])
     assert np.shares_memory(nodes_of(after, ops.Conv)[0].inputs[1].data, weights.data) != copied
+
+
+@pytest.mark.parametrize(
+    ("batch", "stride", "pads", "channels"),
+    [(1, 1, (1, 1), [32, 48, 48, 32]), (2, 2, (2, 1), [16, 48, 32] * 2), (1, 1, (0, 0), [48, 48])],
+)
+def test_large_frames_are_convolved_where_they_lie_and_padding_frames_are_skipped(batch, stride, pads, channels):
+    after = convolved((batch, 16, 4, 32, 32), 16, 3, strides=(stride, 1, 1), pads=(pads, *SAME))
+    assert [conv.inputs[0].shape[1] for conv in nodes_of(after, ops.Conv)] == channels
+    assert (kinds(after).count("Concat"), kinds(after).count("Pad")) == (1, 0)

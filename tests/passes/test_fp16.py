@@ -92,3 +92,26 @@ def test_every_layer_with_impossible_constants_is_named():
     reasons = {refusal.node: refusal.reason for refusal in caught.value.refusals}
     assert list(reasons) == ["large", "broken", "count"]
     assert "65504" in reasons["large"] and "NaN" in reasons["broken"] and "32 bits" in reasons["count"]
+
+
+@pytest.mark.parametrize("divisor", [512, 511])
+def test_a_sum_that_is_divided_by_its_count_does_not_overflow(divisor):
+    m = Model()
+    after = optimized(m.finish(m.div(m.reduce(ops.ReduceFn.SUM, m.feed(2, 512), [1], keep_dims=False), divisor)))
+    np.testing.assert_allclose(evaluate_in_fp16(after, {"x0": np.full((2, 512), 300.0)})["y0"], 153600 / divisor, 1e-3)
+
+
+def test_a_mean_of_products_does_not_overflow():
+    m = Model()
+    x = m.feed(3, 4096)
+    after = optimized(m.finish(m.div(m.matmul(x, m.transpose(x, (1, 0))), 4096)))
+    np.testing.assert_allclose(evaluate_in_fp16(after, {"x0": np.full((3, 4096), 10.0)})["y0"], 100, 1e-3)
+
+
+def test_the_largest_float32_is_selected_as_the_largest_fp16():
+    m = Model()
+    x = m.feed(2)
+    graph = m.finish(m.select(m.unary(ops.UnaryFn.NOT, m.binary(ops.BinaryFn.LESS, x, 0)), x, np.finfo(np.float32).min))
+    after = optimize(graph, PassOptions())
+    assert evaluate_in_fp16(after, {"x0": np.array([-1.0, 2])})["y0"].tolist() == [-65504, 2]
+    assert kinds(after) == ["LESS", "Select"]

@@ -43,13 +43,30 @@ def l2_as_ssd(m, x):
     return m.div(x, m.add(m.unary(UnaryFn.SQRT, m.reduce(ReduceFn.SUM, m.mul(x, x), [1])), 1e-10))
 
 
-@pytest.mark.parametrize("spelling", [as_pytorch, as_tensorflow, rms, l2_as_tensorflow, l2_as_pytorch, l2_as_ssd])
+def as_jax(m, x):
+    average, square = (m.mul(m.reduce(ReduceFn.SUM, y, [1], keep_dims=False), 1 / 64) for y in (x, m.mul(x, x)))
+    variance = m.binary(BinaryFn.MAX, m.sub(square, m.mul(average, average)), 0)
+    factor = m.reshape(m.unary(UnaryFn.RECIPROCAL, m.unary(UnaryFn.SQRT, m.add(variance, 1e-6))), (-1, 1))
+    return m.mul(m.sub(x, m.reshape(average, (-1, 1))), m.mul(factor, m.random(x.shape[1])))
+
+
+SPELLINGS = [as_pytorch, as_tensorflow, as_jax, rms, l2_as_tensorflow, l2_as_pytorch, l2_as_ssd]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_spelt_out_normalisation_survives_values_whose_squares_overflow(spelling):
     m = Model()
     graph = m.finish(spelling(m, m.feed(4, 64)))
     inputs = {"x0": (m.rng.standard_normal((4, 64)) * 3000).astype(np.float16)}
     actual = evaluate_in_fp16(optimized(graph), inputs)["y0"]
     np.testing.assert_allclose(actual, evaluate(graph, inputs)["y0"], 5e-3, 5e-3)
+
+
+def test_a_deviation_that_is_reshaped_onto_another_axis_is_no_normalisation():
+    m = Model()
+    x = m.feed(6, 6)
+    root = m.reshape(m.unary(UnaryFn.SQRT, mean(m, m.mul(x, x))), (1, 6))
+    assert "Normalize" not in kinds(optimized(m.finish(m.div(x, root))))
 
 
 def test_a_variance_along_another_axis_is_no_layer_norm_over_the_first():

@@ -62,3 +62,13 @@ def test_a_long_dilated_window_takes_few_steps(fn, size, kernel, stride, pad):
     m = Model()
     op = ops.Pool(fn, (kernel,), (stride,), ((pad, pad),), (2,))
     assert len(optimized(m.finish(m.emit(op, m.feed(1, 2, size)))).nodes) < 80
+
+
+@pytest.mark.parametrize(
+    ("fn", "kernel", "stride", "pools"),
+    [(PoolFn.MAX, 9, 1, 2), (PoolFn.MAX, 3, 1, 1), (PoolFn.MAX, 9, 2, 1), (PoolFn.MEAN, 9, 1, 1)],
+)
+def test_a_large_maximum_takes_rows_and_then_columns(fn, kernel, stride, pools):
+    m = Model()
+    op = ops.Pool(fn, (kernel, kernel), (stride, stride), ((kernel // 2, kernel // 2), (0, 1)))
+    assert kinds(optimized(m.finish(m.emit(op, m.feed(1, 64, 13, 14))))) == ["Pool"] * pools

@@ -3,7 +3,8 @@ import pytest
 
 from ncc.compiler import ops
 from ncc.compiler.ops import ResizeMode
-from tests.passes.graphs import Model, kinds, optimized
+from ncc.passes import PassOptions, optimize
+from tests.passes.graphs import Model, kinds, nodes_of, optimized
 
 
 def half_pixel(axis, old, new):
@@ -56,3 +57,15 @@ def test_any_axes_at_any_rank(shape, axes):
     m = Model()
     tables = tuple(ResizeMode.LINEAR_ASYMMETRIC.taps(axis, shape[axis], 7) for axis in axes)
     assert "Resize" in kinds(optimized(m.finish(m.emit(ops.Interpolate(tables), m.feed(*shape)))))
+
+
+@pytest.mark.parametrize("new", [(160, 160), (150, 170)])
+def test_a_large_factor_transposes_only_before_the_height_grows(new):
+    after = resized(half_pixel, (10, 10), new)
+    assert max(node.size for node in nodes_of(after, ops.Transpose)) == 2 * 10 * new[1]
+
+
+def test_shrinking_a_huge_axis_builds_no_table_of_its_size():
+    m = Model()
+    graph = m.finish(m.emit(ops.Interpolate((half_pixel(3, 2**30, 3),)), m.feed(1, 1, 1, 2**30)))
+    assert kinds(optimize(graph, PassOptions())) == ["Slice", "MUL", "Slice", "MUL", "ADD"]
