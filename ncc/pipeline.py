@@ -32,6 +32,8 @@ Progress = Callable[[str], None]  # is told each step as it starts
 Observer = Callable[[str, Graph], None]  # is shown the graph after each step, with the step's name
 
 _BREACHES_SHOWN = 5
+# Where a size that was fixed at export meets the new one.
+_SIZE_BOUND = frozenset({"Reshape", "Concat", "ConcatV2", "Add", "AddV2", "Sub", "Mul"})
 _FIXED_SIZE = "the model may suit only the input shape that it was exported with: give that one, or export it again"
 
 
@@ -120,7 +122,7 @@ def _load(path: Path, options: Options) -> Graph:
     except UnsupportedError as error:
         if not (options.request.input_shapes or options.request.image_size):
             raise
-        refusals = (each._replace(fix=_FIXED_SIZE) if each.op_type == "Reshape" else each for each in error.refusals)
+        refusals = (each._replace(fix=_FIXED_SIZE) if each.op_type in _SIZE_BOUND else each for each in error.refusals)
         raise UnsupportedError(refusals, error.weight_bytes) from None
 
 

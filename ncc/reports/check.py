@@ -10,7 +10,7 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.evaluator import evaluate
-from ncc.compiler.graph import Array, DType, Graph, Port, Value
+from ncc.compiler.graph import Array, DType, Graph, Port, Value, ancestors
 from ncc.reports import wording
 from ncc.reports.precision import (
     FP16_MAX,
@@ -29,11 +29,14 @@ _FLOAT_LIMITS = (0.02, 0.10)
 _INTEGER_LIMITS = (0.005, 0.05)
 # Probabilities that are all below this mean "nothing found", however they differ among themselves.
 _LEAST_PROBABILITY = 1e-3
+_MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Concat)
 
 
 @dataclass(frozen=True)
 class OutputError:
     """`error` is the relative L2 distance from float32, or for integers the share of elements that differ.
+
+    Integers that are cast from floats, such as a picture's bytes, count as equal when they differ by 1.
 
     `rounding_error` is the same figure for the graph with every layer rounded to fp16.
     """
@@ -67,6 +70,8 @@ class Check(Report):
             layers = [f"Note, harmless on this input: {_headline(trouble)}" for trouble in self.layers]
         elif self.layers:
             layers = ["Layers in trouble", *(line for trouble in self.layers for line in _explain(trouble))]
+        elif all(output.passed or output.error <= _MARGIN * output.rounding_error for output in self.outputs):
+            layers = ["Rounding to fp16 explains this, though no single layer loses much."]
         else:
             layers = ["No layer loses that much to rounding, so suspect the blob or the device."]
         return wording.paragraphs(
@@ -109,7 +114,8 @@ def _compare(port: Port, *results: Mapping[str, Array]) -> OutputError:
     expected, found, rounded = (np.ravel(result[port.name]).astype(np.float64) for result in results)
     is_integer = port.value.dtype is not DType.FLOAT
     if is_integer:
-        error, rounding_error = (float(np.mean(array != expected)) for array in (found, rounded))
+        slack = 1 if _is_cast_from_float(port.value) else 0
+        error, rounding_error = (float(np.mean(np.abs(array - expected) > slack)) for array in (found, rounded))
     else:
         floor = _LEAST_PROBABILITY if _is_probability(port.value) else 0
         error, rounding_error = (relative_error(array, expected, floor) for array in (found, rounded))
@@ -119,12 +125,23 @@ def _compare(port: Port, *results: Mapping[str, Array]) -> OutputError:
     return OutputError(port.name, is_integer, error, rounding_error, limit, difference, error <= limit)
 
 
+def _sources(value: Value) -> list[Value]:
+    """Return the values that an output is only a rearrangement of."""
+    moved = ancestors([value], lambda each: each.inputs if isinstance(each.op, _MOVES) else ())
+    return [each for each in moved if not isinstance(each.op, _MOVES)]
+
+
 def _is_probability(value: Value) -> bool:
-    while isinstance(value.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Concat):
-        if len(value.inputs) > 1:
-            return all(map(_is_probability, value.inputs))
-        (value,) = value.inputs
-    return isinstance(value.op, ops.Softmax) or value.op == ops.Unary(ops.UnaryFn.SIGMOID)
+    return all(isinstance(x.op, ops.Softmax) or x.op == ops.Unary(ops.UnaryFn.SIGMOID) for x in _sources(value))
+
+
+def _is_cast_from_float(value: Value) -> bool:
+    def is_cast(x: Value) -> bool:
+        while isinstance(x.op, ops.Cast) and x.dtype in (DType.INT, DType.UINT8):
+            (x,) = x.inputs
+        return x.dtype is DType.FLOAT
+
+    return all(map(is_cast, _sources(value)))
 
 
 def _error(share: float) -> str:

@@ -97,6 +97,11 @@ class RoundedRun:
             kind = "overflow"
         elif 0 < peak < FP16_SMALLEST_NORMAL:
             kind = "underflow"
+        # A term that fades inside a layer, as a normalisation's epsilon may, is harmless if the layer recovers.
+        faded = self.first.get("underflow") if kind == "divergence" else None
+        is_same_layer = faded is not None and origins[:1] == (Origin(faded.layer, faded.op_type),)
+        if is_same_layer and relative_error(rounded, exact) <= _NOTICEABLE_ERROR:
+            del self.first["underflow"]
         # Whatever follows the first trouble diverges because of it.
         if kind in self.first or (kind == "divergence" and self.first):
             known = self.first.get(kind)

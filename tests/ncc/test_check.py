@@ -154,3 +154,12 @@ def test_a_layer_built_from_several_ops_is_judged_by_its_result(tmp_path):
 def test_an_input_of_nan_does_not_pass(convnet):
     with pytest.raises(ncc.InputError, match="'image' holds NaN"):
         ncc.check(convnet, input=np.full((1, 3, 16, 24), np.nan))
+
+
+def test_bytes_cast_from_floats_may_be_off_by_one(tmp_path):
+    nodes = [node("Sigmoid", "unit", "x"), node("Mul", "scaled", "unit", "top"), node("Cast", "bytes", "scaled", to=2)]
+    model = models.save(tmp_path / "m.onnx", nodes, {"x": [1, 4000]}, {"top": 255})
+
+    report = ncc.check(model)
+
+    assert report.passed and (report.outputs[0].error, report.outputs[0].largest_difference) == (0, 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncc.compiler import ops
+from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.onnx.node import Narrow, Node, check_table, importer
@@ -60,7 +60,6 @@ def _cubic_weight(distance: Array, a: float) -> Array:
 
 def _positions(axis: _Axis, transform: str, real: type[np.floating]) -> Array:
     """Return where in the input each output element lies, computed in the precision `real`."""
-    check_table(axis.new)
     index, scale, last = np.arange(axis.new, dtype=real), real(axis.scale), real(axis.old - 1)
     if transform == "asymmetric":
         return index / scale
@@ -110,6 +109,8 @@ def _resized(b: Builder, node: Node, x: Value, axes: Sequence[_Axis], method: _M
     if not all(axis.new > 0 and axis.scale > 0 and math.isfinite(axis.start + axis.end) for axis in axes):
         raise NodeError(f"it would resize to {[axis.new for axis in axes]}")
     axes = sorted(axis for axis in axes if axis != _Axis(axis.number, axis.old, axis.old, 1.0))
+    if (longest := max((max(axis.old, axis.new) for axis in axes), default=0)) > limits.MAX_RESIZED_SIZE:
+        raise NodeError(f"it resizes an axis of {longest:,} elements; the limit is {limits.MAX_RESIZED_SIZE:,}")
     tables = tuple(_taps(axis, method) for axis in axes)
     if x.dtype is DType.FLOAT:
         x = b.emit(ops.Interpolate(tables), x) if tables else x
