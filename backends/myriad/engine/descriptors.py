@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ncc.backends.myriad.engine.axes import Cut, Padding
-from ncc.backends.myriad.engine.geometry import POOL_LANES, ConvGeometry, Part, PoolGeometry
+from ncc.backends.myriad.engine.geometry import ConvGeometry, Part, PoolGeometry
 from ncc.backends.myriad.engine.weights import EngineWeights
 from ncc.backends.myriad.format import (
     PAD_BOTTOM,
@@ -23,8 +23,9 @@ from ncc.backends.myriad.format import (
 from ncc.backends.myriad.program.layers import Span
 from ncc.backends.myriad.program.views import View
 from ncc.compiler import ops
+from ncc.passes.engine_limits import POOL_LANES
+from ncc.passes.fp16 import FP16_MAX
 
-_FP16_MAX = 65504.0
 _MOST_LEAKY_DIVISOR = 10  # the largest with a device test; the field's width in silicon is unknown
 
 
@@ -42,7 +43,7 @@ def engine_activation(activation: ops.Activation | None) -> EngineActivation | N
         case ops.Unary(ops.UnaryFn.RELU) | ops.LeakyRelu(0):
             return EngineActivation(PLAIN_RELU)
         case ops.Clip(0, high) if high > 0:
-            return EngineActivation(PLAIN_RELU) if high >= _FP16_MAX else EngineActivation(clamp=high)
+            return EngineActivation(PLAIN_RELU) if high >= FP16_MAX else EngineActivation(clamp=high)
         case ops.LeakyRelu(slope):
             for divisor in range(2, _MOST_LEAKY_DIVISOR + 1):
                 if abs(slope * divisor - 1) < 1e-6:

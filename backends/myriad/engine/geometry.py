@@ -13,11 +13,10 @@ from ncc.backends.myriad.cost import conv_cycles
 from ncc.backends.myriad.engine.axes import Axis, Cut, Padding
 from ncc.backends.myriad.format import align
 from ncc.backends.myriad.program.views import aligned_pitch
-from ncc.passes.engine_limits import COEFFICIENT_STORE, MAX_CHANNELS
+from ncc.passes.engine_limits import COEFFICIENT_STORE, MAX_CHANNELS, POOL_LANES
 
 MAX_SIDE = 2048  # the envelope ends at 4096, but the vendor's own tiles aim at this
 COLUMN_ALIGNMENT = 8  # pixels in 16 bytes
-POOL_LANES = 16
 HANGING_POOL_SIZE = (214, 382)  # rows and columns on which a 2x2 max pool hangs under load
 _LINE_BUFFER_BYTES = 131072
 _WIDEST_LOW_TILE = 504  # the hardware fails on tiles over 507 wide with 2 to 63 rows

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
-
-import numpy as np
 
 from ncc.backends.myriad.cost import YARDSTICK
-from ncc.backends.myriad.format import Code, DataType
+from ncc.backends.myriad.format import Code
 from ncc.backends.myriad.format.params import PermuteParams
 from ncc.backends.myriad.program.layers import Band, Layer, Room, Span
-from ncc.backends.myriad.program.pointwise import copy_step
 from ncc.backends.myriad.program.steps import Step, least_shaves
-from ncc.backends.myriad.program.views import ROW_AXIS, View, constant, row_major_strides
+from ncc.backends.myriad.program.views import ROW_AXIS, View
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Origin, Shape
 
@@ -79,46 +75,3 @@ class ShuffleLayer(Layer):
         written, read = output.reshaped(tuple(split[axis] for axis in self._perm)), source.reshaped(tuple(split))
         assert written and read, "what holds for the whole picture holds for its rows"
         return [permute_step(written, read, self._perm, self.origin)._replace(output=output, inputs=(source,))]
-
-
-class FrameLayer(Layer):
-    """Fills the border of a padded picture by copies. Its inside is there already, and no SHAVE is needed.
-
-    It must follow whatever writes the inside, since that may overwrite the end of each row.
-    """
-
-    shaves = 0
-
-    def __init__(self, padded: View, inside: View, value: float, origin: Origin) -> None:
-        self.output, self.inputs, self.origin = padded, (inside,), origin
-        _, _, self.rows, width = padded.shape
-        assert inside.start is not None
-        _, _, top, left = inside.start
-        bottom, right = top + inside.shape[2], left + inside.shape[3]
-        self._inside_rows = top, bottom
-        strips = [
-            ((0, top), (0, width)),
-            ((bottom, self.rows), (0, width)),
-            ((top, bottom), (0, left)),
-            ((top, bottom), (right, width)),
-        ]
-        self._strips = [(rows, columns) for rows, columns in strips if rows[0] < rows[1] and columns[0] < columns[1]]
-        size = max(padded.window(2, *rows).window(3, *columns).size for rows, columns in self._strips)
-        self._fill = constant((size,), DataType.FP16, origin, partial(np.full, size, value, np.float16))
-
-    def input_rows(self, span: Span) -> Sequence[Span | None]:
-        top, bottom = self._inside_rows
-        return [(max(span[0], top) - top, min(span[1], bottom) - top)]
-
-    def seconds(self, rows: int, output_in_cmx: bool) -> float:
-        return YARDSTICK.stage_seconds * len(self._strips) / 2  # about half ride with a hardware stage
-
-    def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
-        steps = []
-        for (first, stop), columns in self._strips:
-            rows = max(first, span[0]), min(stop, span[1])
-            if rows[0] < rows[1]:
-                strip = band.rows(self.output, rows).window(3, *columns)
-                fill = self._fill.described(strip.shape, row_major_strides(strip.shape, strip.dtype))
-                steps.append(copy_step(strip, fill, self.origin))
-        return steps

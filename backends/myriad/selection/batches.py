@@ -15,7 +15,8 @@ from ncc.passes.driver import Rewriter, rewrite, rule
 
 _MOST_NODES = 20_000  # after unrolling
 _CROWDING_SHARE = 4  # of CMX; smaller batches stay there whole, and their software stages are shared
-_ALWAYS = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift, ops.Cast, ops.Pool, ops.Resize, ops.Lrn)
+_ELEMENTWISE = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift, ops.Cast)
+_ON_PICTURES = (ops.Conv, ops.Pool, ops.Resize, ops.Lrn, ops.Mvn, ops.Normalize)
 
 
 def unroll_batch(graph: Graph, target: Target) -> Graph:
@@ -57,7 +58,7 @@ def _is_joined(x: Value, batch: int) -> bool:
 
 def _on_one_item(op: Op, x: Value, batch: int) -> Op | None:
     """Return the op for one item, or None if an item's result may depend on the others."""
-    if isinstance(op, (*_ALWAYS, ops.Conv)):
+    if isinstance(op, (*_ELEMENTWISE, *_ON_PICTURES)):
         return op
     if x.shape[:1] != (batch,):
         return None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ncc.backends.myriad.cost import YARDSTICK
 from ncc.backends.myriad.format import DataType
+from ncc.backends.myriad.program.frames import frame_copies
 from ncc.backends.myriad.program.views import Storage, View, aligned_pitch
 from ncc.backends.myriad.selection.kernels import device_type, origin_of
 from ncc.backends.myriad.selection.tasks import Task
@@ -94,12 +95,12 @@ def _needs_compact_input(reader: Value) -> bool:
 
 
 def _frame_pays(node: Value, op: ops.Pad, graph: Graph) -> bool:
-    """A frame costs one copy for each side, and one for an inside that cannot be written in place."""
-    if op.mode is not ops.PadMode.CONSTANT or any(map(any, op.widths[:2])):
+    """Besides its own copies, a frame costs one for an inside that cannot be written in place."""
+    if any(map(any, op.widths[:2])):
         return False
     (source,) = node.inputs
     in_place = source.op is not None and len(graph.readers[source]) == 1 and not op.widths[3][0]
-    copies = sum(map(bool, (*op.widths[2], *op.widths[3]))) + (not in_place)
+    copies = frame_copies(op) + (not in_place)
     return copies * YARDSTICK.stage_seconds < YARDSTICK.seconds(0, 0, node.size / 2)
 
 

@@ -6,8 +6,9 @@ import math
 
 from ncc.backends.myriad.format import Code, DataType
 from ncc.backends.myriad.format import params as p
+from ncc.backends.myriad.program.frames import ConstantFrame, MirrorFrame
 from ncc.backends.myriad.program.layers import WholeLayer
-from ncc.backends.myriad.program.movement import FrameLayer, PermuteLayer, permute_step
+from ncc.backends.myriad.program.movement import PermuteLayer, permute_step
 from ncc.backends.myriad.selection.context import Context
 from ncc.backends.myriad.selection.layout import concat_windows
 from ncc.compiler import ops
@@ -63,7 +64,8 @@ def select_transpose(c: Context, node: Value, op: ops.Transpose) -> None:
 def select_pad(c: Context, node: Value, op: ops.Pad) -> None:
     source, output = c.view(node.inputs[0]), c.result(node)
     if inside := c.layout.frames.get(node):
-        c.layers.append(FrameLayer(output, c.copy(inside, source), op.value, c.origin))
+        frame = ConstantFrame if op.mode is ops.PadMode.CONSTANT else MirrorFrame
+        c.layers.append(frame(output, c.copy(inside, source), op, c.origin))
     else:
         widths = tuple(width for pair in reversed(op.widths) for width in pair)
         value = op.value if op.mode is ops.PadMode.CONSTANT else 0

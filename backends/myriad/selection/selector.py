@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ncc.backends.myriad.engine.geometry import MAX_SIDE
 from ncc.backends.myriad.format import Area, BlobPort
+from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.backends.myriad.program.layers import Layer
 from ncc.backends.myriad.selection import elementwise, movement, rank_rules, shuffles, software, window_rules
 from ncc.backends.myriad.selection.batches import unroll_batch
@@ -22,7 +23,7 @@ from ncc.backends.myriad.targets import Target
 from ncc.compiler import ops
 from ncc.compiler.errors import InternalError, Refusal, UnsupportedError
 from ncc.compiler.graph import Graph, Value
-from ncc.compiler.limits import MAX_BATCH_STAGES, MAX_STAGES
+from ncc.compiler.limits import MAX_BATCH_STAGES, MAX_ENGINE_TILES
 from ncc.passes.driver import PassOptions, rewrite
 
 _SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
@@ -46,6 +47,7 @@ _SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
     ops.Reduce: software.select_reduce,
     ops.TopK: software.select_top_k,
 }
+_HOPELESS_SHARE = 8  # of the limit on tiles, for a model with a port that no blob can hold
 _TILE_SHARE = 4  # of CMX, for a rough count of tiles
 
 
@@ -114,4 +116,5 @@ def _tiles_are_countable(graph: Graph, target: Target) -> bool:
         if isinstance(node.op, ops.Conv | ops.Pool):
             x = max(node, node.inputs[0], key=lambda value: value.size)
             tiles += max(2 * x.size * _TILE_SHARE // target.cmx_bytes, math.prod(side // MAX_SIDE + 1 for side in x.shape[2:]) - 1)
-    return tiles <= MAX_STAGES
+    is_hopeless = any(2 * port.value.size >= SIZE_LIMIT_BYTES for port in (*graph.inputs, *graph.outputs))
+    return tiles <= MAX_ENGINE_TILES // (_HOPELESS_SHARE if is_hopeless else 1)

@@ -17,7 +17,7 @@ from ncc.passes.driver import Rewriter, rule
 
 @dataclass(frozen=True)
 class Shuffle(Op):
-    """Reshape to `split`, transpose, and reshape to `shape`. On both sides, `axis` of the split counts groups of rows."""
+    """Reshape to `split`, transpose, and reshape to `shape`. `axis` of the split counts groups of rows."""
 
     split: Shape
     perm: Shape

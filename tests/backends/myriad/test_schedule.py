@@ -80,6 +80,15 @@ def test_a_picture_beyond_any_device_still_gets_a_plan():
     assert plan(net.graph(net.conv(net.conv(x, 64), 1)), resolve_target()).executable.bss_bytes > 2**36
 
 
+@pytest.mark.parametrize("mode", list(ops.PadMode)[:4])
+@pytest.mark.parametrize("slices", [2, 9])
+def test_bands_pass_through_a_pad(mode, slices):
+    net = Net()
+    padded = net.emit(ops.Pad(((0, 0), (0, 0), (3, 2), (1, 2)), mode, 2), net.conv(net.feed(1, 4, 130, 75), 64, 1))
+    planned = net.check(net.conv(padded, 3, pads=((0, 0), (0, 0))), slices=slices)
+    assert Code.PAD not in codes(planned) and (slices == 2 or planned.executable.bss_bytes == 0)
+
+
 def pixel_shuffle(net, x, rows, columns):
     _, _, height, width = x.shape
     blocks = net.transpose(net.reshape(x, (-1, rows, columns, height, width)), (0, 3, 1, 4, 2))
@@ -124,7 +133,11 @@ def grow(net, x):
             return net.emit(ops.ScaleShift(), net.mul(x, gate), net.vector(x), net.vector(x))
         case 7:
             widths = tuple(tuple(map(int, rng.integers(0, 4, 2))) for _ in range(2))
-            return net.emit(ops.Pad(((0, 0), (0, 0), *widths), value=0.5), x) if x.shape[0] == 1 else x
+            return (
+                net.emit(ops.Pad(((0, 0), (0, 0), *widths), list(ops.PadMode)[rng.integers(4)], 0.5), x)
+                if x.shape[0] == 1
+                else x
+            )
         case 8:
             axis = int(rng.integers(2, 4))
             return net.concat([net.conv(net.slice(x, axis, *part), outputs) for part in ((None, 3), (2, None))], axis)
