@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ncc.backends.myriad.engine.geometry import MAX_SIDE
 from ncc.backends.myriad.format import Area, BlobPort
-from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.backends.myriad.program.layers import Layer
 from ncc.backends.myriad.selection import elementwise, movement, rank_rules, shuffles, software, window_rules
 from ncc.backends.myriad.selection.batches import unroll_batch
@@ -18,12 +15,12 @@ from ncc.backends.myriad.selection.hardware import select_engine_task
 from ncc.backends.myriad.selection.kernels import device_type, kernel_for, origin_of
 from ncc.backends.myriad.selection.layout import lay_out
 from ncc.backends.myriad.selection.ports import make_ports
+from ncc.backends.myriad.selection.size import can_be_tiled, check_batch
 from ncc.backends.myriad.selection.tasks import Task, make_tasks
 from ncc.backends.myriad.targets import Target
 from ncc.compiler import ops
-from ncc.compiler.errors import InternalError, Refusal, UnsupportedError
+from ncc.compiler.errors import InternalError
 from ncc.compiler.graph import Graph, Value
-from ncc.compiler.limits import MAX_BATCH_STAGES, MAX_ENGINE_TILES
 from ncc.passes.driver import PassOptions, rewrite
 
 _SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
@@ -47,8 +44,7 @@ _SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
     ops.Reduce: software.select_reduce,
     ops.TopK: software.select_top_k,
 }
-_HOPELESS_SHARE = 8  # of the limit on tiles, for a model with a port that no blob can hold
-_TILE_SHARE = 4  # of CMX, for a rough count of tiles
+_RULES = (*window_rules.RULES, *rank_rules.RULES, shuffles.find_shuffle)
 
 
 class Program(NamedTuple):
@@ -60,11 +56,11 @@ class Program(NamedTuple):
 def select(graph: Graph, target: Target) -> Program:
     inputs, input_views = make_ports(graph.inputs, Area.INPUT)
     outputs, output_views = make_ports(graph.outputs, Area.OUTPUT)
-    _check_batch(graph)
-    use_engine = target.chip.has_engine and _tiles_are_countable(graph, target)
+    check_batch(graph)
+    use_engine = target.chip.has_engine and can_be_tiled(graph, target)
     if use_engine:
         graph = unroll_batch(graph, target)
-    graph = rewrite(nest_concats(graph), [*window_rules.RULES, *rank_rules.RULES, shuffles.find_shuffle], PassOptions(has_engine=use_engine))
+    graph = rewrite(nest_concats(graph), _RULES, PassOptions(has_engine=use_engine))
     # With one slice, a stage that needs a SHAVE would destroy the tile that it is meant to read.
     tasks = make_tasks(graph, use_engine, with_tails=target.slices > 1)
     direct = {
@@ -97,24 +93,3 @@ def _select_task(c: Context, task: Task) -> None:
         elementwise.select_pointwise(c, node, kernel)
     else:
         raise InternalError(f"lowering left {node}, which has no stage")
-
-
-def _check_batch(graph: Graph) -> None:
-    items = 0
-    for node in graph.nodes:
-        if isinstance(node.op, ops.Conv | ops.Pool | ops.Lrn):
-            items += node.shape[0] - 1
-            if items > MAX_BATCH_STAGES:
-                reason = f"each batch item of each layer takes a stage, and the limit of {MAX_BATCH_STAGES:,} is passed here"
-                raise UnsupportedError([Refusal(*origin_of(node), reason, "compile for a smaller batch")])
-
-
-def _tiles_are_countable(graph: Graph, target: Target) -> bool:
-    """Pictures far beyond any device's memory are planned whole, on the SHAVEs, so that the report comes quickly."""
-    tiles = 0
-    for node in graph.nodes:
-        if isinstance(node.op, ops.Conv | ops.Pool):
-            x = max(node, node.inputs[0], key=lambda value: value.size)
-            tiles += max(2 * x.size * _TILE_SHARE // target.cmx_bytes, math.prod(side // MAX_SIDE + 1 for side in x.shape[2:]) - 1)
-    is_hopeless = any(2 * port.value.size >= SIZE_LIMIT_BYTES for port in (*graph.inputs, *graph.outputs))
-    return tiles <= MAX_ENGINE_TILES // (_HOPELESS_SHARE if is_hopeless else 1)
