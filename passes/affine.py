@@ -16,6 +16,7 @@ from ncc.passes import views
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.fp16 import FP16_MAX, FP16_MIN_NORMAL, is_exact
 
+_HALF_STEP = 2.0**-12  # a smaller relative change of any fp16 number is rounded away
 _EXPONENTS = {UnaryFn.SQRT: 0.5, UnaryFn.RSQRT: -0.5, UnaryFn.RECIPROCAL: -1.0}
 ROUNDINGS = {ops.Unary(fn) for fn in (UnaryFn.FLOOR, UnaryFn.CEIL, UnaryFn.ROUND, UnaryFn.ROUND_AWAY)}
 
@@ -167,7 +168,8 @@ def hoist_into_conv(b: Rewriter, op: Op, x: Value, *constants: Value) -> Value |
 def lower_affine(b: Rewriter, op: Affine, x: Value, *constants: Value) -> Value:
     scale, shift = terms(b.node)
     if scale.size == shift.size == 1:
-        return b.emit(ops.Power(scale.item(), shift.item()), x)
+        changes_nothing = _is(shift, 0) and abs(scale.item() - 1) < _HALF_STEP
+        return x if changes_nothing else b.emit(ops.Power(scale.item(), shift.item()), x)
     peak = float(np.abs(scale).max())
     if 0 < peak < FP16_MIN_NORMAL or (scale.size == 1 and FP16_MAX < peak < math.inf):
         x, scale = b.emit(ops.Power(peak), x), scale / np.float32(peak)

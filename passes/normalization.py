@@ -172,10 +172,11 @@ def _by_mvn(b: Rewriter, op: ops.Standardize, x: Value) -> tuple[Value, float]:
     if op.epsilon <= _LEAST_EPSILON:
         return b.emit(mvn, x), 1
     _, channels, height, width = x.shape
-    extra = np.zeros((1, channels, 1, width if height > 1 else 2), np.float32)
-    extra[..., :2] = np.array([1, -1]) * math.sqrt(op.epsilon * height * width / 2)
-    axis = 2 if height > 1 else 3
-    joined = b.concat([b.sub(x, b.reduce(ReduceFn.MEAN, x, (2, 3))), b.constant(extra)], axis)
+    axis = 2 if width <= 8 * height and height > 1 else 3  # a whole row keeps the rows aligned, unless it is long
+    extra = np.zeros((1, width) if axis == 2 else (height, 2), np.float32)
+    extra[0, :2] = np.array([1, -1]) * math.sqrt(op.epsilon * height * width / 2)
+    deviations = b.sub(x, b.reduce(ReduceFn.MEAN, x, (2, 3)))
+    joined = b.concat([deviations, b.broadcast(b.constant(extra), (1, channels, *extra.shape))], axis)
     return b.slice(b.emit(mvn, joined), axis, 0, x.shape[axis]), math.sqrt(x.size / joined.size)
 
 

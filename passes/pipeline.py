@@ -40,7 +40,7 @@ Pass = Callable[[Graph, PassOptions], Graph]
 
 _TIDY = (*views.RULES, *simplify.RULES, *concat.RULES)
 _ARITHMETIC = (*affine.GATHERING, *activations.SIMPLIFYING)
-_MEANS = (pooling.global_pool_to_reduce, reductions.sum_to_mean)
+_REDUCTIONS = (pooling.global_pool_to_reduce, reductions.sum_to_mean)
 _RECOGNITION = (*recognition.RULES, *normalization.RECOGNIZING, pooling.merge_reductions)
 _WINDOWS = (*convolution.RULES, dense.matmul_to_conv, pooling.fold_pad_into_pool, pooling.lower_pool)
 _FOLDING = (*folding.RULES, *commuting.BEFORE_FOLDING, pooling.fold_pad_into_pool, dense.dense_on_map)
@@ -72,7 +72,7 @@ def _passes(options: PassOptions) -> Sequence[tuple[str, Pass]]:
         ("add_n", _sweep(add_n.lower_add_n)),
         # Before reshapes are merged, which would hide the picture that is upsampled.
         ("find_upsampling", _sweep(upsample.recognize_upsampling)),
-        ("simplify", _sweep(splits.rearrange_slices, *_TIDY, *_ARITHMETIC, *_MEANS)),
+        ("simplify", _sweep(splits.rearrange_slices, *_TIDY, *_ARITHMETIC, *_REDUCTIONS)),
         ("split_shifts", splits.shift_before_split),
         ("recognize", _sweep(*_RECOGNITION, *_ARITHMETIC)),
         ("resize", _sweep(*resize.RULES)),

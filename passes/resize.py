@@ -69,7 +69,7 @@ def _resize_planes(b: Rewriter, x: Value, tables: list[Taps]) -> Value:
         factors = height // x.shape[2], width // x.shape[3]
         between = with_item(x.shape, order[0].axis, len(order[0].indices))
         by_axes = sum(_best_form(b, shape, table)[0] for shape, table in zip((x.shape, between), order))
-        if not b.options.has_engine or _deconvolution_seconds(x, factors) < by_axes:
+        if _deconvolution_seconds(x, factors, b.options.has_engine) < by_axes:
             return _bilinear_by_deconvolution(b, x, factors)
     for table in order:
         x = _resize_axis(b, x, table)
@@ -141,11 +141,11 @@ def _by_gathers(b: Rewriter, x: Value, table: Taps) -> Value:
     return reduce(b.add, terms)
 
 
-def _deconvolution_seconds(x: Value, factors: tuple[int, int]) -> float:
+def _deconvolution_seconds(x: Value, factors: tuple[int, int], engine: bool) -> float:
+    """The result is shuffled. The SHAVEs must also repeat the input to that size, and then filter it."""
     channels, block = x.shape[1], math.prod(factors)
-    return costs.convolution(x.size // channels, channels, channels * block, 9, channels) + costs.software(
-        x.size * block
-    )
+    work = costs.convolution(x.size // channels, channels, channels * block, 9, channels, engine=engine)
+    return work + (1 if engine else 3) * costs.software(x.size * block)
 
 
 def _bilinear_by_deconvolution(b: Rewriter, x: Value, factors: tuple[int, int]) -> Value:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from ncc.compiler import ops
@@ -35,3 +36,11 @@ def test_a_bias_reaches_its_convolution_through_a_detection_heads_reshape():
     boxes = m.reshape(m.nhwc_conv(m.feed(1, 4, 5, 3), 12), (1, -1, 4))
     after = optimized(m.finish(m.emit(ops.Clip(0, 1), m.mul(boxes, [0.1, 0.1, 0.2, 0.2]))))
     assert kinds(after) == ["Transpose", "Conv", "Transpose"]
+
+
+@pytest.mark.parametrize(("gain", "expected"), [(1 - 2**-12.1, []), (1 + 2**-12.1, []), (1 - 2**-11, ["Power"])])
+def test_a_gain_takes_a_stage_only_if_it_changes_some_fp16_number(gain, expected):
+    numbers = np.arange(0x7C00, dtype=np.uint16).view(np.float16)
+    assert ((numbers.astype(float) * gain).astype(np.float16) != numbers).any() == bool(expected)
+    m = Model()
+    assert kinds(optimized(m.finish(m.mul(m.feed(4), gain)), tolerance=2**-12)) == expected

@@ -126,3 +126,9 @@ def test_lrn_stays_one_stage_only_in_its_tested_forms(shape, size, bias, native)
     m = Model()
     after = optimized(m.finish(m.emit(ops.Lrn(size, 0.01, 0.75, bias), m.feed(*shape))))
     assert (kinds(after) == ["Lrn"]) == native
+
+
+def test_long_rows_take_two_columns_for_their_epsilon_and_not_another_row():
+    m = Model()
+    after = optimized(m.finish(m.emit(ops.Standardize((2, 3), 0.5), m.feed(1, 2, 3, 500))))
+    assert [node.shape for node in after.nodes if isinstance(node.op, ops.Mvn)] == [(1, 2, 3, 502)]
