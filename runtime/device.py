@@ -47,6 +47,7 @@ class Device(Closing):
         if streams is not None and streams < 1:
             raise UsageError(f"streams must be at least 1, and is {streams}")
         data, outline = read_blob(blob)
+        data = data[: outline.header.file_bytes]
         with self._lock:
             network = Network(self._open_driver().load(data, outline.header, streams), outline)
             self._networks.add(network)

@@ -82,10 +82,9 @@ def _read_header(data: Bytes) -> Header:
     if (header.version_major, header.version_minor) != VERSION:
         version = f"{header.version_major}.{header.version_minor}"
         raise BlobError(f"the blob has format {version}, and ncc reads only 6.0", fix=_RECOMPILE)
-    if header.file_bytes != len(data):
-        fault = "cut short" if len(data) < header.file_bytes else "damaged"
-        raise BlobError(f"the blob is {fault}: it has {len(data):,} bytes, and its header says {header.file_bytes:,}")
-    offsets = [HEADER_BYTES, *header[-4:], len(data)]
+    if len(data) < header.file_bytes:  # OpenVINO 2022 may append records that only its own host reads
+        raise BlobError(f"the blob is cut short: it has {len(data):,} bytes, and its header says {header.file_bytes:,}")
+    offsets = [HEADER_BYTES, *header[-4:], header.file_bytes]
     if offsets != sorted(offsets):
         raise _damaged("its sections are out of order, or lie past its end")
     if max(header) >= SIZE_LIMIT_BYTES or header.batch == 0:
@@ -138,7 +137,7 @@ class Reader:
     def __init__(self, data: Bytes) -> None:
         self._data = memoryview(data).toreadonly()
         header = _read_header(self._data)
-        self.constants = self._data[header.constants_offset :]
+        self.constants = self._data[header.constants_offset : header.file_bytes]
         self._tables: dict[tuple[int, int], tuple[int, ...]] = {}
         inputs = self._port_list("input", header.inputs_offset, header.outputs_offset, header.input_count)
         outputs = self._port_list("output", header.outputs_offset, header.stages_offset, header.output_count)

@@ -35,6 +35,11 @@ def with_word(blob, offset, word):
     return blob[:offset] + struct.pack("<I", word) + blob[offset + 4 :]
 
 
+def test_records_that_openvino_2022_appends_are_ignored():
+    blob = sound_blobs()[0]
+    assert decode(blob + b"names and shapes") == decode(blob)
+
+
 def test_every_cut_is_refused():
     blob = sound_blobs()[0]
     for size in range(len(blob)):
