@@ -51,7 +51,7 @@ class UnsupportedError(ModelError):
     def __init__(self, refusals: Iterable[Refusal], weight_bytes: int | None = None) -> None:
         self.refusals = tuple(refusals)
         self.weight_bytes = weight_bytes
-        count = f"{len(self.refusals)} node{'s' * (len(self.refusals) != 1)}"
+        count = counted(len(self.refusals), "node")
         super().__init__("\n  ".join([f"cannot compile {count}", *map(str, self.refusals)]))
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -90,6 +90,10 @@ class NodeError(Exception):
         super().__init__(reason)
         self.reason = reason
         self.fix = fix
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def printable(text: str) -> str:

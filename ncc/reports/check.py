@@ -11,10 +11,9 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.graph import Array, DType, Graph, Port, Value, ancestors
+from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 from ncc.reports import wording
 from ncc.reports.precision import (
-    FP16_MAX,
-    FP16_SMALLEST_NORMAL,
     LayerTrouble,
     RoundedRun,
     Trouble,
@@ -157,11 +156,9 @@ def _headline(trouble: LayerTrouble) -> str:
     match trouble.kind:
         case "overflow":
             peak = f"{trouble.peak:.0f}" if trouble.peak < 1e9 else f"{trouble.peak:.3g}"
-            return f"{layer} overflows: it peaks at {peak}, and fp16 ends at {FP16_MAX}"
+            return f"{layer} overflows: it peaks at {peak}, and fp16 ends at {FP16_MAX:.0f}"
         case "underflow":
-            return (
-                f"{layer} underflows: it peaks at {trouble.peak:.3g}, and fp16 fades below {FP16_SMALLEST_NORMAL:.2g}"
-            )
+            return f"{layer} underflows: it peaks at {trouble.peak:.3g}, and fp16 fades below {FP16_MIN_NORMAL:.2g}"
         case "divergence":
             return f"{layer} diverges: in fp16 it {_distance(trouble.error)}"
 

@@ -79,7 +79,6 @@ class Ddr:
 
 
 def _overridden(limit_bytes: int) -> str:
-    was_meant_as_megabytes = limit_bytes <= 1024
-    return (
-        "set by --memory" + f", which counts bytes unless it has a unit, as in {limit_bytes}MB" * was_meant_as_megabytes
-    )
+    if limit_bytes <= 1024:  # surely meant as megabytes
+        return f"set by --memory, which counts bytes unless it has a unit, as in {limit_bytes}MB"
+    return "set by --memory"

@@ -12,9 +12,8 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.graph import Array, DType, Graph, Origin, Value
+from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 
-FP16_MAX = 65504
-FP16_SMALLEST_NORMAL = 2.0**-14
 _FP16_ROUNDS_TO_INFINITY = 65520
 _NOTICEABLE_ERROR = 0.02
 
@@ -95,7 +94,7 @@ class RoundedRun:
         kind: Trouble = "divergence"
         if peak >= _FP16_ROUNDS_TO_INFINITY:
             kind = "overflow"
-        elif 0 < peak < FP16_SMALLEST_NORMAL:
+        elif 0 < peak < FP16_MIN_NORMAL:
             kind = "underflow"
         # A term that fades inside a layer, as a normalisation's epsilon may, is harmless if the layer recovers.
         faded = self.first.get("underflow") if kind == "divergence" else None

@@ -12,6 +12,7 @@ from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.backends.myriad.targets import MYRIAD_X, SLICE_BYTES
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.graph import DType, Port, Shape
+from ncc.compiler.numerics import ceil_div
 from ncc.keywords import flag_of
 from ncc.reports.memory import Ddr
 from ncc.reports.wording import counted, dims, megabytes, percent, quoted
@@ -216,7 +217,7 @@ def _what_to_shrink(estimate: Estimate, ports: Sequence[Port]) -> Suggestion:
                 return Suggestion(f"shrink {name} by {_part(excess, layer.weight_bytes)} of its {weight} of weights")
             return Suggestion(f"shrink the network by {_part(excess, ddr.used_bytes)}; {name} is heaviest, at {weight}")
     if scratch_bytes >= ddr.queue_bytes and estimate.scratch_peak:
-        excess = max(-(-ddr.excess_bytes // ddr.streams), ddr.scratch_bytes - SIZE_LIMIT_BYTES + 1)
+        excess = max(ceil_div(ddr.excess_bytes, ddr.streams), ddr.scratch_bytes - SIZE_LIMIT_BYTES + 1)
         tensor = estimate.scratch_peak.tensors[0]
         cut = _part(excess, ddr.scratch_bytes) if excess < ddr.scratch_bytes else "as much as you can"
         return Suggestion(

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ncc.compiler.errors import printable
+from ncc.compiler.errors import counted, printable
+
+__all__ = ["counted", "dims", "megabytes", "paragraphs", "percent", "quoted", "size", "table"]
 
 
 def megabytes(size_bytes: int) -> str:
@@ -24,10 +26,6 @@ def percent(share: float) -> str:
     if 0 < share < 0.0005:
         return "<0.1%"
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:,.1%}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def dims(shape: Sequence[int | None] | None) -> str:

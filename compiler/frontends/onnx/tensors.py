@@ -13,6 +13,7 @@ from ncc.compiler.errors import ModelError, NodeError, printable
 from ncc.compiler.frontends.onnx.elements import Element, element_of
 from ncc.compiler.frontends.onnx.message import Message, damaged
 from ncc.compiler.graph import Array, Shape
+from ncc.compiler.numerics import ceil_div
 
 _DIMS, _TYPE, _SEGMENT, _FLOATS, _INT32S, _INT64S, _NAME, _RAW, _DOUBLES, _UINT64S = 1, 2, 3, 4, 5, 7, 8, 9, 10, 11
 _EXTERNAL_DATA, _LOCATION = 13, 14
@@ -39,7 +40,7 @@ class StoredTensor:
         message, element, count = self._message, element_of(self.type_code), math.prod(self.shape)
         if message.count(_SEGMENT):
             raise NodeError(f"tensor '{printable(self.name)}' is stored in segments")
-        size_bytes = -(-count * element.bits // 8)
+        size_bytes = ceil_div(count * element.bits, 8)
         if message.integer(_LOCATION):
             data = self._read_external(folder, size_bytes)
         elif message.count(_RAW):

@@ -51,7 +51,7 @@ def _identity_n(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:
 def _placeholder(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:
     """The placeholders that give data are fed, so this one can only steer a branch."""
     raise NodeError("it has no value", fix=f"give it one with --set {shlex.quote(printable(node.name))}=VALUE")
-    yield
+    yield  # unreachable, but it makes this a generator, as the walk expects
 
 
 def _decision(walk: Walk, scope: Scope, ref: Ref) -> Steps:

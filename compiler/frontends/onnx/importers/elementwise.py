@@ -14,9 +14,8 @@ from ncc.compiler.errors import NodeError, printable
 from ncc.compiler.frontends.onnx.node import Narrow, Node, check_table, importer
 from ncc.compiler.frontends.onnx.operands import along
 from ncc.compiler.graph import DType, Value
+from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
-
-FP16_MAX = 65504.0
 
 _UNARY_NAMES = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Mish Neg Not Reciprocal Relu "

@@ -9,7 +9,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.importers.attention import with_heads, without_heads
-from ncc.compiler.frontends.onnx.importers.elementwise import FP16_MAX, named_activation, tanh_gelu
+from ncc.compiler.frontends.onnx.importers.elementwise import named_activation, tanh_gelu
 from ncc.compiler.frontends.onnx.importers.gather import counting, from_start, take
 from ncc.compiler.frontends.onnx.importers.linear import gemm, scaled, swapped
 from ncc.compiler.frontends.onnx.importers.movement import split_by
@@ -17,6 +17,7 @@ from ncc.compiler.frontends.onnx.importers.windows import conv
 from ncc.compiler.frontends.onnx.node import Node, Typed, check_table, importer
 from ncc.compiler.frontends.onnx.operands import require_rank
 from ncc.compiler.graph import DType, Value
+from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 
 _EPSILON = 1e-12

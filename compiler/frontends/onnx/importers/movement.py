@@ -14,6 +14,7 @@ from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, importer
 from ncc.compiler.frontends.onnx.operands import distinct_axes, integer, integers, moved_list, require_rank
 from ncc.compiler.graph import Value
+from ncc.compiler.numerics import ceil_div
 
 
 @importer("Identity", narrow=Narrow.KEPT, takes_lists=True)
@@ -93,7 +94,7 @@ def split(b: Builder, node: Node, x: Value, sizes: Value | None = None) -> list[
     count, given = node.integer("num_outputs", node.output_count), moved_list(b, node, "split", sizes, since=13)
     if count != node.output_count or (given and len(given) != count):
         raise NodeError(f"it makes {len(given) if given else count} parts, and has {node.output_count} outputs")
-    chunk = -(-x.shape[axis] // count)
+    chunk = ceil_div(x.shape[axis], count)
     even = [chunk] * (count - 1) + [x.shape[axis] - chunk * (count - 1) if node.opset >= 18 else chunk]
     return split_by(b, x, axis, given or even)
 

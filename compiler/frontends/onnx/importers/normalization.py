@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.onnx.importers.reduction import SMALLEST_NORMAL, norm, peak
+from ncc.compiler.frontends.onnx.importers.reduction import norm, peak
 from ncc.compiler.frontends.onnx.node import Node, importer
 from ncc.compiler.frontends.onnx.operands import along, distinct_axes, require_rank
 from ncc.compiler.graph import Value
+from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import ReduceFn, UnaryFn
 
 
@@ -87,7 +88,7 @@ def rms_norm(b: Builder, node: Node, x: Value, scale: Value) -> Value:
 def mean_variance_norm(b: Builder, node: Node, x: Value) -> Value:
     axes = sorted(distinct_axes(node.integers("axes", (0, 2, 3)) or range(x.rank), x.rank))
     epsilon = node.real("epsilon", 1e-9)
-    if epsilon < SMALLEST_NORMAL**2:  # too small for fp16 to tell on which side of the root it is added
+    if epsilon < FP16_MIN_NORMAL**2:  # too small for fp16 to tell on which side of the root it is added
         return b.emit(ops.Standardize(tuple(axes), epsilon**2), x)
     deviation = b.sub(x, b.reduce(ReduceFn.MEAN, x, axes))
     spread = norm(b, deviation, 2, axes, lambda squares: b.reduce(ReduceFn.MEAN, squares, axes))
@@ -100,7 +101,7 @@ def lp_norm(b: Builder, node: Node, x: Value) -> Value:
     ratios = b.div(x, peak(b, b.unary(UnaryFn.ABS, x), axes))
     total = b.reduce(ReduceFn.SUM, b.mul(ratios, ratios) if p == 2 else b.unary(UnaryFn.ABS, ratios), axes)
     length = b.unary(UnaryFn.SQRT, total) if p == 2 else total
-    return b.div(ratios, b.binary(ops.BinaryFn.MAX, length, SMALLEST_NORMAL))  # zeros stay zeros
+    return b.div(ratios, b.binary(ops.BinaryFn.MAX, length, FP16_MIN_NORMAL))  # zeros stay zeros
 
 
 @importer("LRN")

@@ -15,16 +15,16 @@ from ncc.compiler.frontends.onnx.importers.movement import flattened, padded
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, importer
 from ncc.compiler.frontends.onnx.operands import along, integer, moved_list
 from ncc.compiler.graph import DType, Value
+from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 
-SMALLEST_NORMAL = 2.0**-14  # of fp16
 _FINITE = ops.Clip(-3.4e38, 3.4e38)  # for a maximum that is to be subtracted, since inf - inf is NaN
 _LONGEST_SUM = 2**15  # of numbers up to 1, that stays well inside fp16
 
 
 def peak(b: Builder, magnitudes: Value, axes: Sequence[int]) -> Value:
     """Return a divisor that brings magnitudes to at most 1, so that their powers stay inside fp16."""
-    return b.emit(ops.Clip(SMALLEST_NORMAL, math.inf), b.reduce(ReduceFn.MAX, magnitudes, axes))
+    return b.emit(ops.Clip(FP16_MIN_NORMAL, math.inf), b.reduce(ReduceFn.MAX, magnitudes, axes))
 
 
 def norm(b: Builder, x: Value, p: int, axes: Sequence[int], total: Callable[[Value], Value] | None = None) -> Value:

@@ -18,6 +18,7 @@ from ncc.compiler.frontends.onnx.importers.scatter import scatter_flat
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, check_unrolling, importer
 from ncc.compiler.frontends.onnx.operands import integers, require_rank
 from ncc.compiler.graph import Array, DType, Shape, Value
+from ncc.compiler.numerics import ceil_div
 
 _LARGEST_STEP = 2**24
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -120,7 +121,7 @@ def _pool_windows(node: Node, x: Value) -> tuple[Window, Window]:
         return window, window
     pads = []
     for size, span, stride, (before, after) in zip(x.shape[2:], window.spans, window.strides, window.pads):
-        last_start = -(-(size + before + after - span) // stride) * stride
+        last_start = ceil_div(size + before + after - span, stride) * stride
         starts_inside = last_start < size + before
         pads.append((before, last_start + span - size - before if starts_inside else after))
     return window, window._replace(pads=tuple(pads))
