@@ -20,6 +20,7 @@ from ncc.backends.myriad.plan import Plan, PlannedConstant, PlannedTensor, Stage
 from ncc.backends.myriad.program.steps import Step
 from ncc.backends.myriad.program.views import Storage, View
 from ncc.backends.myriad.schedule.injection import Slot
+from ncc.backends.myriad.schedule.lifetimes import lifetimes_of
 from ncc.backends.myriad.schedule.scheduler import schedule
 from ncc.backends.myriad.selection import select
 from ncc.backends.myriad.targets import SLICE_BYTES, Target
@@ -32,11 +33,7 @@ def plan(graph: Graph, target: Target) -> Plan:
     program = select(graph, target)
     slots, cmx_offsets = schedule(program.layers, target)
 
-    lifetimes: dict[Storage, tuple[int, int]] = {}
-    for index, slot in enumerate(slots):
-        for job in slot.jobs:
-            for view in filter(None, job.step.buffers):
-                lifetimes[view.storage] = lifetimes.get(view.storage, (index,))[0], index
+    lifetimes = lifetimes_of([view.storage for job in slot.jobs for view in job.step.buffers if view] for slot in slots)
 
     addresses: dict[Storage, tuple[Area, int]] = {}
     constants, constants_bytes = [], 0

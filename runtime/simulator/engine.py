@@ -50,7 +50,8 @@ def _common_descriptor(op: Operands, channels: int) -> EngineDescriptor:
     require(indices == list(range(len(indices))), "its buffers are out of order")
     covered = 0
     for d in op.params.descriptors:
-        require(d[:2] == first[:2] and d[4:] == first[4:], "its descriptors differ in more than their channels")
+        moved = first._replace(first_channel=d.first_channel, channel_count=d.channel_count)
+        require(d == moved, "its descriptors differ in more than their channels")
         require(d.first_channel == covered, "its descriptors skip or repeat channels")
         covered += d.channel_count
     require(covered == channels, f"its descriptors cover {covered} channels, and its output has {channels}")

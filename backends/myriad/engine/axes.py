@@ -6,6 +6,8 @@ import math
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ncc.compiler.numerics import ceil_div
+
 
 class Padding(Enum):
     NONE = auto()
@@ -83,6 +85,6 @@ class Axis(NamedTuple):
 
 def spans(first: int, stop: int, most: int, multiple: int = 1) -> list[tuple[int, int]]:
     """Split a range evenly into as few parts as keep to `most`, cutting at multiples of `multiple`."""
-    parts = -(-(stop - first) // most)
-    step = -(-(stop - first) // (parts * multiple)) * multiple
+    parts = ceil_div(stop - first, most)
+    step = ceil_div(stop - first, parts * multiple) * multiple
     return [(start, min(start + step, stop)) for start in range(first, stop, step)]

@@ -23,8 +23,8 @@ from ncc.backends.myriad.format import (
 from ncc.backends.myriad.program.layers import Span
 from ncc.backends.myriad.program.views import View
 from ncc.compiler import ops
+from ncc.compiler.numerics import FP16_MAX
 from ncc.passes.engine_limits import POOL_LANES
-from ncc.passes.fp16 import FP16_MAX
 
 _MOST_LEAKY_DIVISOR = 10  # the largest with a device test; the field's width in silicon is unknown
 
@@ -87,8 +87,9 @@ class Pooling(NamedTuple):
         geometry = self.geometry
         pad: int | None = None if geometry.rows.padding is Padding.NONE else PAD_ZEROS
         if geometry.is_max:
-            sides = PAD_TOP * rows.pads_before | PAD_BOTTOM * rows.pads_after
-            pad = sides | PAD_LEFT * columns.pads_before | PAD_RIGHT * columns.pads_after or None
+            vertical = PAD_TOP * rows.pads_before | PAD_BOTTOM * rows.pads_after
+            horizontal = PAD_LEFT * columns.pads_before | PAD_RIGHT * columns.pads_after
+            pad = (vertical | horizontal) or None
         window = geometry.columns.kernel, geometry.rows.kernel, geometry.rows.stride
         pool_type = PoolType.MAX if geometry.is_max else PoolType.AVERAGE
         descriptor = EngineDescriptor(EngineOp.POOL, part.mode, 0, part.inputs, *window, pad, pool_type=pool_type)

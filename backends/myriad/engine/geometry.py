@@ -13,6 +13,7 @@ from ncc.backends.myriad.cost import conv_cycles
 from ncc.backends.myriad.engine.axes import Axis, Cut, Padding
 from ncc.backends.myriad.format import align
 from ncc.backends.myriad.program.views import aligned_pitch
+from ncc.compiler.numerics import ceil_div
 from ncc.passes.engine_limits import COEFFICIENT_STORE, MAX_CHANNELS, POOL_LANES
 
 MAX_SIDE = 2048  # the envelope ends at 4096, but the vendor's own tiles aim at this
@@ -35,11 +36,15 @@ class Part(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def best_mode(inputs: int, outputs: int, taps: int, most_inputs: int) -> tuple[int, int] | None:
-    """Return the cycles for each pixel and the mode, of the cheapest mode whose lanes need at most `most_inputs`."""
+    """Return the cycles for each pixel and the mode, of the cheapest mode whose lanes need at most `most_inputs`.
+
+    Mode m reads 2**m input channels at once, and makes 256 / 2**m output channels with each descriptor.
+    """
     choices = [
-        (conv_cycles(mode, inputs, taps, -(-outputs // (256 >> mode))), mode)
+        (conv_cycles(mode, inputs, taps, ceil_div(outputs, 256 >> mode)), mode)
         for mode in range(5)
-        if align(inputs, 1 << mode) <= min(most_inputs, MAX_CHANNELS) and -(-inputs >> mode) * taps <= COEFFICIENT_STORE
+        if align(inputs, 1 << mode) <= min(most_inputs, MAX_CHANNELS)
+        and ceil_div(inputs, 1 << mode) * taps <= COEFFICIENT_STORE
     ]
     return min(choices, default=None)
 
@@ -92,7 +97,7 @@ class ConvGeometry(NamedTuple):
         if self.groups == 1:
             sizes = {min(self.outputs, MAX_CHANNELS)}
             for multiple in (16, 32, 64):
-                sizes |= {align(-(-self.outputs // parts), multiple) for parts in (2, 3, 4, 8, 16)}
+                sizes |= {align(ceil_div(self.outputs, parts), multiple) for parts in (2, 3, 4, 8, 16)}
             return sorted((size for size in sizes | {8, 16} if size <= min(self.outputs, MAX_CHANNELS)), reverse=True)
         per_group = self.outputs // self.groups
         widest = max(per_group, self.inputs // self.groups)
@@ -126,8 +131,10 @@ class ConvGeometry(NamedTuple):
         axes = self.rows, self.columns
         if self.groups > 1 or self.rows.size % 2 or self.columns.size % 4:
             return None
-        if any(axis[1:5] != (axis.size, 3, 1, Padding.ZEROS) or axis.size < _LEAST_POOLED_INPUTS for axis in axes):
-            return None
+        for axis in axes:
+            keeps_size = axis.outputs == axis.size and (axis.kernel, axis.stride, axis.padding) == (3, 1, Padding.ZEROS)
+            if not keeps_size or axis.size < _LEAST_POOLED_INPUTS:
+                return None
         if self.inputs > 128 or _LINE_BUFFER_BYTES // (align(self.inputs, 16) * aligned_pitch(self.columns.size)) < 7:
             return None
         rows, columns = (
@@ -154,11 +161,11 @@ class PoolGeometry(NamedTuple):
         return columns.padding is Padding.NONE and not (columns.even_inputs and columns.stride % 2)
 
     def blocks(self) -> list[int]:
-        sizes = {align(-(-self.outputs // parts), POOL_LANES) for parts in (1, 2, 3, 4, 8, 16)} | {POOL_LANES}
+        sizes = {align(ceil_div(self.outputs, parts), POOL_LANES) for parts in (1, 2, 3, 4, 8, 16)} | {POOL_LANES}
         return sorted({min(size, self.outputs, MAX_CHANNELS) for size in sizes}, reverse=True)
 
     def part(self, first: int, stop: int) -> Part | None:
-        descriptors = -(-(stop - first) // POOL_LANES)
+        descriptors = ceil_div(stop - first, POOL_LANES)
         return Part(first, stop - first, 4, descriptors * self.rows.kernel * self.columns.kernel, 0)
 
     def most_columns(self, inputs: int) -> int:

@@ -98,10 +98,8 @@ class EngineLayer(Layer):
     @cached_property
     def _promised_bytes(self) -> int:
         sizes = [int(share * self._data_bytes) for share in _TILE_SHARES]
-        seconds = [
-            choose_tiling(self.geometry, self.rows, self._around(size, False, False)).seconds for size in sizes[::-1]
-        ]
-        return next(size for size, time in zip(sizes, seconds[::-1]) if time <= _TOLERATED_SLOWDOWN * seconds[0])
+        seconds = [choose_tiling(self.geometry, self.rows, self._around(size, False, False)).seconds for size in sizes]
+        return next(size for size, time in zip(sizes, seconds) if time <= _TOLERATED_SLOWDOWN * seconds[-1])
 
     def _around(self, spare_bytes: int, output_in_cmx: bool, whole_planes: bool) -> Surroundings:
         in_place = self._in_place and output_in_cmx
@@ -137,6 +135,7 @@ class EngineLayer(Layer):
         steps: list[Step] = []
         for rows, row_cut, columns, column_cut in self._tiles(span, tiling):
             source = band.rows(self.source, (row_cut.start, row_cut.stop)).window(3, column_cut.start, column_cut.stop)
+            # The engine writes straight into the result only if its junk would land on nothing that is kept.
             has_room = row_cut.outputs == (writable_rows if rows == span else rows) and column_cut.outputs == columns
             direct = has_room and around.in_place
             result = band.rows(self.output, row_cut.outputs if direct else rows).window(3, *columns)
@@ -160,7 +159,9 @@ class EngineLayer(Layer):
             first, stop = pending.pop()
             row_cut = geometry.rows.cut(first, stop)
             if stop - first > 1 and not geometry.allows(row_cut, column_cuts[0]):
-                pending += [((first + stop + 1) // 2, stop), (first, (first + stop + 1) // 2)]
+                # The search checked a typical tile. One at an edge may still be outside the envelope, and is halved.
+                middle = (first + stop + 1) // 2
+                pending += [(middle, stop), (first, middle)]
                 continue
             for columns, column_cut in zip(column_spans, column_cuts):
                 yield (first, stop), row_cut, columns, column_cut

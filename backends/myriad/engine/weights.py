@@ -10,8 +10,9 @@ from ncc.backends.myriad.engine.geometry import Part
 from ncc.backends.myriad.format import DataType, align
 from ncc.backends.myriad.program.views import View, constant
 from ncc.compiler.graph import Array, Origin
+from ncc.compiler.numerics import FP16_MIN_NORMAL
 
-_SMALLEST_NORMAL = np.float32(2.0**-14)
+_SMALLEST_NORMAL = np.float32(FP16_MIN_NORMAL)
 _LEAST_PEAK_EXPONENT = -3  # a channel whose largest weight is below 2**-4 is scaled up, at most to that
 _MOST_GAIN_EXPONENT = 3  # of a channel's weights summed: an averaging kernel passes its input's level on
 _MOST_BIAS_EXPONENT = 11

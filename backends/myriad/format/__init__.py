@@ -24,7 +24,6 @@ from ncc.backends.myriad.format.stages import (
     Code,
     ShaveClass,
     Stage,
-    StageSpec,
     stage_name,
 )
 from ncc.backends.myriad.format.tensors import (
@@ -42,7 +41,6 @@ from ncc.backends.myriad.format.tensors import (
     align,
     compact_strides,
     is_valid_order,
-    order_digits,
     order_name,
     plain_order,
 )
@@ -86,7 +84,6 @@ __all__ = [
     "PoolType",
     "ShaveClass",
     "Stage",
-    "StageSpec",
     "align",
     "compact_strides",
     "decode",
@@ -94,7 +91,6 @@ __all__ = [
     "encoded_size",
     "is_valid_order",
     "looks_like_blob",
-    "order_digits",
     "order_name",
     "plain_order",
     "read_outline",

@@ -9,6 +9,7 @@ from ncc.backends.myriad.format.engine import PLAIN_RELU, EngineDescriptor, Engi
 from ncc.backends.myriad.format.params import Opaque
 from ncc.backends.myriad.format.stages import Stage
 from ncc.backends.myriad.format.tensors import Area, Buffer, order_name
+from ncc.compiler.errors import counted
 
 _PORT_AREAS = (Area.INPUT, Area.OUTPUT)
 
@@ -39,7 +40,7 @@ def _operands(stage: Stage) -> list[tuple[str, Buffer]]:
 
 
 def _stage_lines(label: str, stage: Stage) -> list[str]:
-    shaves = f"{stage.shaves} SHAVE{'s' * (stage.shaves != 1)}" if stage.shaves else ""
+    shaves = counted(stage.shaves, "SHAVE") if stage.shaves else ""
     title = "  ".join(filter(None, (label, stage.name, _params_text(stage.params), shaves)))
     return [title, *(f"        {role:<9} {_buffer_text(buffer)}" for role, buffer in _operands(stage))]
 
@@ -75,7 +76,7 @@ def _engine_text(descriptors: tuple[EngineDescriptor, ...]) -> str:
         parts.append("ReLU" if d.relu == PLAIN_RELU else f"leaky ReLU {d.relu[1]}/{d.relu[2]}")
     if d.clamp is not None:
         parts.append(f"clamp to {d.clamp:g}")
-    return ", ".join([*parts, f"mode {d.mode}", f"{len(descriptors)} descriptor{'s' * (len(descriptors) != 1)}"])
+    return ", ".join([*parts, f"mode {d.mode}", counted(len(descriptors), "descriptor")])
 
 
 def _describe_stage(stage: Stage) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def plain_order(rank: int) -> int:
     return _PLAIN_ORDERS[rank - 1]
 
 
-def order_digits(order: int) -> tuple[int, ...]:
+def _order_digits(order: int) -> tuple[int, ...]:
     """Return the digit of each stored dim, innermost first."""
     return tuple(int(digit, 16) for digit in reversed(f"{order:x}"))
 

@@ -77,10 +77,10 @@ class MirrorFrame(_Frame):
     def _border(self, axis: int, span: Span) -> list[tuple[int, int]]:
         """Return each border position in the span, with the position that it copies."""
         (before, after), size = self.pad.widths[axis], self.inputs[0].shape[axis]
-        mirror = {PadMode.REFLECT: 1, PadMode.SYMMETRIC: 0}.get(self.pad.mode)
 
         def depth(distance: int) -> int:
-            return 0 if mirror is None else distance + mirror
+            """How far inside the edge lies the pixel that is copied this far outside it."""
+            return {PadMode.REFLECT: distance + 1, PadMode.SYMMETRIC: distance}.get(self.pad.mode, 0)
 
         last = before + size - 1
         pairs = [(before - 1 - distance, before + depth(distance)) for distance in range(before)]
@@ -89,7 +89,9 @@ class MirrorFrame(_Frame):
 
     def inside_rows(self, span: Span) -> Span:
         first, stop = super().inside_rows(span)
-        rows = [source for _, source in self._border(2, span)] + [first, stop - 1] * (first < stop)
+        rows = [source for _, source in self._border(2, span)]
+        if first < stop:
+            rows += [first, stop - 1]
         return min(rows), max(rows) + 1
 
     def written_rows(self, span: Span) -> Span:

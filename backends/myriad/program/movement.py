@@ -12,27 +12,35 @@ from ncc.backends.myriad.program.steps import Step, least_shaves
 from ncc.backends.myriad.program.views import ROW_AXIS, View
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Origin, Shape
+from ncc.compiler.numerics import ceil_div
 
 
 def permute_step(output: View, source: View, perm: Shape, origin: Origin) -> Step:
+    # The blob counts axes from the innermost.
     params = PermuteParams.of([len(perm) - 1 - axis for axis in reversed(perm)])
     return Step(Code.PERMUTE, params, (source, output), output, (source,), origin)
 
 
-class PermuteLayer(Layer):
+class _Permutation(Layer):
+    def __init__(self, output: View, source: View, origin: Origin, target: Target) -> None:
+        self.output, self.inputs, self.origin = output, (source,), origin
+        self.shaves = least_shaves(Code.PERMUTE, target)
+
+    def seconds(self, rows: int, output_in_cmx: bool) -> float:
+        return YARDSTICK.seconds(0, 0, self.output.size * rows / self.rows / self.shaves)
+
+
+class PermuteLayer(_Permutation):
     """A rank 4 Permute. Bands follow the rows of whichever side is the planar picture."""
 
     def __init__(self, output: View, source: View, perm: Shape, origin: Origin, target: Target) -> None:
-        self.output, self.inputs, self.perm, self.origin = output, (source,), perm, origin
-        self.shaves = least_shaves(Code.PERMUTE, target)
+        super().__init__(output, source, origin, target)
+        self.perm = perm
         self.output_axis = 1 if perm == (0, 2, 3, 1) else ROW_AXIS
         self.rows = output.shape[self.output_axis]
 
     def input_rows(self, span: Span) -> Sequence[Span | None]:
         return [span if self.perm[self.output_axis] == ROW_AXIS else None]
-
-    def seconds(self, rows: int, output_in_cmx: bool) -> float:
-        return YARDSTICK.seconds(0, 0, self.output.size * rows / self.rows / self.shaves)
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
         sides = (self.output, self.output_axis), (self.inputs[0], self.perm[self.output_axis])
@@ -42,31 +50,27 @@ class PermuteLayer(Layer):
         return [permute_step(output, source, self.perm, self.origin)]
 
 
-class ShuffleLayer(Layer):
+class ShuffleLayer(_Permutation):
     """A Permute of a picture seen in the shape `split`, whose `axis` counts groups of rows on both sides."""
 
     def __init__(
         self, output: View, source: View, split: Shape, perm: Shape, axis: int, origin: Origin, target: Target
     ) -> None:
-        self.output, self.inputs, self.origin = output, (source,), origin
+        super().__init__(output, source, origin, target)
         self._split, self._perm, self._axis = split, perm, axis
-        self.shaves = least_shaves(Code.PERMUTE, target)
         self.rows = output.shape[ROW_AXIS]
 
     def _rows_of(self, view: View, span: Span) -> Span:
         """Return the view's rows in the whole groups that a span of the output touches."""
         groups = self._split[self._axis]
         made, each = self.rows // groups, view.shape[ROW_AXIS] // groups
-        return span[0] // made * each, -(-span[1] // made) * each
+        return span[0] // made * each, ceil_div(span[1], made) * each
 
     def input_rows(self, span: Span) -> Sequence[Span | None]:
         return [self._rows_of(self.inputs[0], span)]
 
     def written_rows(self, span: Span) -> Span:
         return self._rows_of(self.output, span)
-
-    def seconds(self, rows: int, output_in_cmx: bool) -> float:
-        return YARDSTICK.seconds(0, 0, self.output.size * rows / self.rows / self.shaves)
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
         output, source = (band.rows(view, self._rows_of(view, span)) for view in (self.output, *self.inputs))

@@ -51,19 +51,12 @@ class Pointwise:
             views = compact
         is_activation = self.code is not Code.COPY and self.code not in ELTWISE_CODES
         result, first, *rest = _with_tight_planes(views) if is_activation else _of_low_rank(views)
+        # An eltwise stage always lists three inputs.
         absent = [None] * (2 - len(rest)) if self.code in ELTWISE_CODES else []
         return [Step(self.code, self.params, (first, result, *rest, *absent), output, tuple(inputs), self.origin)]
 
     def _per_channel(self, output: View, source: View, first: int, temporary: Callable[[], View]) -> list[Step]:
-        channels = (first, first + output.shape[1])
-        if channels not in self._constants:
-            self._constants[channels] = tuple(
-                constant(
-                    output.shape[1:2], DataType.FP16, self.origin, partial(vector[slice(*channels)].astype, np.float16)
-                )
-                for vector in self.vectors
-            )
-        vectors = self._constants[channels]
+        vectors = self._vectors_for(first, first + output.shape[1])
         read, written = source, output
         views = _with_channel_planes([written, read])
         if views is None:
@@ -75,6 +68,15 @@ class Pointwise:
         if written is not output:
             steps.append(copy_step(output, written, self.origin))
         return steps
+
+    def _vectors_for(self, first: int, stop: int) -> tuple[View, ...]:
+        """Return the constants for a range of channels, which all the tiles of that range share."""
+        if (first, stop) not in self._constants:
+            self._constants[first, stop] = tuple(
+                constant((stop - first,), DataType.FP16, self.origin, partial(vector[first:stop].astype, np.float16))
+                for vector in self.vectors
+            )
+        return self._constants[first, stop]
 
 
 def copy_step(output: View, source: View, origin: Origin) -> Step:

@@ -46,4 +46,5 @@ def least_shaves(code: Code, target: Target) -> int:
         return target.shaves
     if shave_class is ShaveClass.NONE:
         return 0
+    # A flexible stage is planned with few, to leave CMX for data. One that runs alone later gets all that are free.
     return 1 if shave_class is ShaveClass.ONE or target.slices < 4 else min(2, target.shaves)

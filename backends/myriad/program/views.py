@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ncc.backends.myriad.format import Area, DataType, align
 from ncc.compiler.graph import Array, Origin, Shape
+from ncc.compiler.numerics import ceil_div
 
 ROW_ALIGNMENT = 16  # of the engine's buffers, and of every row and plane in them
 ROW_AXIS = 2  # of an NCHW picture
@@ -48,7 +49,7 @@ class Storage:
         """Return a CMX storage for `rows` of this picture's rows."""
         batch, channels, _, width = self.shape
         band = Storage.of((batch, channels, rows, width), self.dtype, self.origin, Area.CMX, self.strides[ROW_AXIS])
-        band.spare_bytes = -(-self.spare_bytes // self.strides[1]) * band.strides[1]
+        band.spare_bytes = ceil_div(self.spare_bytes, self.strides[1]) * band.strides[1]
         return band
 
 
@@ -124,7 +125,7 @@ class View(NamedTuple):
 
     def stepped(self, axis: int, step: int) -> View | None:
         """Take every `step`-th index, if the format's stride rules allow it."""
-        count, stride = -(-self.shape[axis] // step), self.strides[axis] * step
+        count, stride = ceil_div(self.shape[axis], step), self.strides[axis] * step
         if axis == len(self.shape) - 1:
             return None
         shape = (*self.shape[:axis], count, *self.shape[axis + 1 :])
@@ -141,6 +142,7 @@ class View(NamedTuple):
         shape = shape or (1,)
         if shape == self.shape:
             return self
+        # From the innermost outwards, each new axis must take a whole factor of one run.
         runs = _contiguous_runs(self)
         strides: list[int] = []
         count, stride = runs.pop()
@@ -193,6 +195,7 @@ def merge_axes(views: Sequence[View]) -> list[View]:
     for axis in reversed(range(len(full) - 1)):
         if full[axis] == 1:
             continue
+        # An axis joins the one inside it if every operand either broadcasts along both, or steps evenly through both.
         joins = all(
             view.shape[axis] == shape[-1] == 1
             or (

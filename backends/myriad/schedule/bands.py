@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ncc.backends.myriad.program.layers import Band, Layer, Span
 from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
+from ncc.backends.myriad.schedule.lifetimes import Lifetime
 from ncc.backends.myriad.schedule.runs import Run, follows_rows, writes_rows
 
 
@@ -15,25 +16,25 @@ class BandWork(NamedTuple):
     spans: dict[int, Span]  # for each layer that has rows in this band, in order
 
 
-def cut_bands(run: Run, layers: Sequence[Layer], lifetimes: Mapping[Storage, tuple[int, int]]) -> list[BandWork]:
-    positions = range(run.first, run.stop)
+def cut_bands(run: Run, layers: Sequence[Layer], lifetimes: Mapping[Storage, Lifetime]) -> list[BandWork]:
     if run.bands == 1:
-        return [BandWork(Band({}), {position: (0, layers[position].rows) for position in positions})]
-    written = (layers[position].output.storage for position in positions)
-    inner = {s for s in written if s in lifetimes and run.first <= lifetimes[s][0] and lifetimes[s][1] < run.stop}
+        return [BandWork(Band({}), {position: (0, layers[position].rows) for position in run.positions})]
+    # A storage that nothing outside the run touches is never whole: it exists only as each band's buffer.
+    written = (layers[position].output.storage for position in run.positions)
+    inner = {storage for storage in written if storage in lifetimes and run.contains(lifetimes[storage])}
     return [_band(index, run, layers, inner) for index in range(run.bands)]
 
 
 def _band(index: int, run: Run, layers: Sequence[Layer], inner: set[Storage]) -> BandWork:
     """Work back from the band's share of the run's results. Rows are counted in storages, not in views."""
-    needed: dict[Storage, Span] = {}
-    held: dict[Storage, Span] = {}
+    needed: dict[Storage, Span] = {}  # the rows that later layers of this band read
+    held: dict[Storage, Span] = {}  # the rows of each buffer, junk included
     spans: dict[int, Span] = {}
 
     def share(rows: int) -> Span:
         return rows * index // run.bands, rows * (index + 1) // run.bands
 
-    for position in reversed(range(run.first, run.stop)):
+    for position in reversed(run.positions):
         layer = layers[position]
         storage = layer.output.storage
         if writes_rows(layer):
@@ -58,11 +59,13 @@ def _band(index: int, run: Run, layers: Sequence[Layer], inner: set[Storage]) ->
 
 
 def _top(view: View) -> int:
+    """Return the row of its storage at which the view begins."""
     assert view.start is not None
     return view.start[ROW_AXIS]
 
 
 def _include(hulls: dict[Storage, Span], storage: Storage, span: Span, top: int) -> None:
+    """Widen the storage's hull to cover `span`, whose rows are counted from `top`."""
     first, stop = span[0] + top, span[1] + top
     if first < stop:
         known = hulls.get(storage, (first, stop))

@@ -15,10 +15,11 @@ from ncc.backends.myriad.cost import YARDSTICK, element_weight
 from ncc.backends.myriad.format import SPECS, Area, Code, ShaveClass
 from ncc.backends.myriad.program.steps import Step, least_shaves
 from ncc.backends.myriad.program.views import Storage
+from ncc.backends.myriad.schedule.lifetimes import lifetimes_of
 from ncc.backends.myriad.targets import SLICE_BYTES, Target
 
-_MOST_WAITING = 4
-_LOOK_BACK = 6
+_MOST_WAITING = 4  # software stages held back at one time; each keeps its inputs alive
+_LOOK_BACK = 6  # slots searched for an earlier host
 
 
 class Job(NamedTuple):
@@ -85,10 +86,7 @@ def _with_each_kind_listed(slots: list[Slot]) -> list[Slot]:
 
 def _endurance(jobs: Sequence[Job], cmx_bytes: Sequence[int]) -> dict[Storage, int]:
     """Return how many SHAVEs each storage can stay clear of, for all of its life, when nothing is paired."""
-    lifetimes: dict[Storage, tuple[int, int]] = {}
-    for index, job in enumerate(jobs):
-        for storage in job.in_cmx:
-            lifetimes[storage] = lifetimes.get(storage, (index,))[0], index
+    lifetimes = lifetimes_of(job.in_cmx for job in jobs)
     changes = [0] * (len(jobs) + 1)
     for storage, (first, last) in lifetimes.items():
         changes[first] += storage.size_bytes
@@ -98,37 +96,45 @@ def _endurance(jobs: Sequence[Job], cmx_bytes: Sequence[int]) -> dict[Storage, i
     return {s: max(min(free[first : last + 1]), *shaves[first : last + 1]) for s, (first, last) in lifetimes.items()}
 
 
+def _must_precede(job: Job, queue: Sequence[Job]) -> int:
+    """Return how many from the front of the queue must run before the job: all up to the last that conflicts."""
+    return max((count for count, other in enumerate(queue, 1) if other.step.conflicts(job.step)), default=0)
+
+
 class _Pairing:
+    """Takes the jobs in order, and fills `slots`. A hardware stage is a host, and the stage beside it its guest."""
+
     def __init__(self, jobs: Sequence[Job], target: Target, cmx_bytes: Sequence[int]) -> None:
         self.slots: list[Slot] = []
         self.waiting: list[Job] = []
         self._target, self._cmx_bytes = target, cmx_bytes
         self._uses_left = Counter(storage for job in jobs for storage in job.in_cmx)
         self._endurance = _endurance(jobs, cmx_bytes)
-        self._born: dict[Storage, int] = {}
+        self._born: dict[Storage, int] = {}  # the first slot that touches each storage
         self._live_bytes = 0
 
     def add(self, job: Job) -> None:
-        if job.step.code is not Code.ENGINE:
-            self.waiting.append(job)
-            can_ride = SPECS[job.step.code].shaves is not ShaveClass.ALL
-            self.flush(len(self.waiting) - (_MOST_WAITING if can_ride else 0))
+        if job.step.code is Code.ENGINE:
+            self._add_host(job)
             return
-        conflicts = [count for count, waiter in enumerate(self.waiting, 1) if waiter.step.conflicts(job.step)]
-        self.flush(max(conflicts, default=0))
-        while self.waiting and not self._fits([job, *self.waiting]):
+        self.waiting.append(job)
+        can_ride = SPECS[job.step.code].shaves is not ShaveClass.ALL
+        self.flush(len(self.waiting) - (_MOST_WAITING if can_ride else 0))
+
+    def _add_host(self, host: Job) -> None:
+        self.flush(_must_precede(host, self.waiting))
+        while self.waiting and not self._fits(host, self.waiting):
             self.flush(1)
-        gains = [self._gain(job, waiter) for waiter in self.waiting]
+        gains = [self._gain(host, waiter) for waiter in self.waiting]
         if max(gains, default=0) <= 0:
             self.flush(len(self.waiting))
-            self._run(job, None)
+            self._run(host, None)
             return
         chosen = gains.index(max(gains))
         # Stages ahead of the chosen one keep waiting, if it does not depend on them.
-        guest = self.waiting[chosen]
-        ahead = [count for count, waiter in enumerate(self.waiting[:chosen], 1) if waiter.step.conflicts(guest.step)]
-        self.flush(max(ahead, default=0))
-        self._run(job, self.waiting.pop(chosen - max(ahead, default=0)))
+        flushed = _must_precede(self.waiting[chosen], self.waiting[:chosen])
+        self.flush(flushed)
+        self._run(host, self.waiting.pop(chosen - flushed))
 
     def flush(self, count: int) -> None:
         """Stop waiting for a later host, for the first `count` stages."""
@@ -138,13 +144,16 @@ class _Pairing:
                 self._run(job, None)
 
     def _new_bytes(self, jobs: Iterable[Job], by_slot: int) -> int:
+        """Return the CMX that the jobs need for storages that no slot up to `by_slot` has touched."""
         storages = {storage for job in jobs for storage in job.in_cmx}
         return sum(storage.size_bytes for storage in storages if self._born.get(storage, by_slot + 1) > by_slot)
 
-    def _fits(self, jobs: Sequence[Job]) -> bool:
+    def _fits(self, host: Job, waiting: Sequence[Job]) -> bool:
+        """Whether CMX has room for the host while all of these still wait."""
+        jobs = [host, *waiting]
         shaves = max(job.shaves for job in jobs)
         needed = self._live_bytes + self._new_bytes(jobs, len(self.slots)) + SLICE_BYTES * shaves
-        return needed <= min(self._cmx_bytes[job.layer] for job in jobs) and self._endure(jobs[0].in_cmx, shaves)
+        return needed <= min(self._cmx_bytes[job.layer] for job in jobs) and self._endure(host.in_cmx, shaves)
 
     def _endure(self, storages: Iterable[Storage], shaves: int) -> bool:
         return all(self._endurance[storage] >= shaves for storage in storages)
@@ -177,6 +186,7 @@ class _Pairing:
                 self._live_bytes -= storage.size_bytes
 
     def _join_earlier_host(self, job: Job) -> bool:
+        """Move the job back past the slots that it does not conflict with, to a host that has no guest."""
         if SPECS[job.step.code].shaves is ShaveClass.ALL:
             return False
         for index in range(len(self.slots) - 1, max(len(self.slots) - _LOOK_BACK, 0) - 1, -1):
@@ -188,6 +198,7 @@ class _Pairing:
                 return False
             fits = needed + SLICE_BYTES * job.shaves <= limit and self._endure(slot.host.in_cmx, job.shaves)
             if is_free and fits and self._gain(slot.host, job) > 0:
+                # The job's storages now begin their lives earlier.
                 for later in range(index, len(self.slots)):
                     self.slots[later].live_bytes += self._new_bytes([job], later)
                 self._live_bytes += self._new_bytes([job], len(self.slots))

@@ -32,6 +32,7 @@ class Ledger:
         )
 
     def take(self, span: range, size: int) -> None:
+        """Count `size` more bytes as alive through the span. A negative size gives bytes back."""
         most = max(self._shaves[span.start : span.stop])
         for level, used in self._used.items():
             if level <= most:

@@ -13,10 +13,12 @@ from ncc.backends.myriad.cost import YARDSTICK
 from ncc.backends.myriad.program.layers import Layer
 from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
 from ncc.backends.myriad.schedule.ledger import Ledger
+from ncc.backends.myriad.schedule.lifetimes import Lifetime, lifetimes_of
+from ncc.compiler.numerics import ceil_div
 
 _LONGEST_RUN = 12  # keeps the search linear; whole tensors can still stay in CMX between runs
 _BAND_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 44, 64, 96, 128, 192, 256, 384, 512)
-_MOST_FOREIGN_ROWS = 16
+_MOST_FOREIGN_ROWS = 16  # of a storage outside a view of it, such as a padded picture's border
 # Most DDR traffic hides behind the engine's work, and a small tensor between two runs will probably get CMX.
 _SECONDS_PER_DDR_BYTE = 0.7 / YARDSTICK.ddr_bytes_per_second
 _SMALL_SHARE, _SMALL_DISCOUNT = 4, 0.3
@@ -27,15 +29,12 @@ class Run(NamedTuple):
     stop: int
     bands: int
 
+    @property
+    def positions(self) -> range:
+        return range(self.first, self.stop)
 
-def layer_lifetimes(layers: Sequence[Layer]) -> dict[Storage, tuple[int, int]]:
-    """Return the first and the last layer that touch each scratch storage."""
-    lifetimes: dict[Storage, tuple[int, int]] = {}
-    for position, layer in enumerate(layers):
-        for view in (layer.output, *layer.inputs):
-            if view.storage.is_scratch:
-                lifetimes[view.storage] = lifetimes.get(view.storage, (position,))[0], position
-    return lifetimes
+    def contains(self, lifetime: Lifetime) -> bool:
+        return self.first <= lifetime.first and lifetime.last < self.stop
 
 
 def follows_rows(view: View) -> bool:
@@ -77,18 +76,22 @@ class RunSearch:
         self._shaves = [layer.shaves for layer in layers]
         self._levels = sorted({0, *self._shaves})
         self._samples: dict[tuple[int, int, bool], _Sample] = {}
-        self.lifetimes = layer_lifetimes(layers)
+        self.lifetimes = lifetimes_of(
+            [view.storage for view in (layer.output, *layer.inputs) if view.storage.is_scratch] for layer in layers
+        )
 
     def best_runs(self, budget: Sequence[int]) -> list[Run]:
         """`budget` is the CMX that data and SHAVEs may take together during each layer."""
+        # For the layers before each `stop`: their least seconds, and the first layer and the bands of their last run.
         best: list[tuple[float, int, int]] = [(0, 0, 0)]
         for stop in range(1, len(self._layers) + 1):
             choices = []
             for bands in _BAND_COUNTS:
                 costs, ran_out_of_cmx = self._costs(stop, bands, budget)
                 # A run of one layer needs no bands: its own tiles do the same.
-                choices += [(best[first][0] + cost, first, bands) for first, cost in costs[bands > 1 :]]
-                if not ran_out_of_cmx:
+                useful = costs[1:] if bands > 1 else costs
+                choices += [(best[first][0] + cost, first, bands) for first, cost in useful]
+                if not ran_out_of_cmx:  # more bands would only compute more rows twice
                     break
             best.append(min(choices))
         runs, stop = [], len(self._layers)
@@ -103,10 +106,10 @@ class RunSearch:
         costs: list[tuple[int, float]] = []
         total = 0.0
         ledger = Ledger(budget, self._shaves, self._levels)
-        needed_rows: dict[Storage, int] = {}
-        held_rows: dict[Storage, int] = {}
-        traffic: dict[Storage, float] = {}
-        unbanded: set[Storage] = set()
+        needed_rows: dict[Storage, int] = {}  # the most that a layer of the run reads for one band
+        held_rows: dict[Storage, int] = {}  # the height of a band's buffer
+        traffic: dict[Storage, float] = {}  # seconds in `total` that are saved if the storage stays in CMX
+        unbanded: set[Storage] = set()  # not written or not read by rows, so bands cannot pass through them
         for position in range(stop - 1, max(stop - _LONGEST_RUN, 0) - 1, -1):
             layer = self._layers[position]
             storage = layer.output.storage
@@ -115,10 +118,10 @@ class RunSearch:
                     unbanded.add(storage)
                 if layer.rows < bands or (storage in unbanded and storage in traffic):
                     break
-            first, last = self.lifetimes.get(storage, (0, stop))
-            rows = needed_rows.get(storage, 0) if last < stop else max(needed_rows.get(storage, 0), 1)
-            rows = min(layer.rows, max(rows, -(-layer.rows // bands)))
-            sample = self._sample(position, rows, last < stop)
+            first, last = self.lifetimes.get(storage, (0, stop))  # a port outlives every run
+            dies_in_run = last < stop
+            rows = min(layer.rows, max(needed_rows.get(storage, 0), ceil_div(layer.rows, bands)))
+            sample = self._sample(position, rows, dies_in_run)
 
             total += bands * (sample.seconds + sample.write_seconds)
             traffic[storage] = traffic.get(storage, 0) + bands * sample.write_seconds
@@ -133,7 +136,8 @@ class RunSearch:
 
             if sample.tile_bytes:
                 ledger.take(range(position, position + 1), sample.tile_bytes)
-            if first == position and last < stop:
+            if first == position and dies_in_run:
+                # The run now holds the storage's whole life, so it moves into CMX, and its traffic is refunded.
                 size = storage.size_bytes
                 if bands > 1:
                     size = size * held_rows[storage] // storage.shape[ROW_AXIS]

@@ -11,6 +11,7 @@ from ncc.backends.myriad.program.layers import Band, Layer, Room
 from ncc.backends.myriad.program.views import Storage
 from ncc.backends.myriad.schedule.bands import cut_bands
 from ncc.backends.myriad.schedule.injection import Job, Slot, inject
+from ncc.backends.myriad.schedule.lifetimes import lifetimes_of
 from ncc.backends.myriad.schedule.residency import assign_rooms
 from ncc.backends.myriad.schedule.runs import RunSearch
 from ncc.backends.myriad.targets import SLICE_BYTES, Target
@@ -18,7 +19,7 @@ from ncc.compiler.errors import InternalError
 
 _SLACK_SHARE = 32  # of CMX, left for fragmentation
 _ATTEMPTS = 12
-_CHEAP_SPILL_BYTES = 16 * 1024
+_CHEAP_SPILL_BYTES = 16 * 1024  # a block this small goes to BSS, rather than cause another attempt
 
 
 class Schedule(NamedTuple):
@@ -29,7 +30,8 @@ class Schedule(NamedTuple):
 def schedule(layers: Sequence[Layer], target: Target) -> Schedule:
     if not target.chip.has_engine:
         return _without_cmx(layers, target)
-    budget = [target.cmx_bytes - target.cmx_bytes // _SLACK_SHARE] * len(layers)
+    slack_bytes = target.cmx_bytes // _SLACK_SHARE
+    budget = [target.cmx_bytes - slack_bytes] * len(layers)
     search = RunSearch(layers, target.cmx_bytes)
     for attempt in range(_ATTEMPTS):
         jobs = _jobs(layers, search, budget, target)
@@ -41,7 +43,7 @@ def schedule(layers: Sequence[Layer], target: Target) -> Schedule:
             return Schedule(slots, offsets)
         # The cuts double, so the last attempts keep nothing in CMX but small tiles, and those always fit.
         for position in crowded if attempt < _ATTEMPTS - 2 else range(len(layers)):
-            budget[position] -= target.cmx_bytes // _SLACK_SHARE << attempt
+            budget[position] -= slack_bytes << attempt
     raise InternalError(f"no tiles of '{layers[min(crowded)].output.storage.origin.name}' fit in CMX")
 
 
@@ -71,12 +73,9 @@ def _jobs(layers: Sequence[Layer], search: RunSearch, budget: Sequence[int], tar
 
 def _place_in_cmx(slots: Sequence[Slot], target: Target) -> tuple[dict[Storage, int], set[int]]:
     """Return the offsets, and the layers during which something found no room."""
-    lifetimes: dict[Storage, tuple[int, int]] = {}
-    for index, slot in enumerate(slots):
-        for job in slot.jobs:
-            for view in job.step.views:
-                if view.storage in job.in_cmx:
-                    lifetimes[view.storage] = lifetimes.get(view.storage, (index,))[0], index
+    lifetimes = lifetimes_of(
+        [view.storage for job in slot.jobs for view in job.step.views if view.storage in job.in_cmx] for slot in slots
+    )
     shaves = [slot.shaves for slot in slots]
     # SHAVEs own the bottom of CMX, so blocks are placed by their depth below its top.
     blocks = [
@@ -89,6 +88,7 @@ def _place_in_cmx(slots: Sequence[Slot], target: Target) -> tuple[dict[Storage, 
     for storage, block, depth in zip(lifetimes, blocks, allocate_within_limits(blocks)):
         if depth is not None:
             offsets[storage] = target.cmx_bytes - depth - block.size
-        elif storage in engine_outputs or (block.size > _CHEAP_SPILL_BYTES and block.size <= block.limit):
+        elif storage in engine_outputs or _CHEAP_SPILL_BYTES < block.size <= block.limit:
+            # The engine cannot write to BSS. Any other block can go there, but a large one is worth another attempt.
             crowded.update(job.layer for slot in slots[block.first : block.last + 1] for job in slot.jobs)
     return offsets, crowded

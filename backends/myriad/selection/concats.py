@@ -16,7 +16,9 @@ def nest_concats(graph: Graph) -> Graph:
 
     @rule(ops.Concat)
     def reuse_earlier(b: Rewriter, op: ops.Concat, *parts: Value) -> Value | None:
-        pieces = tuple(piece for part in parts for piece in (part.op == op and spelt_out.get(part)) or (part,))
+        # A part that is itself a concat along this axis stands for its own pieces.
+        groups = (spelt_out.get(part, (part,)) if part.op == op else (part,) for part in parts)
+        pieces = tuple(piece for group in groups for piece in group)
         if pieces == parts:
             for count in range(1, min(_MOST_NEW_PIECES, len(parts) - 2) + 1):
                 if earlier := known.get((op, parts[:-count])):

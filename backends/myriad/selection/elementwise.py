@@ -14,11 +14,10 @@ from ncc.compiler.graph import DType, Value
 
 def select_pointwise(c: Context, node: Value, kernel: Pointwise) -> None:
     operands = [c.view(operand) for operand in kernel_operands(node, kernel)]
-    if operands[-1].dtype is DataType.FP16:
-        c.pointwise(kernel, c.result(node), *operands)
-    elif kernel.code is Code.SELECT:
+    on_integers = operands[-1].dtype is not DataType.FP16
+    if on_integers and kernel.code is Code.SELECT:  # the condition must have the type of the choices
         c.pointwise(kernel, c.result(node), _converted(c, operands[0], DataType.S32), *operands[1:])
-    elif node.dtype is DType.BOOL:  # integers compare into S32
+    elif on_integers and node.dtype is DType.BOOL:  # integers compare into S32
         truth = c.pointwise(kernel, c.scratch(node.shape or (1,), DataType.S32), *operands)
         c.convert(c.result(node, convertible), truth)
     else:

@@ -9,8 +9,8 @@ from ncc.backends.myriad.format import params as p
 from ncc.backends.myriad.program.pointwise import Pointwise
 from ncc.compiler import ops
 from ncc.compiler.graph import DType, Origin, Value
+from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
-from ncc.passes.fp16 import FP16_MAX
 
 _UNARY: dict[UnaryFn, tuple[Code, Any]] = {
     UnaryFn.RELU: (Code.RELU, p.ReluParams()),

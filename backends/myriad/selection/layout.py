@@ -33,13 +33,16 @@ def lay_out(graph: Graph, tasks: Sequence[Task], ports: Mapping[Value, View], us
     framed: set[Storage] = set()
 
     def offer(value: Value, home: View) -> None:
+        """Let a reader's wish place the value, unless that would cost its other readers a copy."""
+        has_one_use = len(graph.readers[value]) == 1 and value not in outputs
         # Others may read a tensor that lies in a window of channels. Any other home would make them copy it.
-        shareable = home.storage.is_scratch and home.storage not in framed and home.shape[2:] == home.storage.shape[2:]
-        if (len(graph.readers[value]) == 1 and value not in outputs) or (
-            shareable and (value not in pitched or home.suits_engine)
-        ):
+        is_channels = (
+            home.storage.is_scratch and home.storage not in framed and home.shape[2:] == home.storage.shape[2:]
+        )
+        if has_one_use or (is_channels and (value not in pitched or home.suits_engine)):
             layout.destinations.setdefault(value, home)
 
+    # Readers come before what they read, so that a value has had all its offers when its turn comes.
     for value in [*(task.result for task in reversed(tasks)), *(port.value for port in graph.inputs)]:
         if use_engine and isinstance(value.op, ops.Pad) and _frame_pays(value, value.op, graph):
             layout.destinations[value], inside = _frame(value, value.op)
@@ -48,17 +51,19 @@ def lay_out(graph: Graph, tasks: Sequence[Task], ports: Mapping[Value, View], us
             offer(value.inputs[0], inside)
             continue
         home = layout.destinations.get(value)
-        if isinstance(value.op, ops.Reshape) and home and (reshaped := home.reshaped(value.inputs[0].shape)):
-            offer(value.inputs[0], reshaped)
         if home is None:
-            pitch = aligned_pitch(value.shape[-1]) if value in pitched else 0
-            home = layout.destinations[value] = Storage.of(
-                value.shape, device_type(value), origin_of(value), pitch=pitch
-            ).view()
+            home = layout.destinations[value] = _own_storage(value, value in pitched)
+        elif isinstance(value.op, ops.Reshape) and (reshaped := home.reshaped(value.inputs[0].shape)):
+            offer(value.inputs[0], reshaped)
         if isinstance(value.op, ops.Concat):
             for part, window in zip(value.inputs, concat_windows(value, value.op, home)):
                 offer(part, window)
     return layout
+
+
+def _own_storage(value: Value, is_pitched: bool) -> View:
+    pitch = aligned_pitch(value.shape[-1]) if is_pitched else 0
+    return Storage.of(value.shape, device_type(value), origin_of(value), pitch=pitch).view()
 
 
 def concat_windows(node: Value, op: ops.Concat, whole: View) -> list[View]:
@@ -72,10 +77,12 @@ def concat_windows(node: Value, op: ops.Concat, whole: View) -> list[View]:
 def _pitched_values(graph: Graph, tasks: Sequence[Task]) -> set[Value]:
     """Return the values whose rows should start at 16-byte boundaries: those on the way to and from the engine."""
     pitched = {task.head.inputs[0] for task in tasks if task.geometry}
+    # Backwards: a view has the pitch of what it is a view of.
     for task in reversed(tasks):
         node = task.result
         if node in pitched and isinstance(node.op, ops.Slice | ops.Reshape) and _keeps_rows(node):
             pitched.add(node.inputs[0])
+    # Forwards: operands and results of one pitch let a stage treat their rows as one.
     for task in tasks:
         node = task.result
         follows = isinstance(node.op, (*_ELEMENTWISE, ops.Concat, ops.Slice)) and any(

@@ -16,9 +16,9 @@ from ncc.backends.myriad.engine.geometry import ConvGeometry, most_inputs
 from ncc.backends.myriad.engine.tiling import Surroundings, can_tile, choose_tiling
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
+from ncc.compiler.numerics import FP16_MAX, ceil_div
 from ncc.compiler.ops import PoolFn
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.fp16 import FP16_MAX
 
 _NO_PADS = ((0, 0), (0, 0))
 _MOST_GROUP_OUTPUTS = 64  # a stage makes whole groups, and its tile has to fit in CMX
@@ -119,7 +119,7 @@ def _best_input_width(geometry: ConvGeometry) -> int:
         width = spans(0, inputs, most // multiple * multiple, multiple)[0][1]
         piece = geometry._replace(inputs=width, readable_inputs=width + 15)
         if can_tile(piece):
-            sums = -(-inputs // width) - 1
+            sums = ceil_div(inputs, width) - 1
             seconds = choose_tiling(piece, rows, _TYPICAL_ROOM).seconds
             if sums:
                 seconds += sums * (choose_tiling(piece, rows, summing).seconds + _SECONDS_PER_SUM_BYTE * result_bytes)
