@@ -2,7 +2,7 @@
 
 Blobs are compared by work counted in their bytes, not by timing on a device. ONNX networks go through both compilers
 side by side. For TensorFlow networks the vendor's figures are the recorded ones in tools/data, which include its
-Model Optimizer and come from another machine. tools/make_zoo.py and tools/make_held_out.py build folders of networks.
+Model Optimizer and come from another machine. tools.make_zoo and tools.make_held_out build folders of networks.
 """
 
 from __future__ import annotations

@@ -38,7 +38,7 @@ def measure(python, host, blob, dtype, count):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(prog="python -m tools.benchmark_host", description=__doc__.splitlines()[0])
     parser.add_argument("--count", type=int, default=500, help="inferences in each measurement")
     parser.add_argument("--rounds", type=int, default=3, help="measurements of each host, of which the median counts")
     arguments = parser.parse_args()

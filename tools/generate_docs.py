@@ -26,7 +26,7 @@ def page() -> str:
     by_body = {name for name in others if standard_schema(name, OPSETS[-1])}
     return f"""# Supported ops
 
-`python tools/generate_docs.py` writes this page from the importers.
+`python -m tools.generate_docs` writes this page from the importers.
 
 Every op listed compiles for all targets. Operands that decide a shape, such as axes, pads and sizes, must be known at
 compile time. [TensorFlow models](tensorflow.md) and [ONNX models](onnx.md) give the limits of single ops, and

@@ -1,13 +1,15 @@
 """Builds three networks outside the benchmark set, to show whether the gains on that set carry over.
 
 They are torchvision's GoogLeNet, RegNetY-800MF and LR-ASPP on MobileNetV3, with seeded weights, and were chosen before
-either compiler saw them. Run this in the environment that tools/make_zoo.py describes, with torchvision==0.28.0 added.
+either compiler saw them. Run this in the environment that `python -m tools.make_zoo --help` describes, with
+torchvision==0.28.0 added.
 """
 
 import argparse
 from pathlib import Path
 
-from tools.make_zoo import export_torch, imagenet, photos, seed_torch
+from tools.make_zoo.exporting import export_torch, seed_torch
+from tools.make_zoo.pictures import imagenet, photos
 
 
 def networks():

@@ -17,7 +17,7 @@ OUTPUT = Path(__file__).resolve().parents[1] / "tests/compiler/frontends/tensorf
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tools.make_tensorflow_references", description=__doc__)
     parser.add_argument("--random", type=int, default=6, help="random cases of each kind")
     parser.add_argument("--output", type=Path, default=OUTPUT)
     arguments = parser.parse_args()

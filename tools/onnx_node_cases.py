@@ -22,6 +22,7 @@ from onnx import numpy_helper
 
 import ncc
 from ncc.compiler.graph import Array
+from ncc.compiler.numerics import FP16_MAX
 from ncc.runtime import Device
 
 TestCase = Any  # onnx's own class, whose every field is optional
@@ -33,7 +34,6 @@ VERDICTS = ("right", "refused", "wrong", "crashed")
 BEYOND_FP16 = {"tan", "softmax_large_number", "logsoftmax_large_number", "log1p_near_negative_one_float32"}
 
 ONNX_VERSION = "1.24.0"
-FP16_MAX = 65504.0
 
 INDEX_OPS = {"ArgMax", "ArgMin", "TopK"}
 EXCLUDED_OPS = {
@@ -202,7 +202,11 @@ def run_case(model: Path, target: Any) -> Outcome:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        prog="python -m tools.onnx_node_cases",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--target", action="append", choices=["ncs2", "oak", "ncs"], help="default: ncs2 and ncs")
     parser.add_argument("--expanded", action="store_true", help="run the cases that spell function ops out instead")
     parser.add_argument("--cases", type=Path, help="a folder in which to keep the cases between runs")

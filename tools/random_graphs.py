@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
 from tests.random_graphs.families import FAMILIES
 from tests.random_graphs.judge import fault, shrink
 
@@ -43,7 +41,7 @@ def save(case: Any, stem: Path) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tools.random_graphs", description=__doc__)
     parser.add_argument("--seeds", type=seed_range, default=range(100), metavar="A:B", help="default: 0:100")
     parser.add_argument("--family", choices=FAMILIES, default="mixed", help="small graphs of any op, or tiled chains")
     parser.add_argument("--shrink", action="store_true", help="cut each failing model down, and list its nodes")

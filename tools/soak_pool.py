@@ -26,7 +26,7 @@ def reporting_memory(results, every):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(prog="python -m tools.soak_pool", description=__doc__.splitlines()[0])
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--unplug-at", type=int, metavar="N", help="unplug the first stick at its Nth result")
     arguments = parser.parse_args()
