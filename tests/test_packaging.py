@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import ncc
+from tests.folders import ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = ("ncc", "compiler", "passes", "backends", "runtime")
 CLASSIFIER = ROOT / "examples" / "classifier.pb"
 

@@ -1,7 +1,6 @@
 """Models that people bring, from the command line to the simulator. data/README.md describes them."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +8,8 @@ import pytest
 from ncc.cli import main
 from ncc.runtime import Device
 from tests.cases.tolerance import assert_close
+from tests.folders import DATA
 
-DATA = Path(__file__).parent / "data"
 CASES = json.loads((DATA / "cases.json").read_text())
 
 pytestmark = pytest.mark.parametrize("target", ["ncs2", "ncs"])

@@ -1,17 +1,13 @@
 """Small ONNX models for the tests of the front door, and their float32 results from onnxruntime."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from ncc.runtime import Device
+from tests.folders import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 CLASSIFIER = ROOT / "examples" / "classifier.pb"
-CASES = ROOT / "tests" / "cases" / "data"
 
 
 def node(op_type, name, *inputs, **attributes):
@@ -71,11 +67,6 @@ def dense(path):
         node("MatMul", "head", "squash", "w1"),
     ]
     return save(path, nodes, {"x": (1, 1000)}, {"w0": random(1000, 1000) / 32, "w1": random(1000, 8) / 32})
-
-
-def framework_outputs(path, inputs):
-    session = onnxruntime.InferenceSession(path)
-    return dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs)))
 
 
 def simulate(blob, inputs):

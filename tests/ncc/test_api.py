@@ -14,8 +14,10 @@ from ncc import pipeline
 from ncc.backends.myriad.format import Code, decode, encode
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Graph, Port
+from tests.folders import DATA
 from tests.ncc import models
-from tests.ncc.models import CASES, distance, framework_outputs, node, random, simulate
+from tests.ncc.models import distance, node, random, simulate
+from tests.onnx_reference import run_onnxruntime
 
 
 @pytest.mark.parametrize("target", ["ncs2", "ncs"])
@@ -24,7 +26,7 @@ def test_a_saved_blob_computes_the_model(convnet, tmp_path, target):
 
     ncc.compile(str(convnet), target=target).save(tmp_path / "a.blob")
 
-    assert distance(simulate(tmp_path / "a.blob", inputs)["last"], framework_outputs(convnet, inputs)["last"]) < 0.005
+    assert distance(simulate(tmp_path / "a.blob", inputs)["last"], run_onnxruntime(convnet, inputs)["last"]) < 0.005
 
 
 def test_a_blob_knows_its_ports_and_compiles_to_the_same_bytes_again(convnet):
@@ -63,7 +65,7 @@ def test_the_header_asks_for_the_targets_share(convnet, options, shaves, slices)
 
 
 def test_upsampling_by_pad_and_add_gives_the_same_result():
-    model = CASES / "tf_resize_nearest_plain.pb"
+    model = DATA / "tf_resize_nearest_plain.pb"
     native, lowered = ncc.compile(model), ncc.compile(model, lower={"upsample": "pad-add"})
     inputs = {port.name: random(*port.shape) for port in native.inputs}
 
@@ -84,7 +86,7 @@ def test_preprocessing_matches_numpy_up_to_the_padded_border(convnet, **options)
     pixels = np.random.default_rng(1).integers(0, 256, (1, 16, 24, 3), np.uint8)
     seen = pixels[..., ::-1] if options["swap_rb"] else pixels
     seen = (seen - np.float32(options["mean"] or 0)) / np.float32(options["scale"] or 1)
-    expected = framework_outputs(convnet, {"image": seen.transpose(0, 3, 1, 2).copy()})["last"]
+    expected = run_onnxruntime(convnet, {"image": seen.transpose(0, 3, 1, 2).copy()})["last"]
 
     blob = ncc.compile(convnet, **options)
     found = simulate(blob, pixels if options["input_layout"] == "interleaved" else pixels.transpose(0, 3, 1, 2))["last"]

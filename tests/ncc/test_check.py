@@ -11,8 +11,10 @@ import ncc
 from ncc import pipeline
 from ncc.runtime import Device
 from ncc.runtime.virtual import VirtualStick
+from tests.folders import DATA
 from tests.ncc import models
-from tests.ncc.models import CASES, node, random
+from tests.ncc.models import node, random
+from tests.onnx_reference import run_onnxruntime
 from tests.runtime.standin import attach
 
 
@@ -23,7 +25,7 @@ def test_the_error_is_the_distance_from_the_framework(convnet):
     report = ncc.check(convnet, input=inputs)
 
     assert (report.passed, report.layers) == (True, ())
-    expected = models.distance(found, models.framework_outputs(convnet, inputs)["last"])
+    expected = models.distance(found, run_onnxruntime(convnet, inputs)["last"])
     assert report.outputs[0].error == pytest.approx(expected, rel=0.01)
 
 
@@ -59,7 +61,7 @@ def test_an_overflow_in_the_middle_is_named_with_its_peak(run, tmp_path):
 def _peak_of(path, tensor, inputs):
     model = models.onnx.load(path)
     model.graph.output[0].name = tensor
-    return np.abs(models.framework_outputs(model.SerializeToString(), inputs)[tensor]).max()
+    return np.abs(run_onnxruntime(model.SerializeToString(), inputs)[tensor]).max()
 
 
 def test_an_overflow_fails_even_where_the_output_hides_it(tmp_path):
@@ -90,7 +92,7 @@ def test_a_cancellation_is_named_as_a_divergence(tmp_path):
 
 @pytest.mark.parametrize("case", ["tf_overflow_folds_away.pb", "onnx_attention_mask.onnx", "tf_embedding_lookup.pb"])
 def test_large_numbers_that_do_no_harm_pass(case):
-    assert ncc.check(CASES / case).passed
+    assert ncc.check(DATA / case).passed
 
 
 def test_the_seeded_input_takes_its_range_from_the_first_batch_norm(tmp_path):

@@ -13,6 +13,7 @@ import pytest
 import ncc
 from ncc import pipeline
 from ncc.cli import _COMMANDS, build_parser
+from tests.folders import DATA
 from tests.ncc import models
 
 HOSTILE = "<script>alert(1)</script>\x1b[31m\x07[bold]\n{{7*7}}"
@@ -89,7 +90,7 @@ def test_wrong_usage_is_status_2_on_standard_error(run, words):
 
 
 @pytest.mark.parametrize("command", ["compile", "estimate", "check", "inspect"])
-@pytest.mark.parametrize("model", ["missing.pb", ".", models.CASES / "cases.json"], ids=["missing", "folder", "text"])
+@pytest.mark.parametrize("model", ["missing.pb", ".", DATA / "cases.json"], ids=["missing", "folder", "text"])
 def test_a_wrong_file_is_status_1(run, command, model):
     outcome = run(command, model)
 
@@ -283,7 +284,7 @@ def test_other_tools_spellings_are_understood(run, convnet):
 
 
 def test_a_size_that_the_model_forbids_is_blamed(run):
-    outcome = run("compile", models.CASES / "tf_upsample_concat.pb", "-is", 20, 20)
+    outcome = run("compile", DATA / "tf_upsample_concat.pb", "-is", 20, 20)
 
     assert outcome.status == 1
     assert "the input shape that it was exported with" in outcome.err

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ncc
-from tests.ncc import models
+from tests.folders import DATA
 
 RUNS = int(os.environ.get("NCC_FUZZ_RUNS", "25"))
 
@@ -32,9 +32,7 @@ def test_no_command_crashes(run, convnet, kind):
             ("inspect", "--stages", "--json"),
         ]
     else:
-        data = (
-            models.CASES / ("onnx_yolo_focus.onnx" if kind == "onnx" else "tf_upsample_pad_add_conv.pb")
-        ).read_bytes()
+        data = (DATA / ("onnx_yolo_focus.onnx" if kind == "onnx" else "tf_upsample_pad_add_conv.pb")).read_bytes()
         commands = [("compile",), ("estimate", "--json"), ("inspect",)]
 
     for seed in range(RUNS):

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import ncc
+from tests.folders import DATA
 from tests.ncc import models
-from tests.ncc.models import CASES
 
 
 def test_a_model_shows_its_ports_and_ops(run, convnet):
@@ -20,8 +20,8 @@ def test_a_model_shows_its_ports_and_ops(run, convnet):
 
 def test_a_model_that_cannot_be_compiled_is_still_shown(run):
     unsupported, open_size = (
-        run("inspect", CASES / "tf_one_unsupported.pb"),
-        run("inspect", CASES / "tf_unknown_size_missing.pb"),
+        run("inspect", DATA / "tf_one_unsupported.pb"),
+        run("inspect", DATA / "tf_unknown_size_missing.pb"),
     )
 
     assert (unsupported.status, open_size.status) == (0, 0)

@@ -13,10 +13,10 @@ from ncc.cli.legacy_input import prepare_inputs
 from ncc.runtime import Device, Port
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.virtual import VirtualStick
+from tests.folders import DATA
 from tests.runtime.simulator.sketch import Sketch
 from tests.runtime.standin import attach
 
-DATA = Path(__file__).parents[1] / "cases" / "data"
 UPSAMPLE = str(DATA / "tf_upsample_concat.pb")
 CLASSIFIER = str(DATA / "tf_flatten_dense.pb")
 COLOUR = (200, 100, 50)

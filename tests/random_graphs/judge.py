@@ -11,7 +11,8 @@ from ncc.compiler.evaluator import evaluate
 from ncc.compiler.frontends.load import load_model
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.runtime import Device
-from tests.random_graphs.sketch import exact_in_fp16, run_onnxruntime
+from tests.onnx_reference import run_onnxruntime
+from tests.random_graphs.sketch import exact_in_fp16
 
 # Every element is held to a share of its tensor's peak, so that one wrong border shows. A graph that magnifies
 # rounding, by cancelling for instance, is also allowed a multiple of what rounding each node to fp16 does to it.

@@ -1,19 +1,11 @@
 """An ONNX model under construction. onnxruntime runs each node as it is added, so every shape and value is known."""
 
 import numpy as np
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from tests.onnx_reference import run_onnxruntime
+
 OPSET = 22  # the first whose shape inference agrees with the pools' kernels on ceil_mode
-
-
-def run_onnxruntime(model, inputs):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    return dict(zip((port.name for port in model.graph.output), session.run(None, inputs)))
 
 
 def exact_in_fp16(array):

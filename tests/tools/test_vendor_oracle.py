@@ -1,16 +1,14 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from ncc.backends.myriad.format import DataType, decode
+from tests.folders import ROOT
 from tests.runtime.simulator.sketch import Sketch
 from tools.vendor_oracle import Job, Oracle
 from tools.vendor_oracle.__main__ import main
-
-ROOT = Path(__file__).parents[2]
 
 # Stands for the environment's interpreter: it answers each job with the model's bytes, and dies on one of them.
 CRASHING_WORKER = f"""#!{sys.executable}

@@ -7,15 +7,14 @@ import subprocess
 import sys
 import tarfile
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError
 from ncc.compiler.frontends.load import describe_model
+from tests.folders import DATA
 
-DATA = Path(__file__).parents[2] / "cases" / "data"
 GRAPH = (DATA / "tf_elu.pb").read_bytes()
 
 

@@ -13,9 +13,10 @@ from ncc.runtime.errors import RefusedError
 from ncc.runtime.usb.deadlines import DEADLINES, Deadlines
 from ncc.runtime.virtual import Faults, VirtualStick
 from ncc.runtime.virtual.rom import Image
+from tests.onnx_reference import run_onnxruntime
 from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
 from tests.runtime.host.deadlines import hold_inferences, wait_until
-from tests.runtime.simulator.sketch import Sketch, run_onnxruntime
+from tests.runtime.simulator.sketch import Sketch
 from tests.runtime.standin import attach, commands, fake_firmware, transcript
 
 QUIRKS = {

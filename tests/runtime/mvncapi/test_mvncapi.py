@@ -16,8 +16,9 @@ from ncc.cli.legacy import compile_main
 from ncc.runtime import mvncapi as mvnc
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
+from tests.onnx_reference import run_onnxruntime
 from tests.runtime.host.deadlines import NO_IDLING, PATIENT, SHORT_S
-from tests.runtime.simulator.sketch import Sketch, run_onnxruntime
+from tests.runtime.simulator.sketch import Sketch
 from tests.runtime.standin import attach
 
 DATA = Path(__file__).parents[2] / "cases" / "data"

@@ -3,7 +3,6 @@
 import zlib
 
 import numpy as np
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper, shape_inference
 
 
@@ -77,12 +76,3 @@ class Sketch:
         graph = helper.make_graph(self._nodes, "sketch", inputs, untyped, self._constants)
         model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", self.opset)])
         return shape_inference.infer_shapes(model).SerializeToString()
-
-
-def run_onnxruntime(model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return dict(zip([port.name for port in session.get_outputs()], session.run(None, feeds)))

@@ -11,9 +11,10 @@ from ncc.backends.myriad.format.reader import Reader
 from ncc.backends.myriad.format.writer import RecordWriter
 from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X
 from ncc.backends.myriad.verifier import verify
+from tests.onnx_reference import run_onnxruntime
 from tests.runtime.simulator.miscompiles import MISCOMPILES
 from tests.runtime.simulator.ports import simulate
-from tests.runtime.simulator.sketch import Sketch, run_onnxruntime
+from tests.runtime.simulator.sketch import Sketch
 from tests.runtime.simulator.small_models import FAMILIES
 from tools.vendor_oracle import Job
 

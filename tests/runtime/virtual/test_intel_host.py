@@ -9,7 +9,8 @@ import pytest
 import ncc
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
 from ncc.runtime.virtual.rom import Image
-from tests.runtime.simulator.sketch import Sketch, run_onnxruntime
+from tests.onnx_reference import run_onnxruntime
+from tests.runtime.simulator.sketch import Sketch
 from tests.runtime.standin import attach, commands, transcript
 
 SESSION = Path(__file__).with_name("intel_session.py")

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.frontends.onnx import import_model
 from ncc.compiler.frontends.request import ImportRequest
-from tests.random_graphs.sketch import run_onnxruntime
+from tests.onnx_reference import run_onnxruntime
 
 
 class Live(NamedTuple):

@@ -1,7 +1,5 @@
 """Choosing a graph's inputs and outputs, and their shapes."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -22,8 +20,8 @@ from tests.compiler.frontends.tensorflow.text_graphs import (
     shapes,
     tensor,
 )
+from tests.folders import DATA
 
-DATA = Path(__file__).parents[3] / "cases" / "data"
 X = placeholder("x", [2])
 DROPOUT = (
     placeholder("keep_prob", None),

@@ -22,8 +22,8 @@ from tests.compiler.frontends.tensorflow.text_graphs import (
     run,
     tensor,
 )
+from tests.folders import DATA
 
-DATA = Path(__file__).parents[3] / "cases" / "data"
 TEXT = (DATA / "tf_text_format.pbtxt").read_text()
 
 
