@@ -20,6 +20,22 @@ for job in json.loads(pathlib.Path(sys.argv[-1]).read_text()):
     pathlib.Path(job["result"] + ".blob").write_bytes(model)
 """
 
+# Stands for faketime, which the first time finds a semaphore that a killed process left under its process id.
+UNLUCKY_FAKETIME = f"""#!{sys.executable}
+import os, pathlib, sys
+mark = pathlib.Path(sys.argv[0] + ".tried")
+if not mark.exists():
+    mark.touch()
+    sys.exit("faketime: sem_open: File exists")
+os.execv(sys.argv[3], sys.argv[3:])
+"""
+
+
+def install(path, script):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(script)
+    path.chmod(0o755)
+
 
 def model_of(op_type):
     sketch = Sketch(op_type)
@@ -42,15 +58,24 @@ def test_a_refusal_costs_only_its_own_job(vendor):
 @pytest.mark.parametrize("path", [os.environ.get("PATH", ""), ""], ids=["as installed", "without faketime"])
 def test_a_crash_costs_only_its_own_job(tmp_path, monkeypatch, path):
     oracle = Oracle(tmp_path)
-    oracle.python.parent.mkdir()
-    oracle.python.write_text(CRASHING_WORKER)
-    oracle.python.chmod(0o755)
+    install(oracle.python, CRASHING_WORKER)
     monkeypatch.setenv("PATH", path)
 
     outcomes = oracle.compile_all(map(Job, [b"first", b"fatal", b"last"]))
 
     assert [outcome.blob for outcome in outcomes] == [b"first", None, b"last"]
     assert "a fatal model" in outcomes[1].error
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the oracle runs on Linux")
+def test_a_failure_of_faketime_is_not_blamed_on_the_model(tmp_path, monkeypatch):
+    oracle = Oracle(tmp_path)
+    install(oracle.python, CRASHING_WORKER)
+    install(tmp_path / "faketime", UNLUCKY_FAKETIME)
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    assert oracle.compile(b"model") == b"model"
+    assert (tmp_path / "faketime.tried").exists()
 
 
 @pytest.mark.usefixtures("vendor")

@@ -19,6 +19,7 @@ _WORKER = Path(__file__).with_name("worker.py")
 
 # The plugin looks for a stick for 5 s a model. faketime shortens that to 5 ms; without it, many processes wait at once.
 _FAST_CLOCK = ("faketime", "-f", "+0 x1000")
+_CLOCK_ATTEMPTS = 5
 _WAITING_PROCESSES = 24
 
 
@@ -83,11 +84,20 @@ class Oracle:
         while requests:
             listing = Path(requests[0]["result"]).with_suffix(".json")
             listing.write_text(json.dumps(requests))
-            done = subprocess.run([*clock, self.python, "-I", _WORKER, listing], capture_output=True, check=False)
+            done = _run_worker([*clock, self.python, "-I", _WORKER, listing])
             requests = [request for request in requests if not _is_finished(Path(request["result"]))]
             if requests:
                 reason = f"crashed with status {done.returncode}: {done.stderr.decode(errors='replace')[-500:]}"
                 Path(requests.pop(0)["result"]).with_suffix(".error").write_text(reason)
+
+
+def _run_worker(command: Sequence[str | Path]) -> subprocess.CompletedProcess[bytes]:
+    """faketime will not start if a killed one left a semaphore under its process id. A new attempt has another id."""
+    for _ in range(_CLOCK_ATTEMPTS):
+        done = subprocess.run(command, capture_output=True, check=False)
+        if not (done.returncode and done.stderr.startswith(b"faketime: ")):
+            break
+    return done
 
 
 def _request(job: Job, result: Path) -> dict[str, Any]:
