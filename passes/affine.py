@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
+from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, UnaryFn
 from ncc.passes import views
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.fp16 import FP16_MAX, FP16_MIN_NORMAL, is_exact
+from ncc.passes.fp16 import is_exact
 
 _HALF_STEP = 2.0**-12  # a smaller relative change of any fp16 number is rounded away
 _EXPONENTS = {UnaryFn.SQRT: 0.5, UnaryFn.RSQRT: -0.5, UnaryFn.RECIPROCAL: -1.0}

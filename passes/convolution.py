@@ -11,6 +11,7 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Value
+from ncc.compiler.numerics import ceil_div
 from ncc.passes import costs
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.windows import pad_axes, spread, unfold, windows
@@ -67,7 +68,7 @@ def lower_conv_transpose(b: Rewriter, op: ops.ConvTranspose, x: Value, weights: 
             lead = 0
         weights = pad_axes(b, weights, {axis: (lead, -(kernel + lead) % stride)})
         first, skipped = divmod(start + lead, stride)
-        blocks = -(-(skipped + wanted) // stride)
+        blocks = ceil_div(skipped + wanted, stride)
         before, after = weights.shape[axis] // stride - 1 - first, first + blocks - x.shape[axis]
         pads.append((max(before, 0), max(after, 0)))
         surplus[axis] = (min(before, 0), min(after, 0))

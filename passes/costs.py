@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
+from ncc.compiler.numerics import ceil_div
 from ncc.passes.engine_limits import COEFFICIENT_STORE, POOL_LANES
 
 
@@ -38,7 +39,7 @@ _SLICE_CHANNELS = (64, 32, 16, 8, 4, 1)  # small groups run together as one dens
 
 def conv_cycles(mode: int, inputs: int, taps: int, descriptors: int) -> int:
     """Return the engine's model cycles for each output pixel of a convolution with `taps` kernel positions."""
-    return descriptors * (-(-inputs >> mode) * taps + _MODE_OVERHEAD[mode])
+    return descriptors * (ceil_div(inputs, 1 << mode) * taps + _MODE_OVERHEAD[mode])
 
 
 def software(elements: int) -> float:
@@ -69,15 +70,15 @@ def convolution(pixels: int, inputs: int, outputs: int, taps: int, groups: int =
     """Time a convolution with `taps` kernel positions that makes `pixels` positions of `outputs` channels."""
     if not engine:
         return YARDSTICK.seconds(0, 0, macs=pixels * inputs * outputs * taps / groups / _ALL_SHAVES)
-    counts = {min(groups, -(-max(inputs, outputs) // channels)) for channels in _SLICE_CHANNELS}
-    return min(count * _dense(pixels, -(-inputs // count), -(-outputs // count), taps) for count in counts)
+    counts = {min(groups, ceil_div(max(inputs, outputs), channels)) for channels in _SLICE_CHANNELS}
+    return min(count * _dense(pixels, ceil_div(inputs, count), ceil_div(outputs, count), taps) for count in counts)
 
 
 def _dense(pixels: int, inputs: int, outputs: int, taps: int) -> float:
     """More inputs than the coefficient store holds take a stage for each part, and the widest mode."""
     widest = len(_MODE_OVERHEAD) - 1
-    parts = -(-inputs // (max(COEFFICIENT_STORE // taps, 1) << widest))
-    inputs = -(-inputs // parts)
-    modes = [mode for mode in range(widest) if -(-inputs >> mode) * taps <= COEFFICIENT_STORE]
-    cycles = min(conv_cycles(mode, inputs, taps, -(-outputs // (256 >> mode))) for mode in (*modes, widest))
+    parts = ceil_div(inputs, max(COEFFICIENT_STORE // taps, 1) << widest)
+    inputs = ceil_div(inputs, parts)
+    modes = [mode for mode in range(widest) if ceil_div(inputs, 1 << mode) * taps <= COEFFICIENT_STORE]
+    cycles = min(conv_cycles(mode, inputs, taps, ceil_div(outputs, 256 >> mode)) for mode in (*modes, widest))
     return parts * YARDSTICK.seconds(pixels * cycles, 0)

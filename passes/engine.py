@@ -11,6 +11,7 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
+from ncc.compiler.numerics import ceil_div
 from ncc.passes import costs
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.engine_limits import MAX_KERNEL, MAX_STRIDE
@@ -124,7 +125,7 @@ def _is_centred(window: Window) -> bool:
 def _mosaic_size(window: Window) -> int:
     """Centred windows share the zeros between two sub-pictures, and leave those before the first to the engine."""
     size = window.size + (window.pads[1] if _is_centred(window) else sum(window.pads))
-    return -(-size // window.dilation) * window.dilation
+    return ceil_div(size, window.dilation) * window.dilation
 
 
 def _on_sub_pictures(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value:
@@ -160,7 +161,7 @@ def equalize_strides(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: 
     factors = {window.axis: window.stride // common for window in both}
     even = replace(op, strides=(common, common))
 
-    taps = math.prod(-(-window.kernel // factors[window.axis]) for window in both)
+    taps = math.prod(ceil_div(window.kernel, factors[window.axis]) for window in both)
     by_blocks = _seconds(b, op, x, taps, math.prod(factors.values())) + 2 * costs.software(x.size)
     by_dropping = _seconds(b, op, x, math.prod(weights.shape[2:])) * factors[2] + costs.copy(b.node.size)
     if factors[3] == 1 and by_dropping < by_blocks:
@@ -191,13 +192,13 @@ def split_large_kernel(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias
     window = max(windows(op, x, weights.shape[2:]), key=lambda window: window.kernel)
     axis = window.axis
     # Parts of 8 columns keep every window on the 16-byte boundary that the engine needs.
-    length = 8 if axis == 3 else -(-window.kernel // -(-window.kernel // MAX_KERNEL))
+    length = 8 if axis == 3 else ceil_div(window.kernel, ceil_div(window.kernel, MAX_KERNEL))
     across = math.prod(weights.shape[2:]) // window.kernel
-    count = -(-window.kernel // length)
+    count = ceil_div(window.kernel, length)
     by_summing = count * _seconds(b, op, x, across * length) + (count - 1) * costs.software(b.node.size)
 
     def by_stacking(taps: int) -> float:
-        pieces = -(-window.kernel // taps)
+        pieces = ceil_div(window.kernel, taps)
         return _seconds(b, op, x, across * taps, pieces) + pieces * costs.copy(x.size)
 
     # Pieces of one tap would need a strided copy.

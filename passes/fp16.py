@@ -10,11 +10,10 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.errors import NodeError, UnsupportedError
 from ncc.compiler.graph import Array, DType, Graph, Op, Value
+from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes.driver import PassOptions, Rewriter, refusal, rewrite, rule
 
-FP16_MAX = 65504.0
-FP16_MIN_NORMAL = 2.0**-14
 FP16_MIN = 2.0**-24
 S32_MIN, S32_MAX = -(2**31), 2**31 - 1
 

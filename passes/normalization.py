@@ -10,11 +10,12 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Value
+from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn
 from ncc.passes import costs, views
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.fp16 import FP16_MIN, FP16_MIN_NORMAL, fits
+from ncc.passes.fp16 import FP16_MIN, fits
 from ncc.passes.windows import Window
 
 _NEGLIGIBLE = 1e-10  # a floor this far below fp16's range does the same as an epsilon

@@ -11,11 +11,11 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import DType, Value
+from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import PadMode, PoolFn, ReduceFn
 from ncc.passes import costs
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.engine_limits import MAX_KERNEL, MAX_STRIDE
-from ncc.passes.fp16 import FP16_MAX
 from ncc.passes.simplify import add_pads
 from ncc.passes.windows import Window, pad_axes, positions, windows
 
