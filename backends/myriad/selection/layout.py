@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ncc.backends.myriad.cost import YARDSTICK
+from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT
 from ncc.backends.myriad.format import DataType
 from ncc.backends.myriad.program.frames import frame_copies
 from ncc.backends.myriad.program.views import Storage, View, aligned_pitch
@@ -104,6 +105,13 @@ def _needs_compact_input(reader: Value) -> bool:
 def _frame_pays(node: Value, op: ops.Pad, graph: Graph) -> bool:
     """Besides its own copies, a frame costs one for an inside that cannot be written in place."""
     if any(map(any, op.widths[:2])):
+        return False
+    # Upsampling by pad and add is asked for as Pad stages.
+    readers = [reader.op for reader in graph.readers[node]]
+    if any(isinstance(reader, ops.Binary) for reader in readers):
+        return False
+    # Aligning very short rows multiplies their size, and only the engine needs that.
+    if node.shape[3] < COLUMN_ALIGNMENT and not any(isinstance(reader, ops.Conv | ops.Pool) for reader in readers):
         return False
     (source,) = node.inputs
     in_place = source.op is not None and len(graph.readers[source]) == 1 and not op.widths[3][0]

@@ -8,6 +8,7 @@ from ncc.compiler import ops
 from ncc.compiler.errors import ModelError
 from ncc.compiler.graph import DType
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+from ncc.passes import PassOptions, optimize
 from tests.backends.myriad.nets import Net, codes
 
 
@@ -121,6 +122,17 @@ def test_myriad_2_convolves_on_the_shaves(inputs, outputs, size, settings, stage
 def test_resize_and_lrn_take_one_item_at_a_time(mode):
     net = Net()
     net.check(net.emit(ops.Lrn(3, 0.5, 0.75, 2), net.emit(ops.Resize(mode, (12, 10)), net.feed(2, 4, 3, 5))))
+
+
+@pytest.mark.parametrize("factor", [2, 3])
+@pytest.mark.parametrize("shape", [(1, 3, 4, 5), (1, 16, 32, 32)])
+def test_upsampling_by_pad_and_add_is_made_of_those_stages(shape, factor):
+    net = Net()
+    tables = tuple(ops.ResizeMode.NEAREST_FLOOR.taps(axis, shape[axis], factor * shape[axis]) for axis in (2, 3))
+    graph = optimize(
+        net.graph(net.emit(ops.Interpolate(tables), net.feed(*shape))), PassOptions(upsample_by_pad_add=True)
+    )
+    assert set(codes(net.check(graph.outputs[0].value))) == {Code.PAD, Code.SUM}
 
 
 def test_a_huge_batch_is_refused_before_it_is_planned():
