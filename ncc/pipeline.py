@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -58,6 +60,19 @@ def quietly(*_: object) -> None:
     """The progress or the observer of a caller who wants none."""
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A compile makes many small objects and hardly a cycle. Scanning them makes time grow faster than the model."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def plan_model(
     model: Path | Graph, options: Options, progress: Progress = quietly, observe: Observer = quietly
 ) -> Planned:
@@ -86,6 +101,7 @@ def plan_model(
     return Planned(graph, planned, ddr, inputs, formulas)
 
 
+@_collector_paused()
 def compile_model(
     model: Path | Graph, options: Options, progress: Progress = quietly, observe: Observer = quietly
 ) -> Compiled:
