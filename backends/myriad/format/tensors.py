@@ -58,11 +58,6 @@ def plain_order(rank: int) -> int:
     return _PLAIN_ORDERS[rank - 1]
 
 
-def _order_digits(order: int) -> tuple[int, ...]:
-    """Return the digit of each stored dim, innermost first."""
-    return tuple(int(digit, 16) for digit in reversed(f"{order:x}"))
-
-
 def order_name(order: int) -> str:
     """Spell an order code outermost first, as in `NHWC`. Dims above rank 5 have no letters."""
     digits = f"{order:x}"
