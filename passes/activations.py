@@ -17,6 +17,11 @@ def is_fusable(op: Op | None) -> bool:
     return isinstance(op, ops.LeakyRelu | ops.Clip) or op == ops.RELU
 
 
+def activated(b: Rewriter, x: Value, activation: ops.Activation | None) -> Value:
+    """Apply the activation that was fused into an op, if it had one, as a node of its own."""
+    return b.emit(activation, x) if activation else x
+
+
 def _bounds(op: Op | None) -> tuple[float, float] | None:
     if isinstance(op, ops.Clip):
         return min(op.low, op.high), op.high

@@ -10,16 +10,12 @@ from ncc.compiler import ops
 from ncc.compiler.graph import DType, Op, Value
 from ncc.compiler.ops import BinaryFn, PoolFn
 from ncc.passes import costs, views
-from ncc.passes.activations import is_fusable
+from ncc.passes.activations import activated, is_fusable
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.kernels import bias_as_channel, can_add_ones, is_mixer, ones_channel, parameters
 from ncc.passes.upsample import NEAREST
 from ncc.passes.views import View
-
-
-def _then(b: Rewriter, x: Value, activation: ops.Activation | None) -> Value:
-    return b.emit(activation, x) if activation else x
 
 
 @rule(Affine, ops.Activation, ops.PRelu)
@@ -96,8 +92,8 @@ def mix_before_smoothing(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bi
     linear = replace(op, activation=None)
     if isinstance(x.op, ops.Pool) and x.op.fn is PoolFn.MEAN_WITH_PADS and any(map(any, x.op.pads)):
         smooth = b.redo(x, b.emit(linear, source, weights, b.constant(np.zeros(bias.shape))))
-        return _then(b, b.add(smooth, b.reshape(bias, (1, -1, 1, 1))), op.activation)
-    return _then(b, b.redo(x, b.emit(linear, source, weights, bias)), op.activation)
+        return activated(b, b.add(smooth, b.reshape(bias, (1, -1, 1, 1))), op.activation)
+    return activated(b, b.redo(x, b.emit(linear, source, weights, bias)), op.activation)
 
 
 @rule(ops.Conv)

@@ -13,6 +13,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Value
 from ncc.compiler.numerics import ceil_div
 from ncc.passes import costs
+from ncc.passes.activations import activated
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.windows import pad_axes, spread, unfold, windows
 
@@ -34,7 +35,7 @@ def lower_computed_weights(b: Rewriter, op: ops.Conv, x: Value, weights: Value, 
         columns = b.reshape(x, (x.shape[0], op.groups, weights.shape[1], -1))
         result = b.reshape(b.matmul(b.reshape(weights, (op.groups, -1, weights.shape[1])), columns), b.node.shape)
     result = b.add(result, b.reshape(bias, (outputs, *[1] * (x.rank - 2))))
-    return b.emit(op.activation, result) if op.activation else result
+    return activated(b, result, op.activation)
 
 
 @rule(ops.Conv)

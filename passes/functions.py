@@ -9,6 +9,7 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import BinaryFn, UnaryFn
+from ncc.passes.activations import activated
 from ncc.passes.driver import Rewriter, rule
 
 _HALF_PI = math.pi / 2
@@ -177,7 +178,7 @@ def lower_division(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Va
         result = _with_sign(b, left, b.binary(BinaryFn.FLOOR_MOD, _abs(b, left), _abs(b, right)))
     else:
         return None
-    return b.emit(op.activation, result) if op.activation else result
+    return activated(b, result, op.activation)
 
 
 RULES = (lower_function, lower_division)
