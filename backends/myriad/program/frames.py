@@ -15,7 +15,7 @@ from ncc.backends.myriad.format import DataType
 from ncc.backends.myriad.program.layers import Band, Layer, Room, Span
 from ncc.backends.myriad.program.pointwise import copy_step
 from ncc.backends.myriad.program.steps import Step
-from ncc.backends.myriad.program.views import View, constant, row_major_strides
+from ncc.backends.myriad.program.views import View, constant
 from ncc.compiler.graph import Origin
 from ncc.compiler.ops import Pad, PadMode
 
@@ -66,8 +66,7 @@ class ConstantFrame(_Frame):
             rows = max(first, span[0]), min(stop, span[1])
             if rows[0] < rows[1]:
                 strip = band.rows(self.output, rows).window(3, *columns)
-                fill = self._fill.described(strip.shape, row_major_strides(strip.shape, strip.dtype))
-                steps.append(copy_step(strip, fill, self.origin))
+                steps.append(copy_step(strip, self._fill.without_gaps(strip.shape), self.origin))
         return steps
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from ncc.backends.myriad.cost import YARDSTICK, element_weight
-from ncc.backends.myriad.format import Area
+from ncc.backends.myriad.format import Area, Code
 from ncc.backends.myriad.program.steps import Step, least_shaves
 from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
 from ncc.backends.myriad.targets import Target
@@ -72,16 +72,24 @@ class Layer:
         raise NotImplementedError
 
 
-class WholeLayer(Layer):
+class SoftwareLayer(Layer):
+    """A layer that is one software stage in each band."""
+
+    def __init__(self, code: Code, output: View, inputs: Sequence[View], target: Target) -> None:
+        self.output, self.inputs = output, tuple(inputs)
+        self.shaves = least_shaves(code, target)
+        self._weight = element_weight(code)
+
+    def seconds(self, rows: int, output_in_cmx: bool) -> float:
+        return YARDSTICK.seconds(0, 0, self.output.size * rows / self.rows * self._weight / max(self.shaves, 1))
+
+
+class WholeLayer(SoftwareLayer):
     """One software stage on whole tensors."""
 
     def __init__(self, step: Step, target: Target) -> None:
+        super().__init__(step.code, step.output, step.inputs, target)
         self.step = step
-        self.output, self.inputs = step.output, step.inputs
-        self.shaves = least_shaves(step.code, target)
-
-    def seconds(self, rows: int, output_in_cmx: bool) -> float:
-        return YARDSTICK.seconds(0, 0, self.output.size * element_weight(self.step.code) / max(self.shaves, 1))
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
         return [self.step]

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ncc.backends.myriad.cost import YARDSTICK
 from ncc.backends.myriad.format import Code
 from ncc.backends.myriad.format.params import PermuteParams
-from ncc.backends.myriad.program.layers import Band, Layer, Room, Span
-from ncc.backends.myriad.program.steps import Step, least_shaves
+from ncc.backends.myriad.program.layers import Band, Room, SoftwareLayer, Span
+from ncc.backends.myriad.program.steps import Step
 from ncc.backends.myriad.program.views import ROW_AXIS, View
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Origin, Shape
@@ -21,20 +20,12 @@ def permute_step(output: View, source: View, perm: Shape, origin: Origin) -> Ste
     return Step(Code.PERMUTE, params, (source, output), output, (source,), origin)
 
 
-class _Permutation(Layer):
-    def __init__(self, output: View, source: View, origin: Origin, target: Target) -> None:
-        self.output, self.inputs, self.origin = output, (source,), origin
-        self.shaves = least_shaves(Code.PERMUTE, target)
-
-    def seconds(self, rows: int, output_in_cmx: bool) -> float:
-        return YARDSTICK.seconds(0, 0, self.output.size * rows / self.rows / self.shaves)
-
-
-class PermuteLayer(_Permutation):
+class PermuteLayer(SoftwareLayer):
     """A rank 4 Permute. Bands follow the rows of whichever side is the planar picture."""
 
     def __init__(self, output: View, source: View, perm: Shape, origin: Origin, target: Target) -> None:
-        super().__init__(output, source, origin, target)
+        super().__init__(Code.PERMUTE, output, (source,), target)
+        self.origin = origin
         self.perm = perm
         self.output_axis = 1 if perm == (0, 2, 3, 1) else ROW_AXIS
         self.rows = output.shape[self.output_axis]
@@ -50,13 +41,14 @@ class PermuteLayer(_Permutation):
         return [permute_step(output, source, self.perm, self.origin)]
 
 
-class ShuffleLayer(_Permutation):
+class ShuffleLayer(SoftwareLayer):
     """A Permute of a picture seen in the shape `split`, whose `axis` counts groups of rows on both sides."""
 
     def __init__(
         self, output: View, source: View, split: Shape, perm: Shape, axis: int, origin: Origin, target: Target
     ) -> None:
-        super().__init__(output, source, origin, target)
+        super().__init__(Code.PERMUTE, output, (source,), target)
+        self.origin = origin
         self._split, self._perm, self._axis = split, perm, axis
         self.rows = output.shape[ROW_AXIS]
 

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ncc.backends.myriad.cost import YARDSTICK, element_weight
 from ncc.backends.myriad.format import ELTWISE_CODES, Area, Code, DataType
 from ncc.backends.myriad.format.params import NO_POST_OP, NoParams
-from ncc.backends.myriad.program.layers import Band, Layer, Room, Span
-from ncc.backends.myriad.program.steps import Step, least_shaves
-from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View, constant, merge_axes, row_major_strides
+from ncc.backends.myriad.program.layers import Band, Room, SoftwareLayer, Span
+from ncc.backends.myriad.program.steps import Step
+from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View, constant, merge_axes
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Array, Origin
 
@@ -116,7 +115,7 @@ def _with_compact_output(views: list[View]) -> list[View] | None:
     if candidates is None or not candidates[0].is_compact:
         return None
     output, *inputs = candidates
-    return [output.described(output.shape, row_major_strides(output.shape, output.dtype)), *inputs]
+    return [output.without_gaps(), *inputs]
 
 
 def _with_tight_planes(views: list[View]) -> list[View]:
@@ -150,13 +149,12 @@ def _with_channel_planes(views: list[View]) -> list[View] | None:
     return None
 
 
-class PointwiseLayer(Layer):
+class PointwiseLayer(SoftwareLayer):
     """A pointwise stage on its own. Inputs have the output's rank, and may broadcast."""
 
     def __init__(self, kernel: Pointwise, output: View, inputs: Sequence[View], target: Target) -> None:
+        super().__init__(kernel.code, output, inputs, target)
         self.kernel = kernel
-        self.output, self.inputs = output, tuple(inputs)
-        self.shaves = least_shaves(kernel.code, target)
         self.rows = output.shape[ROW_AXIS] if len(output.shape) == 4 else 1
 
     def input_rows(self, span: Span) -> Sequence[Span | None]:
@@ -165,10 +163,6 @@ class PointwiseLayer(Layer):
     def tile_bytes(self, rows: int, output_in_cmx: bool) -> int:
         needs_copy = rows < self.rows and self.kernel.has_post_op and not output_in_cmx
         return self.output.data_bytes * rows // self.rows if needs_copy else 0
-
-    def seconds(self, rows: int, output_in_cmx: bool) -> float:
-        elements = self.output.size * rows / self.rows * element_weight(self.kernel.code)
-        return YARDSTICK.seconds(0, 0, elements / max(self.shaves, 1))
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
         if self.rows == 1:

@@ -123,6 +123,12 @@ class View(NamedTuple):
     def described(self, shape: Shape, strides: Shape) -> View:
         return View(self.storage, shape, strides, self.offset, None)
 
+    def without_gaps(self, shape: Shape | None = None) -> View:
+        """Describe a compact view with tight strides, which its axes of size 1 need not have had."""
+        shape = shape or self.shape
+        strides = row_major_strides(shape, self.dtype)
+        return self if (shape, strides) == (self.shape, self.strides) else self.described(shape, strides)
+
     def stepped(self, axis: int, step: int) -> View | None:
         """Take every `step`-th index, if the format's stride rules allow it."""
         count, stride = ceil_div(self.shape[axis], step), self.strides[axis] * step

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ncc.backends.myriad.selection.kernels import ELEMENTWISE_OPS
 from ncc.backends.myriad.targets import Target
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Op, Value
@@ -15,7 +16,6 @@ from ncc.passes.driver import Rewriter, rewrite, rule
 
 _MOST_NODES = 20_000  # after unrolling
 _CROWDING_SHARE = 4  # of CMX; smaller batches stay there whole, and their software stages are shared
-_ELEMENTWISE = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift, ops.Cast)
 _ON_PICTURES = (ops.Conv, ops.Pool, ops.Resize, ops.Lrn, ops.Mvn, ops.Normalize)
 
 
@@ -58,7 +58,7 @@ def _is_joined(x: Value, batch: int) -> bool:
 
 def _on_one_item(op: Op, x: Value, batch: int) -> Op | None:
     """Return the op for one item, or None if an item's result may depend on the others."""
-    if isinstance(op, (*_ELEMENTWISE, *_ON_PICTURES)):
+    if isinstance(op, (*ELEMENTWISE_OPS, ops.Cast, *_ON_PICTURES)):
         return op
     if x.shape[:1] != (batch,):
         return None

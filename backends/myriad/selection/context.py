@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ncc.backends.myriad.engine.weights import EngineWeights
-from ncc.backends.myriad.format import Code, DataType
+from ncc.backends.myriad.format import SPECS, Code, DataType
 from ncc.backends.myriad.format.params import ConvertParams, NoParams
 from ncc.backends.myriad.program.layers import Layer, WholeLayer
 from ncc.backends.myriad.program.pointwise import Pointwise, PointwiseLayer
@@ -61,7 +61,7 @@ class Context:
 
     def compact(self, view: View, shape: Shape | None = None) -> View:
         """Return the view without gaps, and in another shape if one is given."""
-        return without_gaps(view if view.is_compact else self.copy_of(view), shape)
+        return (view if view.is_compact else self.copy_of(view)).without_gaps(shape)
 
     def result(self, node: Value, suits: Callable[[View], bool] = lambda view: True, aligned: bool = False) -> View:
         """Return the view to write the node into: its destination if that suits the stage, or else a new storage."""
@@ -72,11 +72,11 @@ class Context:
         return view
 
     def compact_result(self, node: Value, shape: Shape | None = None) -> View:
-        return without_gaps(self.result(node, lambda view: view.is_compact), shape)
+        return self.result(node, lambda view: view.is_compact).without_gaps(shape)
 
-    def stage(self, code: Code, params: Any, output: View, *inputs: View, output_last: bool = False) -> View:
-        """Add one software stage. Most take their output as the second buffer."""
-        buffers = (*inputs, output) if output_last else (inputs[0], output, *inputs[1:])
+    def stage(self, code: Code, params: Any, output: View, *inputs: View) -> View:
+        """Add one software stage. Its output is the second buffer or the last, as its roles say."""
+        buffers = (inputs[0], output, *inputs[1:]) if SPECS[code].roles[1] == "output" else (*inputs, output)
         self.layers.append(WholeLayer(Step(code, params, buffers, output, inputs, self.origin), self.target))
         return output
 
@@ -97,12 +97,8 @@ class Context:
         if not convertible(source):
             source = self.copy_of(source)
         if len(output.shape) > 4:
-            self.stage(
-                Code.CONVERT,
-                ConvertParams(),
-                without_gaps(output, (output.size,)),
-                self.compact(source, (output.size,)),
-            )
+            flat = (output.size,)
+            self.stage(Code.CONVERT, ConvertParams(), output.without_gaps(flat), self.compact(source, flat))
             return output
         return self.stage(Code.CONVERT, ConvertParams(), output, source)
 
@@ -118,13 +114,6 @@ def convertible(view: View) -> bool:
     if len(view.shape) > 4:
         return view.is_compact
     return len(view.shape) < 3 or view.strides == row_major_strides(view.shape, view.dtype, view.strides[-2])
-
-
-def without_gaps(view: View, shape: Shape | None = None) -> View:
-    """Describe a compact view with tight strides, which its axes of size 1 need not have had."""
-    shape = shape or view.shape
-    strides = row_major_strides(shape, view.dtype)
-    return view if (shape, strides) == (view.shape, view.strides) else view.described(shape, strides)
 
 
 def batch_items(view: View) -> list[View]:

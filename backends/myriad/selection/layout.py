@@ -13,12 +13,10 @@ from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT
 from ncc.backends.myriad.format import DataType
 from ncc.backends.myriad.program.frames import frame_copies
 from ncc.backends.myriad.program.views import Storage, View, aligned_pitch
-from ncc.backends.myriad.selection.kernels import device_type, origin_of
+from ncc.backends.myriad.selection.kernels import ELEMENTWISE_OPS, device_type, origin_of
 from ncc.backends.myriad.selection.tasks import Task
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Value
-
-_ELEMENTWISE = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift)
 
 
 class Layout(NamedTuple):
@@ -86,7 +84,7 @@ def _pitched_values(graph: Graph, tasks: Sequence[Task]) -> set[Value]:
     # Forwards: operands and results of one pitch let a stage treat their rows as one.
     for task in tasks:
         node = task.result
-        follows = isinstance(node.op, (*_ELEMENTWISE, ops.Concat, ops.Slice)) and any(
+        follows = isinstance(node.op, (*ELEMENTWISE_OPS, ops.Concat, ops.Slice)) and any(
             operand in pitched and operand.shape[-1:] == node.shape[-1:] for operand in node.inputs
         )
         if (task.geometry or follows) and not any(map(_needs_compact_input, graph.readers[node])):

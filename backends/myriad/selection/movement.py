@@ -50,7 +50,7 @@ def select_slice(c: Context, node: Value, op: ops.Slice) -> None:
     ends = [size if step > 0 else 0 for step, size in zip(steps, view.shape)]
     masks = p.StridedSliceParams(2 ** len(steps) - 1, sum(1 << axis for axis, step in enumerate(steps) if step > 0))
     vectors = [c.constant(vector, DataType.S32) for vector in (begins, ends, steps)]
-    c.stage(Code.STRIDED_SLICE, masks, c.result(node), view, *vectors, output_last=True)
+    c.stage(Code.STRIDED_SLICE, masks, c.result(node), view, *vectors)
 
 
 def select_transpose(c: Context, node: Value, op: ops.Transpose) -> None:

@@ -6,12 +6,12 @@ import math
 
 from ncc.backends.myriad.engine.geometry import MAX_SIDE
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
-from ncc.backends.myriad.selection.kernels import origin_of
 from ncc.backends.myriad.targets import Target
 from ncc.compiler import ops
-from ncc.compiler.errors import Refusal, UnsupportedError
+from ncc.compiler.errors import NodeError, UnsupportedError
 from ncc.compiler.graph import Graph
 from ncc.compiler.limits import MAX_BATCH_STAGES, MAX_ENGINE_TILES
+from ncc.passes.driver import refusal
 
 _TILE_SHARE = 4  # of CMX
 _HOPELESS_SHARE = 8  # of the limit on tiles, for a model with a port that no blob can hold
@@ -24,7 +24,7 @@ def check_batch(graph: Graph) -> None:
             stages += node.shape[0] - 1
             if stages > MAX_BATCH_STAGES:
                 reason = f"each batch item takes a stage in each layer, and the limit is {MAX_BATCH_STAGES:,}"
-                raise UnsupportedError([Refusal(*origin_of(node), reason, "compile for a smaller batch")])
+                raise UnsupportedError([refusal(node, NodeError(reason, fix="compile for a smaller batch"))])
 
 
 def can_be_tiled(graph: Graph, target: Target) -> bool:

@@ -8,7 +8,7 @@ from ncc.backends.myriad.format import Code, DataType
 from ncc.backends.myriad.format import params as p
 from ncc.backends.myriad.program.pointwise import Pointwise
 from ncc.backends.myriad.program.views import View, row_major_strides
-from ncc.backends.myriad.selection.context import Context, batch_items, without_gaps
+from ncc.backends.myriad.selection.context import Context, batch_items
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
 from ncc.compiler.ops import PoolFn, ReduceFn, ResizeMode
@@ -49,7 +49,7 @@ def select_conv(c: Context, node: Value, op: ops.Conv) -> None:
     for written, read in zip(batch_items(output), batch_items(source)):
         if is_dense_layer:
             c.stage(
-                Code.FC, p.NoParams(), without_gaps(written, (1, outputs)), without_gaps(read, (1, per_group)), packed
+                Code.FC, p.NoParams(), written.without_gaps((1, outputs)), read.without_gaps((1, per_group)), packed
             )
         else:
             c.stage(Code.DEPTH_CONV if op.groups > 1 else Code.CONV, params, written, read, packed)
@@ -99,7 +99,7 @@ def select_normalize(c: Context, node: Value, op: ops.Normalize) -> None:
 
 
 def select_matmul(c: Context, node: Value, op: ops.MatMul) -> None:
-    c.stage(Code.GEMM, p.GemmParams(), c.result(node), *map(c.view, node.inputs), output_last=True)
+    c.stage(Code.GEMM, p.GemmParams(), c.result(node), *map(c.view, node.inputs))
 
 
 def select_softmax(c: Context, node: Value, op: ops.Softmax) -> None:
@@ -113,6 +113,4 @@ def select_reduce(c: Context, node: Value, op: ops.Reduce) -> None:
 
 def select_top_k(c: Context, node: Value, op: ops.TopK) -> None:
     params = p.TopKParams(node.rank - 1 - op.axis, not op.largest, _BY_VALUE, not op.indices, op.indices)
-    c.stage(
-        Code.TOP_K, params, c.result(node), c.view(node.inputs[0]), c.constant([op.k], DataType.S32), output_last=True
-    )
+    c.stage(Code.TOP_K, params, c.result(node), c.view(node.inputs[0]), c.constant([op.k], DataType.S32))

@@ -34,7 +34,7 @@ def shape_convolution(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias:
     if not b.options.has_engine or engine_stride(op, x.shape, kernel) is None:
         return _for_shaves(b, op, x, weights, bias)
     if op.activation and engine_activation(op.activation) is None:
-        return b.emit(op.activation, b.emit(replace(op, activation=None), x, weights, bias))
+        return _activation_apart(b, op, x, weights, bias)
     geometry = conv_geometry(op, x.shape, weights.shape)
     if geometry is None:
         return b.emit(replace(op, pads=_NO_PADS), _padded(b, x, reached_pads(op, x.shape, kernel), 0), weights, bias)
@@ -42,6 +42,11 @@ def shape_convolution(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias:
         fits = can_tile(geometry) and geometry.outputs // op.groups <= _MOST_GROUP_OUTPUTS
         return None if fits else _group_by_group(b, op, x, weights, bias)
     return _summed_over_inputs(b, op, geometry, x, weights, bias)
+
+
+def _activation_apart(b: Rewriter, op: ops.Conv, *operands: Value) -> Value:
+    assert op.activation is not None
+    return b.emit(op.activation, b.emit(replace(op, activation=None), *operands))
 
 
 def _padded(b: Rewriter, x: Value, pads: ops.Pads, value: float) -> Value:
@@ -62,7 +67,7 @@ def _group_by_group(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: V
 def _for_shaves(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """The software stages are dense or depthwise, and the bias stage after them can apply a ReLU."""
     if op.activation and not (op.activation == ops.RELU or isinstance(op.activation, ops.LeakyRelu)):
-        return b.emit(op.activation, b.emit(replace(op, activation=None), x, weights, bias))
+        return _activation_apart(b, op, x, weights, bias)
     batch, channels, *size = x.shape
     outputs = weights.shape[0]
     if op.groups == 1:
