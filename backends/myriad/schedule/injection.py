@@ -6,13 +6,14 @@ A software stage waits for the next hardware stage that does not depend on it. F
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
 from ncc.backends.myriad.cost import YARDSTICK, element_weight
-from ncc.backends.myriad.format import SPECS, Area, Code, ShaveClass
+from ncc.backends.myriad.format import SPECS, Code, ShaveClass
+from ncc.backends.myriad.program.layers import Room
 from ncc.backends.myriad.program.steps import Step, least_shaves
 from ncc.backends.myriad.program.views import Storage
 from ncc.backends.myriad.schedule.lifetimes import lifetimes_of
@@ -31,9 +32,8 @@ class Job(NamedTuple):
     in_cmx: frozenset[Storage]
 
     @staticmethod
-    def of(step: Step, layer: int, on_chip: Set[Storage], target: Target) -> Job:
-        storages = (view.storage for view in step.views)
-        in_cmx = frozenset(storage for storage in storages if storage.area is Area.CMX or storage in on_chip)
+    def of(step: Step, layer: int, room: Room, target: Target) -> Job:
+        in_cmx = frozenset(view.storage for view in step.views if room.in_cmx(view))
         return Job(step, layer, least_shaves(step.code, target), in_cmx)
 
     @property

@@ -19,14 +19,14 @@ def assign_rooms(
     runs: Sequence[tuple[Run, Sequence[BandWork]]],
     lifetimes: Mapping[Storage, Lifetime],
     budget: Sequence[int],
-) -> tuple[list[Room], set[Storage]]:
-    """Return each layer's room, and the storages that move from BSS into CMX."""
+) -> list[Room]:
+    """Return each layer's room, which names the storages that move from BSS into CMX."""
     cmx = _Occupancy(layers, runs, lifetimes, budget)
     on_chip: set[Storage] = set()
     for storage in cmx.candidates():
         if cmx.admit(storage):
             on_chip.add(storage)
-    return cmx.rooms(on_chip), on_chip
+    return cmx.rooms(on_chip)
 
 
 class _Occupancy:

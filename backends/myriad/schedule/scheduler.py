@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ncc.backends.myriad.allocator import Block, allocate_within_limits
+from ncc.backends.myriad.engine.layer import EngineLayer
 from ncc.backends.myriad.format import Code
 from ncc.backends.myriad.program.layers import Band, Layer, Room
 from ncc.backends.myriad.program.views import Storage
@@ -28,14 +29,14 @@ class Schedule(NamedTuple):
 
 
 def schedule(layers: Sequence[Layer], target: Target) -> Schedule:
-    if not target.chip.has_engine:
+    if not any(isinstance(layer, EngineLayer) for layer in layers):
         return _without_cmx(layers, target)
     slack_bytes = target.cmx_bytes // _SLACK_SHARE
     budget = [target.cmx_bytes - slack_bytes] * len(layers)
     search = RunSearch(layers, target.cmx_bytes)
     for attempt in range(_ATTEMPTS):
         jobs = _jobs(layers, search, budget, target)
-        if not any(job.step.code is Code.ENGINE for job in jobs):
+        if not any(job.step.code is Code.ENGINE for job in jobs):  # no band needed any engine layer's rows
             return _without_cmx(layers, target)
         slots = inject(jobs, target, budget)
         offsets, crowded = _place_in_cmx(slots, target)
@@ -49,21 +50,21 @@ def schedule(layers: Sequence[Layer], target: Target) -> Schedule:
 
 def _without_cmx(layers: Sequence[Layer], target: Target) -> Schedule:
     """A blob without hardware stages keeps no data in CMX."""
-    nothing: frozenset[Storage] = frozenset()
-    steps = [
-        (step, position)
-        for position, layer in enumerate(layers)
-        for step in layer.steps(Band({}), (0, layer.rows), Room(layer.rows, 0, nothing))
+    rooms = [Room(layer.rows, 0, frozenset()) for layer in layers]
+    jobs = [
+        Job.of(step, position, room, target)
+        for position, (layer, room) in enumerate(zip(layers, rooms))
+        for step in layer.steps(Band({}), (0, layer.rows), room)
     ]
-    return Schedule([Slot(Job.of(step, position, nothing, target), None, 0) for step, position in steps], {})
+    return Schedule([Slot(job, None, 0) for job in jobs], {})
 
 
 def _jobs(layers: Sequence[Layer], search: RunSearch, budget: Sequence[int], target: Target) -> list[Job]:
     runs = search.best_runs(budget)
     cut = [(run, cut_bands(run, layers, search.lifetimes)) for run in runs]
-    rooms, on_chip = assign_rooms(layers, cut, search.lifetimes, budget)
+    rooms = assign_rooms(layers, cut, search.lifetimes, budget)
     return [
-        Job.of(step, position, on_chip, target)
+        Job.of(step, position, rooms[position], target)
         for _, bands in cut
         for band, spans in bands
         for position, span in spans.items()
