@@ -33,6 +33,10 @@ class Builder:
         self._spare_steps += limits.MAX_FOLDING_STEPS_PER_WEIGHT * stored
         return self._wrap(array, dtype)
 
+    def zeros(self, shape: Sequence[int], dtype: DType = DType.FLOAT) -> Value:
+        """Return a constant of zeros, built so that the limits on folding apply."""
+        return self.broadcast(self.constant(0, dtype), shape)
+
     def _wrap(self, array: Array, dtype: DType | None) -> Value:
         dtype = dtype or DType.of(array.dtype)
         if array.dtype != dtype.value:

@@ -53,7 +53,7 @@ def _row(b: Builder, x: Value, index: int) -> Value:
 def _checked(b: Builder, operand: Value | None, shape: Shape, role: str) -> Value:
     if operand and operand.shape != shape:
         raise NodeError(f"its {role} has the shape {list(operand.shape)}, and must have {list(shape)}")
-    return operand or b.broadcast(b.constant(0.0), shape)
+    return operand or b.zeros(shape)
 
 
 def _unroll(

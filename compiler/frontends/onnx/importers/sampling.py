@@ -144,7 +144,7 @@ def deform_conv(
     columns = b.reshape(_channels_second(b, columns, (x.shape[0], -1)), (offsets.shape[0], -1, *counts))
     pointwise = ops.Conv((1,) * rank, ((0, 0),) * rank, (1,) * rank, node.integer("group", 1))
     flat_weights = b.reshape(weights, (weights.shape[0], -1, *[1] * rank))
-    return b.emit(pointwise, columns, flat_weights, bias or b.broadcast(b.constant(0.0), weights.shape[:1]))
+    return b.emit(pointwise, columns, flat_weights, bias or b.zeros(weights.shape[:1]))
 
 
 @importer("RoiAlign")

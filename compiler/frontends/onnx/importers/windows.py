@@ -84,15 +84,11 @@ def _sliding_window(node: Node, x: Value, kernel: Shape) -> Window:
     return window._replace(pads=tuple(_halves(max(total, 0), auto_pad) for total in totals))
 
 
-def _zeros(b: Builder, count: int) -> Value:
-    return b.broadcast(b.constant(0.0), [count])
-
-
 @importer("Conv")
 def conv(b: Builder, node: Node, x: Value, weights: Value, bias: Value | None = None) -> Value:
     window = _sliding_window(node, x, weights_kernel(node, weights))
     op = ops.Conv(window.strides, window.pads, window.dilations, node.integer("group", 1))
-    return b.emit(op, x, weights, bias or _zeros(b, weights.shape[0]))
+    return b.emit(op, x, weights, bias or b.zeros(weights.shape[:1]))
 
 
 @importer("ConvTranspose")
@@ -111,7 +107,7 @@ def conv_transpose(b: Builder, node: Node, x: Value, weights: Value, bias: Value
         crops = tuple(_halves(total, auto_pad) if total >= 0 else (0, total) for total in totals)
     crops = tuple((before, after - extra) for (before, after), extra in zip(crops, extras))
     op = ops.ConvTranspose(window.strides, crops, window.dilations, groups)
-    return b.emit(op, x, weights, bias or _zeros(b, weights.shape[1] * groups))
+    return b.emit(op, x, weights, bias or b.zeros([weights.shape[1] * groups]))
 
 
 def _pool_windows(node: Node, x: Value) -> tuple[Window, Window]:
@@ -211,7 +207,7 @@ def max_unpool(b: Builder, node: Node, x: Value, indices: Value, output_shape: V
         raise NodeError(f"its indices have the shape {list(indices.shape)}, and its input {list(x.shape)}")
     winners = node.scope.notes.get(indices)
     if not isinstance(winners, _Winners):
-        return scatter_flat(b, b.broadcast(b.constant(0.0), shape), b.known(indices, "index tensor"), x, "none")
+        return scatter_flat(b, b.zeros(shape), b.known(indices, "index tensor"), x, "none")
     kernel, strides, pads, _ = winners.window
     if winners.source != shape or not kernel == strides == winners.window.spans:
         raise NodeError(
@@ -242,4 +238,4 @@ def col2im(b: Builder, node: Node, x: Value, image_shape: Value, block_shape: Va
     full = [(count - 1) * stride + span for count, stride, span in zip(counts, window.strides, window.spans)]
     crops = tuple((before, whole - size - before) for (before, _), whole, size in zip(window.pads, full, image))
     op = ops.ConvTranspose(window.strides, crops, window.dilations, channels)
-    return b.emit(op, b.reshape(x, (*x.shape[:2], *counts)), b.constant(one_hot), _zeros(b, channels))
+    return b.emit(op, b.reshape(x, (*x.shape[:2], *counts)), b.constant(one_hot), b.zeros([channels]))

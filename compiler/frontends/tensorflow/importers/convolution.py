@@ -26,7 +26,7 @@ def convolve(b: Builder, node: Node, x: Value, filters: Value) -> Value:
     weights, groups = _weights(b, node, filters, layout.rank, data.shape[1])
     strides, dilations = layout.strides(), layout.dilations()
     pads = layout.pads(data.shape[2:], weights.shape[2:], strides, dilations)
-    bias = _zeros(b, weights.shape[0])
+    bias = b.zeros(weights.shape[:1])
     return layout.leave(b.emit(ops.Conv(strides, pads, dilations, groups), data, weights, bias))
 
 
@@ -49,7 +49,7 @@ def convolve_transposed(b: Builder, node: Node, sizes: Value, filters: Value, x:
     full = ((n - 1) * s + (k - 1) * d + 1 for n, k, s, d in zip(data.shape[2:], kernel, strides, dilations))
     crops = tuple((before, whole - before - size) for (before, _), whole, size in zip(pads, full, shape[2:]))
     return layout.leave(
-        b.emit(ops.ConvTranspose(strides, crops, dilations, groups), data, weights, _zeros(b, shape[1]))
+        b.emit(ops.ConvTranspose(strides, crops, dilations, groups), data, weights, b.zeros([shape[1]]))
     )
 
 
@@ -83,7 +83,3 @@ def _weights(b: Builder, node: Node, filters: Value, rank: int, channels: int) -
     if depthwise:
         filters = b.reshape(filters, (*kernel, 1, -1))
     return b.transpose(filters, (rank - 1, rank - 2, *range(rank - 2))), channels // filters.shape[-2]
-
-
-def _zeros(b: Builder, size: int) -> Value:
-    return b.broadcast(b.constant(0.0), (size,))

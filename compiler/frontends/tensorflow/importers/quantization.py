@@ -32,7 +32,7 @@ def fake_quant(b: Builder, node: Node, x: Value, minimum: Value, maximum: Value)
     bits = _bits(node.integer("num_bits", 8), 16)
     first, last = _F(node.flag("narrow_range")), _F(2**bits - 1)
     if not low.any() and not high.any():
-        return b.broadcast(b.constant(0.0), x.shape)
+        return b.zeros(x.shape)
     if (low >= high).any():
         raise NodeError("its minimum is not below its maximum")
     step = (high - low) / (last - first)

@@ -22,7 +22,7 @@ def scatter_into(b: Builder, node: Node, data: Value, indices: Value, updates: V
     places = b.known(indices, "list of indices")
     if node.op == "TensorScatterUpdate":
         return _written(b, data, places, updates)
-    return b.add(data, _written(b, b.broadcast(b.constant(0, data.dtype), data.shape), places, updates))
+    return b.add(data, _written(b, b.zeros(data.shape, data.dtype), places, updates))
 
 
 @importer("ScatterNd")
@@ -31,7 +31,7 @@ def scatter_nd(b: Builder, node: Node, indices: Value, updates: Value, shape: Va
     dims = tuple(known_integers(b, shape, "shape"))
     if indices.data is None:
         return unpooled(b, indices, updates, dims)
-    return _written(b, b.broadcast(b.constant(0, updates.dtype), dims), indices.data, updates)
+    return _written(b, b.zeros(dims, updates.dtype), indices.data, updates)
 
 
 @importer("SparseToDense")
