@@ -56,6 +56,11 @@ def scalar(value: Value) -> float | None:
     return data.item() if data.size == 1 else None
 
 
+def is_per_channel(data: Array) -> bool:
+    """Tell whether a constant varies along no axis but the channels."""
+    return data.size == data.shape[1]
+
+
 def per_channel(b: Builder, op: Op, x: Value, *vectors: Array) -> Value | None:
     """Apply an op that takes NCHW data and [1, C, 1, 1] constants, if these vary along one axis of x."""
     axes = {axis for vector in vectors for axis, dim in enumerate(vector.shape) if dim > 1}
@@ -152,7 +157,7 @@ def hoist_over_views(b: Rewriter, op: Op, x: Value, *constants: Value) -> Value 
     moved = []
     for constant in constants:
         data = views.carry(b.known(constant, "constant"), chain, backwards=True)
-        if data is None or not (data.size <= constant.size or (from_conv and data.size == data.shape[1])):
+        if data is None or not (data.size <= constant.size or (from_conv and is_per_channel(data))):
             return None
         moved.append(b.constant(data))
     return views.replay(b, chain, b.emit(op, source, *moved))

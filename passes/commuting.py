@@ -11,7 +11,7 @@ from ncc.compiler.graph import DType, Op, Value
 from ncc.compiler.ops import BinaryFn, PoolFn
 from ncc.passes import costs, views
 from ncc.passes.activations import activated, is_fusable
-from ncc.passes.affine import Affine, affine, terms
+from ncc.passes.affine import Affine, affine, is_per_channel, terms
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.kernels import bias_as_channel, can_add_ones, is_mixer, ones_channel, parameters
 from ncc.passes.upsample import NEAREST
@@ -35,7 +35,7 @@ def hoist_over_concat(b: Rewriter, op: Op, x: Value, *constants: Value) -> Value
         return None
     if not all(isinstance(piece.op, ops.Conv) and not piece.op.activation for piece in x.inputs):
         return None
-    if any(constant.size != constant.shape[1] for constant in constants):
+    if not all(is_per_channel(b.known(constant, "constant")) for constant in constants):
         return None
     pieces, start = [], 0
     for piece in x.inputs:

@@ -11,7 +11,7 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, Op, Value
 from ncc.passes import costs, views
-from ncc.passes.affine import Affine, affine, terms
+from ncc.passes.affine import Affine, affine, is_per_channel, terms
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.fp16 import fits
 from ncc.passes.kernels import dense_kernel, parameters
@@ -20,17 +20,13 @@ from ncc.passes.simplify import add_pads
 _MODEST_GAIN = 64  # by which sound weights or activations can grow and stay inside fp16
 
 
-def _is_per_channel(data: Array) -> bool:
-    return data.size == data.shape[1]
-
-
 @rule(Affine)
 def fold_affine_after_conv(b: Rewriter, op: Affine, x: Value, *constants: Value) -> Value | None:
     scale, shift = terms(b.node)
-    if not isinstance(x.op, ops.Conv) or x.op.activation or not b.used_once(x) or not _is_per_channel(scale):
+    if not isinstance(x.op, ops.Conv) or x.op.activation or not b.used_once(x) or not is_per_channel(scale):
         return None
     scaled = bool((scale != 1).any())
-    if not scaled and not _is_per_channel(shift):
+    if not scaled and not is_per_channel(shift):
         return None
     source, weights, _ = x.inputs
     kernel, offsets = parameters(x)
@@ -38,7 +34,7 @@ def fold_affine_after_conv(b: Rewriter, op: Affine, x: Value, *constants: Value)
     b.credit(x)
     if scaled:
         weights, offsets = b.constant(kernel * scale.reshape(-1, 1, 1, 1)), offsets * scale.ravel()
-    if _is_per_channel(shift):
+    if is_per_channel(shift):
         return b.emit(x.op, source, weights, b.constant(offsets + shift.ravel()))
     result = b.emit(x.op, source, weights, b.constant(offsets))
     b.origins = origins
@@ -52,7 +48,7 @@ def fold_affine_before_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value,
     if not isinstance(source.op, Affine) or not b.used_once(source):
         return None
     scale, shift = (views.carry(data, chain, backwards=False) for data in terms(source))
-    if scale is None or shift is None or not _is_per_channel(scale) or not _is_per_channel(shift):
+    if scale is None or shift is None or not is_per_channel(scale) or not is_per_channel(shift):
         return None
     if shift.any() and any(map(any, op.pads)):
         return None
@@ -84,7 +80,7 @@ def scale_after_relu(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: 
     if not chain or not isinstance(source.op, Affine):
         return None
     scale, shift = terms(source)
-    if not b.used_once(source) or not _is_per_channel(scale) or (scale == 1).all():
+    if not b.used_once(source) or not is_per_channel(scale) or (scale == 1).all():
         return None
     if scale.min() < 1 / _MODEST_GAIN or scale.max() > _MODEST_GAIN or not fits(shift / scale):
         return None

@@ -13,7 +13,7 @@ from ncc.compiler.graph import Array, DType, Value
 from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn
 from ncc.passes import costs, views
-from ncc.passes.affine import Affine, affine, terms
+from ncc.passes.affine import Affine, affine, is_per_channel, terms
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.fp16 import FP16_MIN, fits
 from ncc.passes.windows import Window
@@ -197,7 +197,7 @@ def fold_scale_into_normalize(b: Rewriter, op: Affine, x: Value, *constants: Val
     if not isinstance(source.op, ops.Normalize) or not b.used_once(source) or (scale == 1).all():
         return None
     factors = views.carry(scale, chain, backwards=True)
-    if factors is None or factors.size != factors.shape[1]:
+    if factors is None or not is_per_channel(factors):
         return None
     scales = b.known(source.inputs[1], "scales") * factors
     if not fits(scales) or np.abs(scales).max() < FP16_MIN_NORMAL:
