@@ -5,6 +5,7 @@ from __future__ import annotations
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
 from ncc.passes.driver import Rewriter, rule
+from ncc.passes.windows import with_item
 
 _MOST_PIECES = 256  # keeps the flattening of a long chain linear
 
@@ -44,7 +45,7 @@ def slice_one_piece(b: Rewriter, op: ops.Slice, x: Value) -> Value | None:
     for piece in x.inputs:
         if kept.step > 0 and start <= kept[0] and kept[-1] < start + piece.shape[axis]:
             inside = range(kept[0] - start, kept[-1] - start + 1, kept.step)
-            return b.emit(ops.Slice((*op.ranges[:axis], inside, *op.ranges[axis + 1 :])), piece)
+            return b.emit(ops.Slice(with_item(op.ranges, axis, inside)), piece)
         start += piece.shape[axis]
     return None
 

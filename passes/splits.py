@@ -8,7 +8,7 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Graph, Value
-from ncc.passes import costs
+from ncc.passes import costs, views
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 from ncc.passes.windows import with_item
@@ -26,7 +26,7 @@ def _cuts(pieces: list[Value]) -> tuple[int, list[range]] | None:
 @rule(ops.Concat)
 def rearrange_slices(b: Rewriter, op: ops.Concat, *parts: Value) -> Value | None:
     """Many slices joined again are one gather, as in Keras's upsampling, or one transpose, as in a pixel shuffle."""
-    pieces = [part.inputs[0] if isinstance(part.op, ops.Reshape) else part for part in parts]
+    pieces = [views.unshaped(part) for part in parts]
     saved = len(parts) * costs.YARDSTICK.stage_seconds - 2 * costs.software(b.node.size)
     found = _cuts(pieces) if saved > costs.YARDSTICK.stage_seconds else None
     if found is None:
