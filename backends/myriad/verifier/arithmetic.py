@@ -7,6 +7,7 @@ from ncc.backends.myriad.format.params import NO_POST_OP
 from ncc.backends.myriad.verifier.findings import Audit
 from ncc.backends.myriad.verifier.operands import (
     Rule,
+    broadcasts,
     fp16_pair,
     is_plain,
     is_tight,
@@ -75,9 +76,8 @@ def _check_broadcast(audit: Audit, inputs: tuple[Buffer, ...], result: Buffer) -
             lined_up = buffer.elements == 1 or (is_plain(buffer) and is_plain(result))
             audit.require(lined_up, "orders", "an input of lower rank lines up with the wrong dims")
             audit.avoid(True, "shapes", "how the firmware lines up an input of lower rank is only inferred")
-    columns = zip(result.dims, *((*buffer.dims, *[1] * rank) for buffer in inputs))
-    broadcasts = all(size in sizes and set(sizes) <= {size, 1} for size, *sizes in columns)
-    audit.require(broadcasts, "shapes", "its inputs do not broadcast to its output's shape")
+    fits = broadcasts(result.dims, *(buffer.dims for buffer in inputs))
+    audit.require(fits, "shapes", "its inputs do not broadcast to its output's shape")
 
 
 def _activation(audit: Audit, stage: Stage) -> None:

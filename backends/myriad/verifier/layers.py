@@ -9,6 +9,7 @@ from ncc.backends.myriad.format.params import ConvParams, Coordinates, Rounding
 from ncc.backends.myriad.verifier.findings import Audit
 from ncc.backends.myriad.verifier.operands import (
     Rule,
+    broadcasts,
     fp16_pair,
     is_channel_minor,
     is_plain,
@@ -162,9 +163,8 @@ def _gemm(audit: Audit, stage: Stage) -> None:
     audit.require(p.transpose_a == 0 and {p.has_c, p.transpose_b} <= {0, 1}, "params", "A cannot be transposed")
     columns, depth = (b.dims[1], b.dims[0]) if p.transpose_b else b.dims[:2]
     matrices = all(matrix.dims[:2] == (columns, a.dims[1]) for matrix in (result, *addend))
-    outer = zip(*((*buffer.dims, 1, 1)[2:4] for buffer in (result, a, b, *addend)))
-    broadcasts = all(size in sizes and set(sizes) <= {size, 1} for size, *sizes in outer)
-    audit.require(depth == a.dims[0] and matrices and broadcasts, "shapes", "its matrices do not fit together")
+    outer = broadcasts(*((*buffer.dims, 1, 1)[2:4] for buffer in (result, a, b, *addend)))
+    audit.require(depth == a.dims[0] and matrices and outer, "shapes", "its matrices do not fit together")
 
 
 def _softmax(audit: Audit, stage: Stage) -> None:

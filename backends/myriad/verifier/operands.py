@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -98,6 +98,12 @@ def is_plain(buffer: Buffer) -> bool:
 
 def is_channel_minor(buffer: Buffer) -> bool:
     return buffer.order & 0xF == 3
+
+
+def broadcasts(result: Sequence[int], *inputs: Sequence[int]) -> bool:
+    """Whether the inputs' dims broadcast to exactly the result's. An input of lower rank lacks the outer dims."""
+    columns = zip(result, *((*dims, *[1] * len(result)) for dims in inputs))
+    return all(size in sizes and set(sizes) <= {size, 1} for size, *sizes in columns)
 
 
 def require_fp16(audit: Audit, *buffers: Buffer) -> None:
