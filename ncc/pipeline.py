@@ -62,7 +62,7 @@ def quietly(*_: object) -> None:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A compile makes many small objects and hardly a cycle. Scanning them makes time grow faster than the model."""
+    """A compile makes many small objects that live to its end. Scanning them makes time grow faster than the model."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -147,6 +147,7 @@ def _estimate(model: Path | Graph, options: Options, planned: Planned, progress:
     from ncc.reports.suggestions import Trial, suggest
 
     def replan(changes: dict[str, Any]) -> Trial | None:
+        gc.collect()  # the collector may be paused, and cycles in the last trial's plan hold its copy of the weights
         try:
             trial = plan_model(model, options.changed(changes))
         except (ModelError, DoesNotFitError):

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import weakref
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -222,3 +223,24 @@ def test_a_costly_search_stops_at_its_first_answer(wide, monkeypatch):
 
     assert len(plans) - thorough < thorough
     assert ncc.estimate(wide, memory="3MB", **size.options).fits
+
+
+def test_a_search_frees_each_trial_though_the_collector_is_paused(wide, monkeypatch):
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+    cycles, alive = weakref.WeakSet(), []
+    plan = pipeline.plan
+
+    def plan_with_a_cycle(*arguments):
+        alive.append(len(cycles))
+        cycles.add(Cycle())
+        return plan(*arguments)
+
+    monkeypatch.setattr(pipeline, "plan", plan_with_a_cycle)
+
+    with pytest.raises(ncc.DoesNotFitError):
+        ncc.compile(wide, memory="3MB")
+
+    assert len(alive) > 2 and not any(alive)
