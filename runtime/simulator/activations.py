@@ -88,9 +88,7 @@ def _parametric(op: Operands) -> None:
 def _channel_vector(op: Operands, role: str, shape: tuple[int, ...]) -> Array:
     """The vector, lined up with the dim that the order code calls C."""
     axis = f"{op.buffer('input').order:x}".index("3")
-    vector = op.view(role)
-    require(vector.ndim == 1 and vector.size >= shape[axis], f"its {role} are too few for {shape[axis]} channels")
-    return vector[: shape[axis]].reshape(with_size([1] * len(shape), axis, -1))
+    return op.per_channel(role, shape[axis]).reshape(with_size([1] * len(shape), axis, -1))
 
 
 def _screlu(op: Operands) -> None:

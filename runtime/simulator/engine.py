@@ -134,11 +134,7 @@ def _weights(op: Operands, filters: int, channels: int, taps: int) -> Callable[[
 
 
 def _vector(op: Operands, role: str, filters: int) -> Array | None:
-    if not op.has(role):
-        return None
-    vector = op.view(role)
-    require(vector.ndim == 1 and vector.size >= filters, f"its {role} are too few for {filters} channels")
-    return vector[:filters, None, None]
+    return op.per_channel(role, filters)[:, None, None] if op.has(role) else None
 
 
 def _product_skipping_zeros(weights: Array, patches: Array) -> Array:

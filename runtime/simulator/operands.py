@@ -84,6 +84,12 @@ class Operands:
         require(len(source) == len(target) == 1, "it takes one batch item at a time")
         return source[0], target[0]
 
+    def per_channel(self, role: str, channels: int) -> Array:
+        """One value for each channel, from a vector that may be longer."""
+        vector = self.view(role)
+        require(vector.ndim == 1 and vector.size >= channels, f"its {role} are too few for {channels} channels")
+        return vector[:channels]
+
     def integers(self, role: str) -> list[int]:
         """The values of a short S32 constant."""
         view = self.view(role, S32)
