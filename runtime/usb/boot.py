@@ -49,8 +49,8 @@ def boot(name: str | None) -> Booted:
         return _reconnect(rom.name, {stick.name for stick in sticks if stick.is_booted}, firmware)
 
 
-def unbooted_names() -> set[str]:
-    return {stick.name for stick in find_sticks() if not stick.is_booted}
+def unbooted_names(sticks: list[Attached]) -> set[str]:
+    return {stick.name for stick in sticks if not stick.is_booted}
 
 
 def await_boot_rom(name: str, booted_name: str, unbooted_before: set[str], seconds: float) -> bool:
@@ -59,7 +59,7 @@ def await_boot_rom(name: str, booted_name: str, unbooted_before: set[str], secon
     for _ in _polls(seconds):
         sticks = find_sticks()
         is_booted = any(stick.name == booted_name for stick in sticks)
-        unbooted = {stick.name for stick in sticks if not stick.is_booted}
+        unbooted = unbooted_names(sticks)
         if name in unbooted or (has_left and is_booted):  # another program may be quick to boot it
             return True
         has_left |= not is_booted
@@ -84,8 +84,8 @@ def reset_abandoned(name: str) -> None:
                 pipe.read(_ROM_PACKET_BYTES * 2, DEADLINES.reset_response)
     finally:
         pipe.close()
-    unbooted = {stick.name for stick in sticks if not stick.is_booted}
-    if not any(unbooted_names() - unbooted for _ in _polls(DEADLINES.boot_rom)):
+    unbooted = unbooted_names(sticks)
+    if not any(unbooted_names(find_sticks()) - unbooted for _ in _polls(DEADLINES.boot_rom)):
         raise stalled(stick.name, "it to reset", DEADLINES.boot_rom)
 
 

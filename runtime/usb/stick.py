@@ -13,7 +13,7 @@ from ncc.compiler.errors import DeviceError, NccError
 from ncc.runtime.driver import Capabilities, Memory, Thermal
 from ncc.runtime.errors import DeviceMemoryError, RefusedError
 from ncc.runtime.usb.boot import Booted, await_boot_rom, boot, unbooted_names
-from ncc.runtime.usb.bus import stalled
+from ncc.runtime.usb.bus import find_sticks, stalled
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.usb.graph import Graph
 from ncc.runtime.usb.monitors import Monitors
@@ -157,7 +157,7 @@ class Stick:
             self._stop_watchdog()
             has_failed = not isinstance(link.failure, _InterruptedError | None)
             try:
-                unbooted = unbooted_names()
+                unbooted = unbooted_names(find_sticks())
             finally:
                 link.reset()
             seconds = DEADLINES.boot_rom_after_failure if has_failed else DEADLINES.boot_rom
