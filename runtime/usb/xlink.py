@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from ncc.backends.myriad.format import align
 from ncc.compiler.errors import DeviceError, InternalError, NccError, printable
 from ncc.runtime.driver import Bytes
 from ncc.runtime.errors import DeviceMemoryError, ProtocolError, RefusedError
@@ -129,7 +130,7 @@ class Link:
 
     def open(self, name: str, window_bytes: int) -> Stream:
         """Open our direction of a stream. The device allocates the window, and may refuse to."""
-        window_bytes += -window_bytes % WINDOW_MULTIPLE_BYTES
+        window_bytes = align(window_bytes, WINDOW_MULTIPLE_BYTES)
         with self._state:
             stream = self._streams.named(name)
             if stream is None:
