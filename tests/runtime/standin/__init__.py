@@ -35,15 +35,11 @@ DDR_MARKERS = {"A": "ba78e90070", "B": "bad0e90070"}
 
 
 class Bus:
-    def __init__(self, server, environment):
+    def __init__(self, server):
         self._server = server
-        self.environment = environment  # what `attach` has added to os.environ
 
     def unplug(self, stick):
         self._server.call(stick.unplug)
-
-    def plug(self, stick):
-        self._server.call(stick.plug)
 
 
 @contextmanager
@@ -70,7 +66,7 @@ def attach(*sticks, firmware=None, separate_process=False, allow_violations=Fals
             stack.callback(server.stop)
         stack.enter_context(mock.patch.dict(os.environ, environment))
         try:
-            yield Bus(server, environment)
+            yield Bus(server)
         finally:
             stack.close()
             violations = [violation for stick in sticks for violation in stick.record.violations]
