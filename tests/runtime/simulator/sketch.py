@@ -1,6 +1,7 @@
 """Draw a small ONNX model and its inputs from a seed."""
 
 import zlib
+from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper, shape_inference
@@ -76,3 +77,15 @@ class Sketch:
         graph = helper.make_graph(self._nodes, "sketch", inputs, untyped, self._constants)
         model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", self.opset)])
         return shape_inference.infer_shapes(model).SerializeToString()
+
+
+class Case(NamedTuple):
+    model: bytes
+    feeds: dict
+    options: dict
+
+
+def draw_case(seed, draw, variant):
+    sketch = Sketch(seed)
+    model = sketch.model(draw(sketch, variant))
+    return Case(model, sketch.feeds, sketch.options)

@@ -12,7 +12,7 @@ from ncc.backends.myriad.format import params as p
 from ncc.compiler.errors import BlobError, InputError
 from ncc.runtime.simulator import Simulator
 from tests.runtime.simulator.rig import Rig, halves, rows, tensor, words
-from tests.runtime.simulator.sketch import Sketch
+from tests.runtime.simulator.sketch import draw_case
 from tests.runtime.simulator.small_models import FAMILIES
 from tools.vendor_oracle import Job
 
@@ -160,8 +160,8 @@ def sound_blobs(vendor):
     jobs = []
     for name, (draw, variant) in FAMILIES.items():
         if name.endswith("-0") and not name.startswith("tiled"):
-            sketch = Sketch(name)
-            jobs.append(Job(sketch.model(draw(sketch, variant)), "x2"[len(jobs) % 2], **sketch.options))
+            case = draw_case(name, draw, variant)
+            jobs.append(Job(case.model, "x2"[len(jobs) % 2], **case.options))
     return [outcome.blob for outcome in vendor.compile_all(jobs)]
 
 

@@ -1,7 +1,6 @@
 """The simulator, the verifier and the format against blobs that Intel's compiler made."""
 
 import struct
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from ncc.backends.myriad.verifier import verify
 from tests.onnx_reference import run_onnxruntime
 from tests.runtime.simulator.miscompiles import MISCOMPILES
 from tests.runtime.simulator.ports import simulate
-from tests.runtime.simulator.sketch import Sketch
+from tests.runtime.simulator.sketch import draw_case
 from tests.runtime.simulator.small_models import FAMILIES
 from tools.vendor_oracle import Job
 
@@ -32,18 +31,6 @@ NOT_FROM_ONNX = {
     *(Code.SQUARED_DIFF, Code.FLOOR_MOD, Code.NOT_EQUAL, Code.GREATER_EQUAL, Code.LESS_EQUAL),
     *(Code.LOGICAL_OR, Code.LOGICAL_XOR),
 }
-
-
-class Case(NamedTuple):
-    model: bytes
-    feeds: dict
-    options: dict
-
-
-def draw_case(seed, draw, variant):
-    sketch = Sketch(seed)
-    model = sketch.model(draw(sketch, variant))
-    return Case(model, sketch.feeds, sketch.options)
 
 
 @pytest.fixture(scope="module")
