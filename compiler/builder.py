@@ -108,6 +108,11 @@ class Builder:
         ranges[axis] = ranges[axis][start:stop:step]
         return x if ranges[axis] == range(x.shape[axis]) else self.emit(ops.Slice(tuple(ranges)), x)
 
+    def slice_ranges(self, x: Value, ranges: Sequence[range]) -> Value:
+        """Keep a range of indices along every axis. A range of one index loses its step."""
+        plain = tuple(range(kept[0], kept[0] + 1) if len(kept) == 1 else kept for kept in ranges)
+        return x if plain == tuple(map(range, x.shape)) else self.emit(ops.Slice(plain), x)
+
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         parts = [part for part in parts if part.size] or parts[:1]
         return parts[0] if len(parts) == 1 else self.emit(ops.Concat(normalize_axis(axis, parts[0].rank)), *parts)

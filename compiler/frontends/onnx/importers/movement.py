@@ -114,13 +114,11 @@ def strided_slice(
         raise NodeError("it needs both starts and ends")
     chosen = distinct_axes(moved_list(b, node, "axes", axes, since=10) or range(len(firsts)), x.rank)
     strides = integers(b, steps, "steps") if steps else [1] * len(firsts)
-    whole = [range(dim) for dim in x.shape]
-    ranges = list(whole)
+    ranges = [range(dim) for dim in x.shape]
     for axis, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
         # Unlike Python, ONNX clamps a start that lies before the axis to its first element.
-        kept = whole[axis][max(first, -x.shape[axis]) : last : step]
-        ranges[axis] = range(kept[0], kept[0] + 1) if len(kept) == 1 else kept
-    return x if ranges == whole else b.emit(ops.Slice(tuple(ranges)), x)
+        ranges[axis] = ranges[axis][max(first, -x.shape[axis]) : last : step]
+    return b.slice_ranges(x, ranges)
 
 
 def padded(

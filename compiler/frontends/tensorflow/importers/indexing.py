@@ -25,7 +25,7 @@ def slice_by_size(b: Builder, node: Node, x: Value, begin: Value, size: Value) -
     ranges = [range(at, dim if count == -1 else at + count) for at, count, dim in zip(starts, sizes, x.shape)]
     if not all(0 <= kept.start <= kept.stop <= dim for kept, dim in zip(ranges, x.shape)):
         raise NodeError(f"a slice of {sizes} at {starts} does not lie inside a tensor of shape {list(x.shape)}")
-    return _sliced(b, x, ranges)
+    return b.slice_ranges(x, ranges)
 
 
 @importer("StridedSlice")
@@ -60,12 +60,7 @@ def strided_slice(b: Builder, node: Node, x: Value, begin: Value, end: Value, st
             ]
             shape.append(len(ranges[axis]))
             axis += 1
-    return b.reshape(_sliced(b, x, ranges), [*shape, *x.shape[axis:]])
-
-
-def _sliced(b: Builder, x: Value, ranges: list[range]) -> Value:
-    plain = tuple(range(kept[0], kept[0] + 1) if len(kept) == 1 else kept for kept in ranges)
-    return x if plain == tuple(map(range, x.shape)) else b.emit(ops.Slice(plain), x)
+    return b.reshape(b.slice_ranges(x, ranges), [*shape, *x.shape[axis:]])
 
 
 @importer("Gather", "GatherV2", "ResourceGather")
