@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from ncc.backends.myriad.emitter import emit
 from ncc.backends.myriad.format import encoded_size
-from ncc.backends.myriad.plan import Plan
+from ncc.backends.myriad.plan import Plan, StageOrigin
 from ncc.backends.myriad.planner import plan
 from ncc.backends.myriad.targets import Target
 from ncc.backends.myriad.verifier import verify
@@ -54,6 +54,7 @@ class Compiled(NamedTuple):
     target: Target
     ddr: Ddr
     formulas: dict[str, str]
+    origins: tuple[StageOrigin, ...]  # one for each stage
 
 
 def quietly(*_: object) -> None:
@@ -106,7 +107,7 @@ def compile_model(
     model: Path | Graph, options: Options, progress: Progress = quietly, observe: Observer = quietly
 ) -> Compiled:
     planned = plan_model(model, options, progress, observe)
-    ddr, formulas = planned.ddr, planned.formulas
+    ddr, formulas, origins = planned.ddr, planned.formulas, planned.plan.origins
     if not ddr.fits:
         raise DoesNotFitError(_estimate(model, options, planned, progress).summary())
 
@@ -118,7 +119,7 @@ def compile_model(
     if breaches := [finding for finding in verify(data, options.target.chip) if finding.severity == "breach"]:
         title = f"the blob breaks {len(breaches)} of the firmware's rules, so it was not written"
         raise InternalError("\n  ".join([title, *map(str, breaches[:_BREACHES_SHOWN])]))
-    return Compiled(Blob(data), options.target, ddr, formulas)
+    return Compiled(Blob(data), options.target, ddr, formulas, origins)
 
 
 def compile_graph(graph: Graph, **options: Unpack[Keywords]) -> Blob:

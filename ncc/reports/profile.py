@@ -129,8 +129,7 @@ def _compile(model: Path, keywords: dict[str, Any], progress: Callable[[str], No
     from ncc import pipeline
     from ncc.options import Options
 
-    options = Options.of(keywords)
-    origins = pipeline.plan_model(model, options, progress).plan.origins
-    blob = bytes(pipeline.compile_model(model, options, progress).blob)
-    layers = tuple((origin.host.name, origin.host.op_type) for origin in origins)
-    return Subject(blob, decode(blob)[0], layers, options.target.streams)
+    compiled = pipeline.compile_model(model, Options.of(keywords), progress)
+    blob = bytes(compiled.blob)
+    layers = tuple((origin.host.name, origin.host.op_type) for origin in compiled.origins)
+    return Subject(blob, decode(blob)[0], layers, compiled.target.streams)
