@@ -15,7 +15,6 @@ from ncc.cli.parser import Parser
 from ncc.compiler.errors import DoesNotFitError, UsageError, printable
 
 _FAILED = DoesNotFitError.exit_status
-_SIMULATOR = "sim"
 _PROFILE_PAGE = Path("output_report.html")
 _TARGETS = {"ncs2": "the Neural Compute Stick 2 (NCS2)", "ncs": "the first Neural Compute Stick (Myriad 2)"}
 
@@ -137,10 +136,11 @@ def _check(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     import ncc
     from ncc.cli.legacy_input import prepare_inputs, top_classes
     from ncc.runtime import Device
+    from ncc.runtime.device import SIMULATOR
 
     if arguments.device is None:
         _note("Running on the simulator. To run on a stick, add --device with a name from `ncc devices`.")
-    device_name = arguments.device or _SIMULATOR
+    device_name = arguments.device or SIMULATOR
     inputs = classes = None
     if any(getattr(arguments, flag.lstrip("-")) is not None for flag in _OWN_FLAGS["mvNCCheck"]):
         blob = ncc.compile(arguments.network, **options)
