@@ -67,7 +67,10 @@ def _run(words: list[str]) -> int:
 
 
 def _run_as_short_process(words: list[str]) -> int:
-    """Compiling multiplies few matrices and makes few cycles, so BLAS threads and the collector only cost time."""
+    """Compiling multiplies few matrices, so BLAS threads only cost time.
+
+    The pipeline pauses the collector for a compile. This pause also covers the imports before it, and the exit.
+    """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # read once, when numpy loads
     gc.disable()
     try:
