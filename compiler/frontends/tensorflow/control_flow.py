@@ -15,6 +15,7 @@ import numpy as np
 from ncc.compiler import limits
 from ncc.compiler.errors import NodeError, Refusal, printable
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
+from ncc.compiler.frontends.tensorflow.ports import PLACEHOLDERS
 from ncc.compiler.frontends.tensorflow.refusals import Failure
 from ncc.compiler.frontends.tensorflow.walk import Scope, Source, Steps, Tensor, Walk, input_at, output_at
 from ncc.compiler.graph import DType, Value, ancestors
@@ -249,7 +250,7 @@ RULES: dict[str, Callable[[Walk, Scope, Node, int], Steps]] = {
     for op_types, rule in (
         (_IDENTITIES, _identity),
         (("IdentityN",), _identity_n),
-        (("Placeholder", "PlaceholderV2"), _placeholder),
+        (PLACEHOLDERS, _placeholder),
         (_SWITCHES, _switch),
         (_MERGES, _merge),
         (_ENTERS, _enter),

@@ -14,6 +14,7 @@ from ncc.compiler.frontends.tensorflow.registry import (
 )
 from ncc.compiler.frontends.tensorflow.tensors import graph_type, storage_type
 from ncc.compiler.graph import DType, Value
+from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
 
 _UNARY = {
@@ -110,7 +111,7 @@ def classify(b: Builder, node: Node, x: Value) -> Value:
     if node.op == "IsNan":
         return b.unary(UnaryFn.NOT, b.binary(BinaryFn.EQUAL, x, x))
     comparison = BinaryFn.GREATER if node.op == "IsInf" else BinaryFn.LESS_EQUAL
-    return b.binary(comparison, b.unary(UnaryFn.ABS, x), np.finfo(np.float16).max)
+    return b.binary(comparison, b.unary(UnaryFn.ABS, x), FP16_MAX)
 
 
 @importer("Atan2")

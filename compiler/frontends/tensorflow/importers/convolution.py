@@ -10,6 +10,7 @@ from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.tensorflow.importers.layout import (
     Layout,
 )
+from ncc.compiler.frontends.tensorflow.importers.movement import padded
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import (
     importer,
@@ -66,7 +67,7 @@ def extract_patches(b: Builder, node: Node, x: Value) -> Value:
         return b.reshape(b.transpose(tiles, (0, 1, 3, 2, 4)), (shape[0], *counts, -1))
     if math.prod(kernel) > limits.MAX_NODES:
         raise NodeError(f"its {list(kernel)} patches pass the limit of {limits.MAX_NODES:,} nodes")
-    parts = [b.emit(ops.Pad(((0, 0), *pads, (0, 0))), x) if any(map(any, pads)) else x]
+    parts = [padded(b, x, ops.Pad(((0, 0), *pads, (0, 0))))]
     for axis, (k, rate, stride, count) in enumerate(zip(kernel, rates, strides, counts), 1):
         starts = range(0, k * rate, rate)
         parts = [b.slice(part, axis, at, at + (count - 1) * stride + 1, stride) for part in parts for at in starts]

@@ -7,7 +7,7 @@ import math
 from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.tensorflow.importers.movement import stack, unstack
+from ncc.compiler.frontends.tensorflow.importers.movement import padded, stack, unstack
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer, known_integer, require_rank
 from ncc.compiler.graph import Value
@@ -53,7 +53,7 @@ def lstm(b: Builder, node: Node, length: Value, x: Value, state: Value, hidden: 
         state, hidden = history[-1][1], history[-1][-1]
     results = [stack(b, list(series), 0) for series in zip(*history)]
     rest = ops.Pad(((0, x.shape[0] - steps), (0, 0), (0, 0)))
-    return results if steps == x.shape[0] else [b.emit(rest, series) for series in results]
+    return [padded(b, series, rest) for series in results]
 
 
 @importer("GRUBlockCell")

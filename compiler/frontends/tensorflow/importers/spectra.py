@@ -10,9 +10,8 @@ from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import Complex, importer, known_integer
 from ncc.compiler.graph import DType, Value
+from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, UnaryFn
-
-_SMALLEST = 2.0**-14  # the least normal number of fp16
 
 
 @importer("RFFT")
@@ -38,5 +37,5 @@ def magnitude(b: Builder, node: Node, z: Complex) -> Value:
     """Divides by the larger part first, since fp16 holds the square of no number above 256."""
     sizes = b.unary(UnaryFn.ABS, z.real), b.unary(UnaryFn.ABS, z.imaginary)
     larger = b.binary(BinaryFn.MAX, *sizes)
-    ratio = b.div(b.binary(BinaryFn.MIN, *sizes), b.binary(BinaryFn.MAX, larger, _SMALLEST))
+    ratio = b.div(b.binary(BinaryFn.MIN, *sizes), b.binary(BinaryFn.MAX, larger, FP16_MIN_NORMAL))
     return b.mul(larger, b.unary(UnaryFn.SQRT, b.add(b.mul(ratio, ratio), 1)))
