@@ -10,6 +10,7 @@ from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.frontends.onnx.message import Message, damaged
 from ncc.compiler.frontends.onnx.tensors import SparseTensor, StoredTensor
+from ncc.compiler.frontends.summary import OpenShape
 
 
 class Kind(IntEnum):
@@ -61,11 +62,11 @@ class NodeDef(NamedTuple):
 
 
 class Declaration(NamedTuple):
-    """A tensor's recorded type. An open dimension is None, and so is the shape where the rank is open."""
+    """A tensor's recorded type."""
 
     name: str
     type_code: int
-    shape: tuple[int | None, ...] | None
+    shape: OpenShape
 
 
 class GraphDef:

@@ -9,7 +9,7 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.onnx.importers.gather import from_start, take
+from ncc.compiler.frontends.onnx.importers.gather import look_up
 from ncc.compiler.frontends.onnx.importers.linear import swapped
 from ncc.compiler.frontends.onnx.importers.movement import padded
 from ncc.compiler.frontends.onnx.node import Node, check_table, importer
@@ -124,7 +124,7 @@ def rotary_embedding(b: Builder, node: Node, x: Value, cos: Value, sin: Value, p
     split = b.reshape(x, (*x.shape[:2], heads, -1)) if x.rank == 3 else x
     width = node.integer("rotary_embedding_dim", 0) or split.shape[3]
     if positions:
-        cos, sin = (take(b, table, from_start(b, positions, table.shape[0]), 0) for table in (cos, sin))
+        cos, sin = (look_up(b, table, positions, 0) for table in (cos, sin))
     if width % 2 or cos.shape != sin.shape or cos.rank != 3 or 2 * cos.shape[2] != width:
         raise NodeError(f"tables of shape {list(cos.shape)} and {list(sin.shape)} cannot rotate {width} features")
     batch, steps, half = cos.shape

@@ -10,7 +10,7 @@ from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.importers.attention import with_heads, without_heads
 from ncc.compiler.frontends.onnx.importers.elementwise import named_activation, tanh_gelu
-from ncc.compiler.frontends.onnx.importers.gather import counting, from_start, take
+from ncc.compiler.frontends.onnx.importers.gather import counting, look_up
 from ncc.compiler.frontends.onnx.importers.linear import gemm, scaled, swapped
 from ncc.compiler.frontends.onnx.importers.movement import split_by
 from ncc.compiler.frontends.onnx.importers.windows import conv
@@ -107,12 +107,8 @@ def embed_layer_norm(b: Builder, node: Node, *operands: Value | None) -> list[Va
         raise NodeError("an input that it needs is left out")
     require_rank(ids, "input_ids", 2, 2)
     node.option("mask_index_type", (0, 1), 1)
-
-    def rows(table: Value, indices: Value) -> Value:
-        return take(b, table, from_start(b, indices, table.shape[0]), 0)
-
-    total = b.add(rows(words, ids), rows(positions, position_ids or counting(b, ids.shape, 1)))
-    total = b.add(total, rows(segments, segment_ids)) if segments and segment_ids else total
+    total = b.add(look_up(b, words, ids, 0), look_up(b, positions, position_ids or counting(b, ids.shape, 1), 0))
+    total = b.add(total, look_up(b, segments, segment_ids, 0)) if segments and segment_ids else total
     kept = b.cast(b.binary(BinaryFn.EQUAL, mask, 1), DType.INT) if mask else b.constant(np.zeros(ids.shape, np.int64))
     lengths = b.reduce(ReduceFn.SUM, kept, [1], keep_dims=False)
     return [_normalized(b, node, total, gamma, beta), Typed(lengths, Element.INT32), total]

@@ -82,10 +82,15 @@ def take(b: Builder, data: Value, indices: Value, axis: int) -> Value:
     return b.emit(ops.Gather(axis), data, indices)
 
 
+def look_up(b: Builder, data: Value, indices: Value, axis: int) -> Value:
+    """Gather by indices as a model states them, which may count from the end."""
+    return take(b, data, from_start(b, indices, data.shape[axis]), axis)
+
+
 @importer("Gather", narrow=Narrow.KEPT)
 def gather(b: Builder, node: Node, data: Value, indices: Value) -> Value:
     axis = normalize_axis(node.integer("axis", 0), data.rank)
-    return take(b, data, from_start(b, indices, data.shape[axis]), axis)
+    return look_up(b, data, indices, axis)
 
 
 @importer("GatherElements", narrow=Narrow.KEPT)
@@ -105,7 +110,7 @@ def compress(b: Builder, node: Node, data: Value, condition: Value) -> Value:
     data = data if node.has("axis") else b.reshape(data, [data.size])
     axis = normalize_axis(node.integer("axis", 0), data.rank)
     chosen = b.constant(np.flatnonzero(b.known(condition, "condition")))
-    return take(b, data, from_start(b, chosen, data.shape[axis]), axis)
+    return look_up(b, data, chosen, axis)
 
 
 @importer("OneHot", narrow=Narrow.KEPT)

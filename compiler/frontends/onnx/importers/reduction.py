@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.onnx.elements import Element
+from ncc.compiler.frontends.onnx.importers.gather import counting
 from ncc.compiler.frontends.onnx.importers.movement import flattened, padded
-from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, importer
-from ncc.compiler.frontends.onnx.operands import along, integer, moved_list
+from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
+from ncc.compiler.frontends.onnx.operands import integer, moved_list
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
@@ -83,9 +82,8 @@ def _without(b: Builder, x: Value, axes: Sequence[int]) -> Value:
 
 
 def _hardmax(b: Builder, x: Value, axis: int) -> Value:
-    check_table(x.shape[axis])
+    positions = counting(b, x.shape, axis)
     winner = b.emit(ops.TopK(axis, 1, largest=True, indices=True), x)
-    positions = along(b, b.constant(np.arange(x.shape[axis])), axis, x.rank)
     return b.cast(b.binary(BinaryFn.EQUAL, winner, positions), DType.FLOAT)
 
 
