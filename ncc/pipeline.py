@@ -148,7 +148,7 @@ def _estimate(model: Path | Graph, options: Options, planned: Planned, progress:
     from ncc.reports.suggestions import Trial, suggest
 
     def replan(changes: dict[str, Any]) -> Trial | None:
-        gc.collect()  # the collector may be paused, and cycles in the last trial's plan hold its copy of the weights
+        gc.collect()  # the collector may be paused, and any cycle in the last trial would hold its weights
         try:
             trial = plan_model(model, options.changed(changes))
         except (ModelError, DoesNotFitError):

@@ -55,17 +55,17 @@ def recognize_softplus(b: Rewriter, op: ops.Unary, x: Value) -> Value | None:
 def _expression(result: Value, source: Value) -> list[Value] | None:
     """Return the nodes that compute `result` from `source` and constants alone, each after its operands."""
     nodes: list[Value] = []
+    return nodes if _collect(result, source, nodes, 0) else None
 
-    def visit(value: Value, depth: int) -> bool:
-        if value is source or value.data is not None or value in nodes:
-            return True
-        if depth + len(nodes) >= _MOST_NODES or not isinstance(value.op, _ELEMENTWISE):
-            return False
-        found = all(visit(operand, depth + 1) for operand in value.inputs)
-        nodes.append(value)
-        return found
 
-    return nodes if visit(result, 0) else None
+def _collect(value: Value, source: Value, nodes: list[Value], depth: int) -> bool:
+    if value is source or value.data is not None or value in nodes:
+        return True
+    if depth + len(nodes) >= _MOST_NODES or not isinstance(value.op, _ELEMENTWISE):
+        return False
+    found = all(_collect(operand, source, nodes, depth + 1) for operand in value.inputs)
+    nodes.append(value)
+    return found
 
 
 def _as_prelu(b: Rewriter, source: Value, nodes: list[Value]) -> Value | None:

@@ -29,7 +29,8 @@ class EngineWeights:
     """
 
     def __init__(self, weights: Array, bias: Array, groups: int, slope: float, origin: Origin) -> None:
-        self._weights, self._groups, self._origin = weights, groups, origin
+        self._weights, self._origin = weights, origin
+        self._group_outputs = len(weights) // groups if groups > 1 else None
         self._factors = np.ldexp(np.float32(1), _shifts(weights, bias))
         self._biases = _without_subnormals(bias * self._factors)
         self._scales = slope / self._factors
@@ -41,8 +42,10 @@ class EngineWeights:
         if key not in self._packed:
             taps = self._weights.shape[2] * self._weights.shape[3]
             shape = (align(stop - first, 8) // 8, part.inputs, taps, 8)
+            # No reference back to `self`: a cycle would keep the float32 weights alive while the collector is paused.
+            make = partial(_pack, self._weights[first:stop], self._factors[first:stop], self._group_outputs, shape)
             self._packed[key] = (
-                constant(shape, DataType.FP16, self._origin, partial(self._pack, first, stop, shape)),
+                constant(shape, DataType.FP16, self._origin, make),
                 self._vector(self._biases[first:stop], 0),
                 self._vector(self._scales[first:stop], 1),
             )
@@ -55,22 +58,22 @@ class EngineWeights:
         padded[: len(values)] = values
         return constant(padded.shape, DataType.FP16, self._origin, lambda: padded)
 
-    def _pack(self, first: int, stop: int, shape: tuple[int, int, int, int]) -> Array:
-        _, inputs, taps, _ = shape
-        outputs, per_group = stop - first, self._weights.shape[1]
-        dense = np.zeros((align(outputs, 8), inputs, taps), np.float16)
-        group = np.arange(outputs) // (len(self._weights) // self._groups)
-        step = max(1, _CHUNK_ELEMENTS // (per_group * taps))  # small enough to stay in the cache
-        for start in range(0, outputs, step):
-            rows = slice(start, min(start + step, outputs))
-            chosen = slice(first + rows.start, first + rows.stop)
-            scaled = self._weights[chosen].reshape(-1, per_group, taps) * self._factors[chosen, None, None]
-            if self._groups == 1:
-                dense[rows, :per_group] = _without_subnormals(scaled)
-            else:
-                columns = group[rows, None] * per_group + np.arange(per_group)
-                dense[np.arange(outputs)[rows, None], columns] = _without_subnormals(scaled)
-        return np.ascontiguousarray(dense.reshape(-1, 8, inputs, taps).transpose(0, 2, 3, 1))
+
+def _pack(weights: Array, factors: Array, group_outputs: int | None, shape: tuple[int, int, int, int]) -> Array:
+    """Scale and interleave one stage's output channels. Each `group_outputs` of them read their own inputs."""
+    _, inputs, taps, _ = shape
+    outputs, per_group = weights.shape[:2]
+    dense = np.zeros((align(outputs, 8), inputs, taps), np.float16)
+    step = max(1, _CHUNK_ELEMENTS // (per_group * taps))  # small enough to stay in the cache
+    for start in range(0, outputs, step):
+        rows = slice(start, min(start + step, outputs))
+        scaled = _without_subnormals(weights[rows].reshape(-1, per_group, taps) * factors[rows, None, None])
+        if group_outputs is None:
+            dense[rows, :per_group] = scaled
+        else:
+            channels = np.arange(outputs)[rows, None]
+            dense[channels, channels // group_outputs * per_group + np.arange(per_group)] = scaled
+    return np.ascontiguousarray(dense.reshape(-1, 8, inputs, taps).transpose(0, 2, 3, 1))
 
 
 def _shifts(weights: Array, bias: Array) -> Array:

@@ -19,24 +19,30 @@ if TYPE_CHECKING:
 UNUSABLE_BODIES = frozenset({"Bernoulli", "Pack", "SequenceMap", "Unpack"})
 
 
+_FunctionKey = tuple[str, str, str]
+
+
 def check_inlining(model: Model, nodes: Iterable[NodeDef]) -> None:
     """Refuse recursion, and calls that multiply past the limit, without expanding any."""
-    sizes: dict[tuple[str, str, str], int] = {}
-
-    def size(node: NodeDef, callers: tuple[tuple[str, str, str], ...]) -> int:
-        key = node.function_key
-        if key not in model.functions:
-            return 1
-        if key in callers:
-            raise ModelError(f"function '{printable(node.qualified_type)}' is recursive, and cannot be inlined")
-        if len(callers) >= limits.MAX_FUNCTION_DEPTH:
-            raise ModelError(f"functions nest deeper than the limit of {limits.MAX_FUNCTION_DEPTH}")
-        if key not in sizes:
-            sizes[key] = 1 + sum(size(inner, (*callers, key)) for inner in model.functions[key].body.all_nodes())
-        return sizes[key]
-
-    if sum(size(node, ()) for node in nodes) > limits.MAX_NODES:
+    sizes: dict[_FunctionKey, int] = {}
+    if sum(_inlined_size(model, node, (), sizes) for node in nodes) > limits.MAX_NODES:
         raise ModelError(f"with its functions inlined, the model passes the limit of {limits.MAX_NODES:,} nodes")
+
+
+def _inlined_size(
+    model: Model, node: NodeDef, callers: tuple[_FunctionKey, ...], sizes: dict[_FunctionKey, int]
+) -> int:
+    key = node.function_key
+    if key not in model.functions:
+        return 1
+    if key in callers:
+        raise ModelError(f"function '{printable(node.qualified_type)}' is recursive, and cannot be inlined")
+    if len(callers) >= limits.MAX_FUNCTION_DEPTH:
+        raise ModelError(f"functions nest deeper than the limit of {limits.MAX_FUNCTION_DEPTH}")
+    if key not in sizes:
+        body = model.functions[key].body.all_nodes()
+        sizes[key] = 1 + sum(_inlined_size(model, inner, (*callers, key), sizes) for inner in body)
+    return sizes[key]
 
 
 def standard_schema(op_type: str, opset: int) -> OpSchema | None:
