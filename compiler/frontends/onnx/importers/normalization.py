@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.onnx.importers.reduction import norm, peak
 from ncc.compiler.frontends.onnx.node import Node, importer
 from ncc.compiler.frontends.onnx.operands import along, distinct_axes, require_rank
+from ncc.compiler.frontends.safe_sums import norm, peak
 from ncc.compiler.graph import Value
 from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import ReduceFn, UnaryFn

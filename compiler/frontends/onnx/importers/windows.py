@@ -13,10 +13,10 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.importers.movement import padded
-from ncc.compiler.frontends.onnx.importers.reduction import norm
 from ncc.compiler.frontends.onnx.importers.scatter import scatter_flat
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, check_unrolling, importer
 from ncc.compiler.frontends.onnx.operands import integers, require_rank
+from ncc.compiler.frontends.safe_sums import norm
 from ncc.compiler.graph import Array, DType, Shape, Value
 from ncc.compiler.numerics import ceil_div
 

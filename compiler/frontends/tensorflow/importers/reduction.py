@@ -8,6 +8,7 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.einsum import einsum
+from ncc.compiler.frontends.safe_sums import log_softmax, norm
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import (
     importer,
@@ -17,7 +18,7 @@ from ncc.compiler.frontends.tensorflow.registry import (
 )
 from ncc.compiler.frontends.tensorflow.tensors import storage_type
 from ncc.compiler.graph import DType, Value
-from ncc.compiler.ops import ReduceFn, UnaryFn
+from ncc.compiler.ops import ReduceFn
 
 _REDUCTIONS = {
     "Sum": ReduceFn.SUM,
@@ -42,8 +43,9 @@ def reduce(b: Builder, node: Node, x: Value, axes: Value) -> Value:
 
 @importer("EuclideanNorm")
 def euclidean_norm(b: Builder, node: Node, x: Value, axes: Value) -> Value:
-    squares = b.reduce(ReduceFn.SUM, b.mul(x, x), known_integers(b, axes, "axis"), node.flag("keep_dims"))
-    return b.unary(UnaryFn.SQRT, squares)
+    chosen = known_integers(b, axes, "axis")
+    # The axes have size 1 after the norm, so this sum only drops them.
+    return b.reduce(ReduceFn.SUM, norm(b, x, 2, chosen), chosen, node.flag("keep_dims"))
 
 
 @importer("L2Loss")
@@ -84,9 +86,8 @@ def softmax(b: Builder, node: Node, x: Value) -> Value:
 
 
 @importer("LogSoftmax")
-def log_softmax(b: Builder, node: Node, x: Value) -> Value:
-    shifted = b.sub(x, b.reduce(ReduceFn.MAX, x, [-1]))
-    return b.sub(shifted, b.unary(UnaryFn.LOG, b.reduce(ReduceFn.SUM, b.unary(UnaryFn.EXP, shifted), [-1])))
+def log_softmax_op(b: Builder, node: Node, x: Value) -> Value:
+    return log_softmax(b, x, normalize_axis(-1, x.rank))
 
 
 @importer("MatMul", may_wrap=True)
