@@ -181,7 +181,7 @@ class EngineLayer(Layer):
             read = read.described(read.shape, read.strides)  # spare lanes reach into the next batch item
         params, constants = self.job.stage(channels, part, rows, columns)
         cycles = part.cycles * rows.made * columns.made
-        return Step(Code.ENGINE, params, (read, *constants, tile), tile, (read,), self.origin, cycles)
+        return Step(Code.ENGINE, params, (read, *constants, tile), (tile,), (read,), self.origin, cycles)
 
     def _tail_steps(self, tile: View, destination: View, band: Band, place: _Place, room: Room) -> list[Step]:
         flowing = place.without_junk(tile)

@@ -44,13 +44,18 @@ class Room(NamedTuple):
 
 
 class Layer:
-    """Work that writes one view. One with several `rows` can make any span of them, along `output_axis`."""
+    """Work that writes `output`. One with several `rows` can make any span of them, along `output_axis`."""
 
     output: View
+    side_outputs: tuple[View, ...] = ()  # further results and temporaries, which only a layer of one row has
     inputs: tuple[View, ...]
     shaves: int  # CMX slices that it destroys
     rows: int = 1
     output_axis: int = ROW_AXIS
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return (self.output, *self.side_outputs, *self.inputs)
 
     def input_rows(self, span: Span) -> Sequence[Span | None]:
         """Return the rows of each input that the span needs, or None for an input that is not read by rows."""
@@ -88,8 +93,8 @@ class WholeLayer(SoftwareLayer):
     """One software stage on whole tensors."""
 
     def __init__(self, step: Step, target: Target) -> None:
-        super().__init__(step.code, step.output, step.inputs, target)
-        self.step = step
+        super().__init__(step.code, step.outputs[0], step.inputs, target)
+        self.step, self.side_outputs = step, step.outputs[1:]
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
         return [self.step]

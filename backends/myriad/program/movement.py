@@ -17,7 +17,7 @@ from ncc.compiler.numerics import ceil_div
 def permute_step(output: View, source: View, perm: Shape, origin: Origin) -> Step:
     # The blob counts axes from the innermost.
     params = PermuteParams.of([len(perm) - 1 - axis for axis in reversed(perm)])
-    return Step(Code.PERMUTE, params, (source, output), output, (source,), origin)
+    return Step(Code.PERMUTE, params, (source, output), (output,), (source,), origin)
 
 
 class PermuteLayer(SoftwareLayer):
@@ -70,4 +70,4 @@ class ShuffleLayer(SoftwareLayer):
         split[self._axis] = split[self._axis] * output.shape[ROW_AXIS] // self.rows
         written, read = output.reshaped(tuple(split[axis] for axis in self._perm)), source.reshaped(tuple(split))
         assert written and read, "what holds for the whole picture holds for its rows"
-        return [permute_step(written, read, self._perm, self.origin)._replace(output=output, inputs=(source,))]
+        return [permute_step(written, read, self._perm, self.origin)._replace(outputs=(output,), inputs=(source,))]

@@ -52,7 +52,7 @@ class Pointwise:
         result, first, *rest = _with_tight_planes(views) if is_activation else _of_low_rank(views)
         # An eltwise stage always lists three inputs.
         absent = [None] * (2 - len(rest)) if self.code in ELTWISE_CODES else []
-        return [Step(self.code, self.params, (first, result, *rest, *absent), output, tuple(inputs), self.origin)]
+        return [Step(self.code, self.params, (first, result, *rest, *absent), (output,), tuple(inputs), self.origin)]
 
     def _per_channel(self, output: View, source: View, first: int, temporary: Callable[[], View]) -> list[Step]:
         vectors = self._vectors_for(first, first + output.shape[1])
@@ -61,7 +61,7 @@ class Pointwise:
         if views is None:
             read, written = (view if _has_tight_planes(view) else temporary() for view in (source, output))
             views = [written, read]
-        steps = [Step(self.code, self.params, (views[1], views[0], *vectors), written, (read,), self.origin)]
+        steps = [Step(self.code, self.params, (views[1], views[0], *vectors), (written,), (read,), self.origin)]
         if read is not source:
             steps.insert(0, copy_step(read, source, self.origin))
         if written is not output:
@@ -80,7 +80,7 @@ class Pointwise:
 
 def copy_step(output: View, source: View, origin: Origin) -> Step:
     written, read = _of_low_rank([output, source])
-    return Step(Code.COPY, NoParams(), (read, written), output, (source,), origin)
+    return Step(Code.COPY, NoParams(), (read, written), (output,), (source,), origin)
 
 
 def _of_low_rank(views: list[View]) -> list[View]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from itertools import product, starmap
 from typing import Any, NamedTuple
 
 from ncc.backends.myriad.format import SPECS, Code, ShaveClass
@@ -13,29 +15,34 @@ from ncc.compiler.graph import Origin
 class Step(NamedTuple):
     """`buffers` are in wire order, and None is an absent one.
 
-    `output` and `inputs` are the windows that the step touches. The buffers may describe them in another shape.
+    `outputs` and `inputs` are the windows that the step touches. The buffers may describe them in another shape.
+    A temporary buffer counts as an output.
     """
 
     code: Code
     params: Any
     buffers: tuple[View | None, ...]
-    output: View
+    outputs: tuple[View, ...]
     inputs: tuple[View, ...]
     origin: Origin
     cycles: int = 0
 
     @property
     def views(self) -> tuple[View, ...]:
-        return (self.output, *self.inputs)
+        return (*self.outputs, *self.inputs)
 
     def conflicts(self, other: Step) -> bool:
         """Whether the two must keep their order."""
-        return any(map(self.output.overlaps, other.views)) or any(map(other.output.overlaps, self.inputs))
+        return self._meets(other, View.overlaps)
 
     def can_run_beside(self, other: Step) -> bool:
         """The vendor never lets one of a pair write between the rows that the other touches, so neither does ncc."""
-        return not any(map(self.output.interleaves, other.views)) and not any(
-            map(other.output.interleaves, self.inputs)
+        return not self._meets(other, View.interleaves)
+
+    def _meets(self, other: Step, test: Callable[[View, View], bool]) -> bool:
+        """Whether the test holds between something that one step writes and something that the other touches."""
+        return any(starmap(test, product(self.outputs, other.views))) or any(
+            starmap(test, product(other.outputs, self.inputs))
         )
 
 

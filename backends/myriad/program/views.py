@@ -27,6 +27,7 @@ class Storage:
     port: int = 0
     make: Callable[[], Array] | None = None  # a constant's bytes
     spare_bytes: int = 0  # the engine reads whole lanes of channels, and the last ones need addresses
+    stays_in_bss: bool = False  # as a stage's temporary buffer must
 
     @staticmethod
     def of(shape: Shape, dtype: DataType, origin: Origin, area: Area = Area.BSS, pitch: int = 0) -> Storage:
@@ -41,6 +42,10 @@ class Storage:
     @property
     def is_scratch(self) -> bool:
         return self.area in (Area.BSS, Area.CMX)
+
+    @property
+    def may_enter_cmx(self) -> bool:
+        return self.is_scratch and not self.stays_in_bss
 
     def view(self) -> View:
         return View(self, self.shape, self.strides, 0, (0,) * len(self.shape))

@@ -64,7 +64,7 @@ class _Occupancy:
         """Return the whole tensors: those inside a run first, then by traffic saved for each byte and layer held."""
         saved_bytes = {storage: 0 for storage in self._lifetimes if storage not in self._band_bytes}
         for layer in self._layers:
-            for view in (layer.output, *layer.inputs):
+            for view in layer.views:
                 if view.storage in saved_bytes:
                     saved_bytes[view.storage] += view.data_bytes
 

@@ -77,7 +77,7 @@ class RunSearch:
         self._levels = sorted({0, *self._shaves})
         self._samples: dict[tuple[int, int, bool], _Sample] = {}
         self.lifetimes = lifetimes_of(
-            [view.storage for view in (layer.output, *layer.inputs) if view.storage.is_scratch] for layer in layers
+            [view.storage for view in layer.views if view.storage.may_enter_cmx] for layer in layers
         )
 
     def best_runs(self, budget: Sequence[int]) -> list[Run]:

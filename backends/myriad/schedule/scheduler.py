@@ -83,7 +83,7 @@ def _place_in_cmx(slots: Sequence[Slot], target: Target) -> tuple[dict[Storage, 
         Block(storage.size_bytes, first, last, target.cmx_bytes - SLICE_BYTES * max(shaves[first : last + 1]))
         for storage, (first, last) in lifetimes.items()
     ]
-    engine_outputs = {slot.host.step.output.storage for slot in slots if slot.host.step.code is Code.ENGINE}
+    engine_outputs = {slot.host.step.outputs[0].storage for slot in slots if slot.host.step.code is Code.ENGINE}
     offsets: dict[Storage, int] = {}
     crowded: set[int] = set()
     for storage, block, depth in zip(lifetimes, blocks, allocate_within_limits(blocks)):

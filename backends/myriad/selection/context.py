@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ncc.backends.myriad.engine.weights import EngineWeights
-from ncc.backends.myriad.format import SPECS, Code, DataType
+from ncc.backends.myriad.format import WRITTEN_ROLES, Code, DataType, Stage
 from ncc.backends.myriad.format.params import ConvertParams, NoParams
 from ncc.backends.myriad.program.layers import Layer, WholeLayer
 from ncc.backends.myriad.program.pointwise import Pointwise, PointwiseLayer
@@ -53,6 +53,11 @@ class Context:
     def scratch(self, shape: Shape, dtype: DataType = DataType.FP16, aligned: bool = False) -> View:
         return Storage.of(shape, dtype, self.origin, pitch=aligned_pitch(shape[-1]) if aligned else 0).view()
 
+    def temporary(self, elements: int, dtype: DataType) -> View:
+        view = self.scratch((elements,), dtype)
+        view.storage.stays_in_bss = True
+        return view
+
     def copy_of(self, view: View, aligned: bool = False) -> View:
         """Return the view's elements in a storage of their own, compact or with aligned rows."""
         if (view, aligned) not in self._copies:
@@ -75,10 +80,15 @@ class Context:
         return self.result(node, lambda view: view.is_compact).without_gaps(shape)
 
     def stage(self, code: Code, params: Any, output: View, *inputs: View) -> View:
-        """Add one software stage. Its output is the second buffer or the last, as its roles say."""
-        buffers = (inputs[0], output, *inputs[1:]) if SPECS[code].roles[1] == "output" else (*inputs, output)
-        self.layers.append(WholeLayer(Step(code, params, buffers, output, inputs, self.origin), self.target))
+        """Add a software stage with one result."""
+        self.stage_writing(code, params, [output], *inputs)
         return output
+
+    def stage_writing(self, code: Code, params: Any, outputs: Sequence[View], *inputs: View) -> None:
+        """Add a software stage, whose roles say how its inputs and its outputs interleave. A temporary is an output."""
+        written, read = iter(outputs), iter(inputs)
+        buffers = tuple(next(written if role in WRITTEN_ROLES else read) for role in Stage(code, params, (), 0).roles)
+        self.layers.append(WholeLayer(Step(code, params, buffers, tuple(outputs), inputs, self.origin), self.target))
 
     def pointwise(self, kernel: Pointwise, output: View, *inputs: View) -> View:
         self.layers.append(PointwiseLayer(kernel, output, inputs, self.target))

@@ -111,6 +111,9 @@ def select_reduce(c: Context, node: Value, op: ops.Reduce) -> None:
     c.stage(_REDUCTIONS[op.fn], p.ReduceParams(), c.result(node), c.view(node.inputs[0]), axes)
 
 
-def select_top_k(c: Context, node: Value, op: ops.TopK) -> None:
-    params = p.TopKParams(node.rank - 1 - op.axis, not op.largest, _BY_VALUE, not op.indices, op.indices)
-    c.stage(Code.TOP_K, params, c.result(node), c.view(node.inputs[0]), c.constant([op.k], DataType.S32))
+def select_top_k(c: Context, node: Value, op: ops.TopK, *joined: Value) -> None:
+    """`joined` is the other of the values and the indices, if the graph needs both."""
+    values, indices = (joined, (node,)) if op.indices else ((node,), joined)
+    params = p.TopKParams(node.rank - 1 - op.axis, not op.largest, _BY_VALUE, len(values), len(indices))
+    outputs = [c.result(result) for result in (*values, *indices)]
+    c.stage_writing(Code.TOP_K, params, outputs, c.view(node.inputs[0]), c.constant([op.k], DataType.S32))
