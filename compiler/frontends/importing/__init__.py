@@ -1,0 +1,1 @@
+"""What every frontend shares between reading its file and calling the recipes."""
