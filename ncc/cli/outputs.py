@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import mmap
 import os
-import re
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from ncc.compiler.errors import NccError, UsageError, printable
-
-# How ONNX encodes a tensor's external file, wherever the tensor stands: the key, then the length of the name.
-_EXTERNAL_LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 
 
 def output_path(text: str) -> Path:
@@ -24,11 +17,11 @@ def output_path(text: str) -> Path:
     return Path("/dev/stdout" if text == "-" else text)
 
 
-def check_output(output: Path, source: Path | None, flag: str) -> None:
+def check_output(output: Path, source: Path | None, flag: str, weights: Path | None = None) -> None:
     shown, fix = printable(str(output)), f"name another file with {flag}"
     if source and _is_same_file(output, source):
         raise UsageError(f"the output {shown} would overwrite the input", fix=fix)
-    if source and _is_weights_of(output, source):
+    if source and _is_part_of(output, source, weights):
         raise UsageError(f"the output {shown} would overwrite the weights of {printable(str(source))}", fix=fix)
     if output.is_dir():
         raise NccError(f"cannot write {shown}: it is a folder", fix=f"name a file with {flag}")
@@ -53,21 +46,11 @@ def _is_same_file(first: Path, second: Path) -> bool:
         return False
 
 
-def _is_weights_of(output: Path, model: Path) -> bool:
+def _is_part_of(output: Path, model: Path, weights: Path | None) -> bool:
     from ncc.blob import is_blob_file
 
-    if not output.is_file() or not model.is_file() or is_blob_file(output):  # so compiling again costs no search
+    if not output.is_file() or is_blob_file(output) or is_blob_file(model):  # so compiling again costs no search
         return False
-    return any(_is_same_file(output, model.parent / name) for name in set(_external_files(model)))
+    from ncc.compiler.frontends.formats import model_files
 
-
-def _external_files(model: Path) -> Iterator[str]:
-    """Yield the files that an ONNX model keeps weights in, cut off or not. The loader reports an unreadable model."""
-    with (
-        suppress(OSError, ValueError),
-        model.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        for found in _EXTERNAL_LOCATION.finditer(data):
-            length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
-            yield os.fsdecode(data[found.end() : found.end() + length])
+    return any(_is_same_file(output, path) for path in model_files(model, weights))

@@ -11,13 +11,14 @@ from ncc.backends.myriad.format import Executable, decode
 from ncc.backends.myriad.format.listing import describe_stages, list_stages
 from ncc.blob import Blob
 from ncc.compiler.errors import printable
+from ncc.compiler.frontends.formats import FORMATS
 from ncc.compiler.frontends.summary import ModelSummary, TensorSummary
 from ncc.reports.ports import port_lines
 from ncc.reports.report import Report
 from ncc.reports.wording import counted, dims, megabytes, paragraphs, size, table
 from ncc.runtime.ports import Port
 
-_FRAMEWORKS = {"tensorflow": "TensorFlow graph", "onnx": "ONNX model"}
+_FORMATS = {each.name: each for each in FORMATS}
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,11 @@ class ModelInspection(Report):
     weight_bytes: int
 
     def __str__(self) -> str:
-        what = _FRAMEWORKS[self.framework] + (f" ({self.version})" if self.version else "")
+        kind = _FORMATS[self.framework]
+        what = kind.title + (f" ({self.version})" if self.version else "")
         nodes = counted(sum(self.op_counts.values()), "node")
         blocks = [[printable(f"{self.source}: {what}, {nodes}, {megabytes(self.weight_bytes)} of weights in fp16")]]
-        outputs = "Outputs" if self.framework == "onnx" else "Likely outputs (nothing reads them; choose with -on)"
+        outputs = "Outputs" if kind.names_outputs else "Likely outputs (nothing reads them; choose with -on)"
         for title, tensors in (("Inputs", self.inputs), (outputs, self.outputs)):
             rows = [(tensor.name, dims(tensor.shape), tensor.dtype) for tensor in tensors]
             blocks.append([title, *(table(rows, "<<<") or ["  none"])])

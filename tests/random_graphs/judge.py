@@ -8,7 +8,7 @@ import numpy as np
 
 import ncc
 from ncc.compiler.evaluator import evaluate
-from ncc.compiler.frontends.load import load_model
+from ncc.compiler.frontends.formats import load_model, open_model
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.runtime import Device
 from tests.onnx_reference import run_onnxruntime
@@ -29,7 +29,7 @@ def fault(case):
         path = Path(folder, "random.onnx")
         path.write_bytes(model.SerializeToString())
         try:
-            graph = load_model(path, ImportRequest()).graph
+            graph = load_model(open_model(path), ImportRequest()).graph
             options = case.options | ({"input_layout": "interleaved"} if _is_nhwc_on_oak(case, graph) else {})
             with Device.open("sim") as device:
                 results = device.load(ncc.compile(path, **options)).infer(inputs)

@@ -100,6 +100,14 @@ class GraphDef:
             for graph in node.subgraphs:
                 yield from graph.all_nodes()
 
+    def all_tensors(self) -> Iterator[StoredTensor]:
+        """Yield the stored tensors, those of attributes and subgraphs included."""
+        yield from self.initializers.values()
+        for node in self.nodes:
+            yield from (item.value for item in node.attributes.values() if isinstance(item.value, StoredTensor))
+            for graph in node.subgraphs:
+                yield from graph.all_tensors()
+
     def needed(self, outputs: Iterable[str], given: Collection[str] = ()) -> list[NodeDef]:
         """Return the nodes between `given` and `outputs`, each after its inputs, and otherwise in the file's order."""
         sources: dict[int, list[int]] = {}
@@ -139,6 +147,7 @@ class Model(NamedTuple):
     opset: int | None
     functions: Mapping[tuple[str, str, str], Function]
     declarations: Mapping[str, Declaration]
+    metadata: Mapping[str, str]
 
 
 def read_model(data: bytes) -> Model:
@@ -151,7 +160,8 @@ def read_model(data: bytes) -> Model:
         (_domain(item.text(10)), item.text(1), item.text(13)): read_function(item) for item in model.messages(25)
     }
     declared = [*map(_read_declaration, message.messages(13)), *graph.outputs, *graph.inputs]
-    return Model(graph, _default_opset(model.messages(8)), functions, {item.name: item for item in declared})
+    metadata = {entry.text(1): entry.text(2) for entry in model.messages(14)}
+    return Model(graph, _default_opset(model.messages(8)), functions, {item.name: item for item in declared}, metadata)
 
 
 def read_function(message: Message) -> Function:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 from ncc.compiler.errors import ModelError, NccError, NodeError, Refusal, UnsupportedError, printable
 from ncc.compiler.frontends import cut
+from ncc.compiler.frontends.model_file import LoadedModel, ModelFile
 from ncc.compiler.frontends.onnx.advice import with_cut
 from ncc.compiler.frontends.onnx.elements import Element, element_of
 from ncc.compiler.frontends.onnx.functions import check_inlining
@@ -23,11 +23,12 @@ _PICTURE_CHANNELS = (1, 3, 4)
 _CHANNELS_FORWARD = ((0, 3, 1, 2), (2, 0, 1))  # the second, after the batch is squeezed away
 
 
-def import_model(path: Path, data: bytes, request: ImportRequest) -> Graph:
-    return build_graph(read_model(data), path.parent, request)
+def import_model(file: ModelFile, request: ImportRequest) -> LoadedModel:
+    model = read_model(file.data)
+    return LoadedModel(build_graph(model, file, request), model.metadata)
 
 
-def build_graph(model: Model, folder: Path, request: ImportRequest) -> Graph:
+def build_graph(model: Model, file: ModelFile, request: ImportRequest) -> Graph:
     graph = with_masked_fills(model.graph)
     model = model._replace(graph=graph)
     own_inputs, own_outputs = [port.name for port in placeholders(model)], [port.name for port in graph.outputs]
@@ -37,7 +38,7 @@ def build_graph(model: Model, folder: Path, request: ImportRequest) -> Graph:
     if not outputs:
         raise ModelError("the model has no outputs", fix="name a tensor with -on")
 
-    scope, inputs = _walk(model, folder, request, outputs)
+    scope, inputs = _walk(model, file, request, outputs)
     ports = [] if scope.walk.refusals else [port for name in outputs if (port := _output(scope, name))]
     if scope.walk.refusals:
         nodes = graph.needed(outputs, [*request.inputs, *request.fixed])
@@ -73,7 +74,7 @@ def _by_tensor(model: Model, request: ImportRequest, names: Collection[str]) -> 
     return ImportRequest(inputs, outputs, shapes, request.image_size, request.fixed)
 
 
-def _walk(model: Model, folder: Path, request: ImportRequest, outputs: Sequence[str]) -> tuple[Scope, list[Port]]:
+def _walk(model: Model, file: ModelFile, request: ImportRequest, outputs: Sequence[str]) -> tuple[Scope, list[Port]]:
     if model.opset is not None and model.opset not in OPSETS:
         raise ModelError(
             f"the model uses ONNX opset {model.opset}, and ncc reads {OPSETS[0]} to {OPSETS[-1]}",
@@ -87,11 +88,11 @@ def _walk(model: Model, folder: Path, request: ImportRequest, outputs: Sequence[
     if idle := [name for name in request.inputs if name not in read]:
         raise ModelError(f"-in names '{printable(idle[0])}', but no output depends on it")
     own = [port.name for port in placeholders(model) if port.name in read and port.name not in request.fixed]
-    declared = {name: _declaration(model, folder, name) for name in dict.fromkeys([*request.inputs, *own])}
+    declared = {name: _declaration(model, file, name) for name in dict.fromkeys([*request.inputs, *own])}
     channels_last = [name for name, port in declared.items() if _is_channels_last(port, nodes)]
     shapes = cut.input_shapes(request, {name: port.shape for name, port in declared.items()}, channels_last)
 
-    scope = Scope(Walk(model, folder), model.graph, model.opset or OPSETS[-1], {})
+    scope = Scope(Walk(model, file), model.graph, model.opset or OPSETS[-1], {})
     b, inputs = scope.walk.builder, []
     for name in [*declared, *request.fixed]:
         b.origins = (Origin(name, "Input"),)
@@ -99,7 +100,7 @@ def _walk(model: Model, folder: Path, request: ImportRequest, outputs: Sequence[
             if name in declared:
                 inputs.append(Port(name, _input(scope, declared[name], shapes[name]), name in channels_last))
             else:
-                port = _declaration(model, folder, name)
+                port = _declaration(model, file, name)
                 element = element_of(port.type_code)
                 data = cut.fixed_value(name, request.fixed[name], port.shape, element.carrier)
                 scope.values[name] = Typed(b.constant(data, element.carrier), element)
@@ -109,7 +110,7 @@ def _walk(model: Model, folder: Path, request: ImportRequest, outputs: Sequence[
     return scope, inputs
 
 
-def _declaration(model: Model, folder: Path, name: str) -> Declaration:
+def _declaration(model: Model, file: ModelFile, name: str) -> Declaration:
     """Return a tensor's type. An inner tensor's is inferred, where the file does not hold all of it."""
     graph = model.graph
     if name in graph.initializers:
@@ -118,7 +119,7 @@ def _declaration(model: Model, folder: Path, name: str) -> Declaration:
     if name not in graph.producers or (recorded.shape is not None and None not in recorded.shape):
         return recorded
     try:
-        typed = _walk(model, folder, ImportRequest(), [name])[0].values.get(name)
+        typed = _walk(model, file, ImportRequest(), [name])[0].values.get(name)
     except NccError:
         typed = None
     if typed and isinstance(typed.value, Value):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import ncc.compiler.frontends.onnx.importers  # noqa: F401 - fills IMPORTERS
 from ncc.compiler import limits
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import ModelError, NodeError, Refusal, printable
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.onnx import functions
 from ncc.compiler.frontends.onnx.elements import element_of
 from ncc.compiler.frontends.onnx.model import Attribute, Function, GraphDef, Model, NodeDef
@@ -44,7 +44,7 @@ class Walk:
     """What all the scopes of one import share."""
 
     model: Model
-    folder: Path
+    file: ModelFile
     builder: Builder = field(default_factory=Builder)
     refusals: dict[Refusal, None] = field(default_factory=dict)
     notes: dict[Value, Any] = field(default_factory=dict)
@@ -102,7 +102,7 @@ class Scope:
 
     def load(self, tensor: StoredTensor) -> Typed:
         element = element_of(tensor.type_code)
-        return Typed(self.walk.builder.constant(tensor.read(self.walk.folder), element.carrier), element)
+        return Typed(self.walk.builder.constant(tensor.read(self.walk.file), element.carrier), element)
 
     def run_subgraph(self, graph: GraphDef, arguments: Sequence[Typed]) -> list[Typed]:
         if len(arguments) != len(graph.inputs):

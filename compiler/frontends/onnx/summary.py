@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from ncc.compiler.errors import NccError, UnsupportedError
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.onnx.elements import type_name
 from ncc.compiler.frontends.onnx.model import Declaration, read_model
 from ncc.compiler.frontends.onnx.node import IMPORTERS
@@ -20,14 +21,20 @@ def supported_ops() -> list[str]:
     return sorted(IMPORTERS)
 
 
-def summarize(path: Path, data: bytes) -> ModelSummary:
-    model = read_model(data)
+def side_files(file: ModelFile) -> set[Path]:
+    model = read_model(file.data)
+    graphs = [model.graph, *(function.body for function in model.functions.values())]
+    return {file.path.parent / name for graph in graphs for item in graph.all_tensors() for name in item.locations()}
+
+
+def summarize(file: ModelFile) -> ModelSummary:
+    model = read_model(file.data)
     nodes = list(model.graph.all_nodes())
     inner = [node for function in model.functions.values() for node in function.body.all_nodes()]
     opset = model.opset if model.opset in OPSETS else None
     unsupported = Counter(n.qualified_type for n in nodes + inner if why_unsupported(model, n, opset or OPSETS[-1]))
     try:
-        build_graph(model, path.parent, ImportRequest())
+        build_graph(model, file, ImportRequest())
     except UnsupportedError as error:
         unsupported |= Counter(refusal.op_type for refusal in error.refusals)
     except NccError:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, NodeError, printable
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.onnx.elements import Element, element_of
 from ncc.compiler.frontends.onnx.message import Message, damaged
 from ncc.compiler.graph import Array, Shape
@@ -35,14 +35,14 @@ class StoredTensor:
             raise damaged(f"tensor '{printable(self.name)}' declares the shape {list(shape)}")
         return shape
 
-    def read(self, folder: Path) -> Array:
+    def read(self, file: ModelFile) -> Array:
         """Return the numbers in a NumPy type. Plain data is a view of the file's bytes."""
         message, element, count = self._message, element_of(self.type_code), math.prod(self.shape)
         if message.count(_SEGMENT):
             raise NodeError(f"tensor '{printable(self.name)}' is stored in segments")
         size_bytes = ceil_div(count * element.bits, 8)
-        if message.integer(_LOCATION):
-            data = self._read_external(folder, size_bytes)
+        if locations := self.locations():
+            data = self._read_external(file, locations[0], size_bytes)
         elif message.count(_RAW):
             data = np.frombuffer(message.chunks(_RAW)[-1], np.uint8)
         else:
@@ -60,26 +60,24 @@ class StoredTensor:
         field = {Element.INT64: _INT64S, Element.UINT32: _UINT64S, Element.UINT64: _UINT64S}.get(element, _INT32S)
         return self._message.integers(field).astype(f"<u{max(element.bits // 8, 1)}")
 
-    def _read_external(self, folder: Path, size_bytes: int) -> Array:
-        entries = {entry.text(1): entry.text(2) for entry in self._message.messages(_EXTERNAL_DATA)}
-        location = entries.get("location", "")
+    def locations(self) -> list[str]:
+        """Return the names of the files other than the model's that hold the numbers."""
+        return [self._external_entries().get("location", "")] if self._message.integer(_LOCATION) else []
+
+    def _external_entries(self) -> dict[str, str]:
+        return {entry.text(1): entry.text(2) for entry in self._message.messages(_EXTERNAL_DATA)}
+
+    def _read_external(self, file: ModelFile, location: str, size_bytes: int) -> Array:
         subject = f"tensor '{printable(self.name)}' is stored in '{printable(location)}'"
         if size_bytes > limits.MAX_FILE_BYTES:
             raise ModelError(f"{subject}, and its {size_bytes:,} bytes pass the limit of {limits.MAX_FILE_BYTES:,}")
+        path, entries = file.beside(location, subject), self._external_entries()
         try:
             offset, length = int(entries.get("offset") or 0), int(entries.get("length") or size_bytes)
-            path = (folder / location).resolve()
-            if Path(location).is_absolute() or not path.is_relative_to(folder.resolve()):
-                raise ModelError(
-                    f"{subject}, which leads outside the model's folder",
-                    fix="keep the weights' file itself, not a link to it, beside the model under a relative name",
-                )
-            if not path.is_file():
-                raise ModelError(f"{subject}, which is missing", fix="copy that file into the model's folder")
             if length != size_bytes or not 0 <= offset <= path.stat().st_size - length:
                 raise ModelError(f"{subject}, which is truncated or belongs to another model")
             return np.fromfile(path, np.uint8, length, offset=offset)
-        except (OSError, ValueError, RuntimeError) as error:  # RuntimeError is a loop of links, before Python 3.13
+        except (OSError, ValueError) as error:
             raise ModelError(f"{subject}, which cannot be read: {printable(str(error))}") from None
 
 
@@ -91,11 +89,14 @@ class SparseTensor(StoredTensor):
         self.name, self.type_code = self._values.name, self._values.type_code
         self.shape = self._checked(message.integers(3))
 
-    def read(self, folder: Path) -> Array:
+    def locations(self) -> list[str]:
+        return self._values.locations() + self._indices.locations()
+
+    def read(self, file: ModelFile) -> Array:
         count = math.prod(self.shape)
         if count > limits.MAX_FOLDED_ELEMENTS:
             raise NodeError(f"a sparse tensor has {count:,} elements; the limit is {limits.MAX_FOLDED_ELEMENTS:,}")
-        values, indices = self._values.read(folder), self._indices.read(folder).astype(np.int64)
+        values, indices = self._values.read(file), self._indices.read(file).astype(np.int64)
         dense = np.zeros(self.shape, values.dtype)
         try:
             dense[tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, self.shape)] = values

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, printable
+from ncc.compiler.frontends.model_file import ModelFile
+from ncc.compiler.frontends.protobuf import Message, too_many_nodes
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
-from ncc.compiler.frontends.tensorflow.reader import parse_graph_def, too_many_nodes
-from ncc.compiler.frontends.tensorflow.schema import Message
+from ncc.compiler.frontends.tensorflow.reader import parse_graph_def
 
 Nodes = dict[str, Node]
 
@@ -43,13 +43,13 @@ class Function(NamedTuple):
 class GraphFile:
     """A parsed GraphDef."""
 
-    def __init__(self, path: Path, data: bytes) -> None:
-        proto, contents = parse_graph_def(path, data)
+    def __init__(self, file: ModelFile) -> None:
+        proto, contents = parse_graph_def(file)
         if len(proto.node) + sum(len(function.node_def) for function in proto.library.function) > limits.MAX_NODES:
             raise too_many_nodes()
         if not proto.node:
-            raise ModelError(f"'{printable(str(path))}' is an empty TensorFlow graph, with no nodes")
-        self.size_bytes = len(data)
+            raise ModelError(f"{file.name} is an empty TensorFlow graph, with no nodes")
+        self.size_bytes = len(file.data)
         self.producer: int = proto.versions.producer
         self.nodes = _index(proto.node, contents)
         self.functions = {item.signature.name: _function(item, contents) for item in proto.library.function}

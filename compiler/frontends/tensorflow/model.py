@@ -5,11 +5,11 @@ from __future__ import annotations
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import ModelError, NodeError, Refusal, UnsupportedError, printable
 from ncc.compiler.frontends import cut
+from ncc.compiler.frontends.model_file import LoadedModel, ModelFile
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import OpenShape
 from ncc.compiler.frontends.tensorflow import advice, ports
@@ -27,8 +27,11 @@ from ncc.compiler.graph import Array, DType, Graph, Origin, Port, Value
 _LAST_VAGUE_PRODUCER = 21  # up to this version, a placeholder of unknown shape was written as a scalar
 
 
-def import_model(path: Path, data: bytes, request: ImportRequest) -> Graph:
-    file = GraphFile(path, data)
+def import_model(file: ModelFile, request: ImportRequest) -> LoadedModel:
+    return LoadedModel(build_graph(GraphFile(file), request))
+
+
+def build_graph(file: GraphFile, request: ImportRequest) -> Graph:
     request = _resolved(file, request)
     b = Builder()
     fixed = {parse_ref(name): _fixed(b, file, parse_ref(name), value) for name, value in request.fixed.items()}

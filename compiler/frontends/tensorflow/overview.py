@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from ncc.compiler import limits
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.summary import ModelSummary, TensorSummary
 from ncc.compiler.frontends.tensorflow import ports
 from ncc.compiler.frontends.tensorflow.control_flow import RULES
@@ -23,8 +24,12 @@ def supported_ops() -> list[str]:
     return sorted({*IMPORTERS, *RULES, "NoOp", "Assert", "PrintV2"} - {"RandomUniform"})
 
 
-def summarize(path: Path, data: bytes) -> ModelSummary:
-    file = GraphFile(path, data)
+def side_files(file: ModelFile) -> list[Path]:
+    return []
+
+
+def summarize(model: ModelFile) -> ModelSummary:
+    file = GraphFile(model)
     inputs = ports.data_sources(file)
     outputs = ports.final_tensors(file, inputs)
     inferred = infer_types(file, outputs, {})

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-Message = Any  # the classes below do not exist until run time
+from ncc.compiler.frontends.protobuf import Message as Message
+from ncc.compiler.frontends.protobuf import message_types
 
 DATA_TYPES = dict(
     enumerate(
@@ -17,7 +14,6 @@ DATA_TYPES = dict(
 )
 REF_OFFSET = 100  # DT_FLOAT_REF is DT_FLOAT + 100
 
-# Fields are `type name number`. `*` marks a repeated field, and `|` a member of the message's oneof.
 # A map is a repeated entry on the wire and in text. Fields that serve only debuggers and training are left out.
 _MESSAGES = {
     "GraphDef": "*NodeDef node 1, Library library 2, int32 version 3, VersionDef versions 4",
@@ -62,33 +58,10 @@ LEFT_OUT_MESSAGES = (
     "resource_handle_val",
     "variant_val",
 )
+_TYPE_NAMES = {
+    f"DT_{name.upper()}{suffix}": number + offset
+    for number, name in DATA_TYPES.items()
+    for suffix, offset in (("", 0), ("_REF", REF_OFFSET))
+}
 
-
-def _build() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="graph.proto", package="tensorflow", syntax="proto3")
-    data_type = file.enum_type.add(name="DataType")
-    for number, name in DATA_TYPES.items():
-        data_type.value.add(name=f"DT_{name.upper()}", number=number)
-        data_type.value.add(name=f"DT_{name.upper()}_REF", number=number + REF_OFFSET)
-    kinds = descriptor_pb2.FieldDescriptorProto
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        if "|" in fields:
-            message.oneof_decl.add(name="value")
-        for kind, name, digits in map(str.split, fields.split(",")):
-            label = kinds.LABEL_REPEATED if kind[0] == "*" else kinds.LABEL_OPTIONAL
-            field = message.field.add(name=name, number=int(digits), label=label)
-            if kind[0] == "|":
-                field.oneof_index = 0
-            kind = kind.lstrip("*|")
-            if kind.islower():
-                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-            else:
-                field.type = kinds.TYPE_ENUM if kind == "DataType" else kinds.TYPE_MESSAGE
-                field.type_name = f".tensorflow.{kind}"
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("tensorflow.GraphDef"))
-
-
-GraphDef = _build()
+GraphDef = message_types("tensorflow", _MESSAGES, {"DataType": _TYPE_NAMES})["GraphDef"]

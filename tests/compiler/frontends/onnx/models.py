@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ncc.compiler.evaluator import evaluate
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.onnx import import_model
 from ncc.compiler.frontends.request import ImportRequest
 from tests.onnx_reference import run_onnxruntime
@@ -61,7 +62,7 @@ def parsed(text, opset=18):
 
 
 def imported(model, path=Path("model.onnx"), **request):
-    return import_model(path, model.SerializeToString(), ImportRequest(**request))
+    return import_model(ModelFile(path, model.SerializeToString()), ImportRequest(**request)).graph
 
 
 def assert_matches_onnxruntime(model, inputs, tolerance=1e-4):

@@ -10,6 +10,7 @@ import pytest
 
 from ncc.compiler.errors import ModelError, NccError
 from ncc.compiler.evaluator import evaluate
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.onnx import import_model, summarize
 from ncc.compiler.frontends.request import ImportRequest
 from tests.compiler.frontends.onnx.models import imported
@@ -85,8 +86,8 @@ def test_damaged_files_give_a_graph_or_an_error(cases, tmp_path):
         for _ in range(4):
             data = damaged(model.read_bytes(), rng)
             try:
-                summarize(Path("model.onnx"), data)
-                import_model(Path("model.onnx"), data, ImportRequest())
+                summarize(ModelFile(Path("model.onnx"), data))
+                import_model(ModelFile(Path("model.onnx"), data), ImportRequest())
                 outcomes["imported"] += 1
             except ModelError:
                 outcomes["refused"] += 1

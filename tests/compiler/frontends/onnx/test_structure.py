@@ -11,6 +11,7 @@ from onnx import helper
 
 from ncc.compiler.errors import ModelError, UnsupportedError
 from ncc.compiler.evaluator import evaluate
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.onnx import summarize
 from ncc.compiler.frontends.summary import TensorSummary
 from ncc.compiler.graph import DType, Origin
@@ -198,7 +199,7 @@ def test_refusals_inside_a_function_behind_another_are_found():
 
 
 def test_a_summary_needs_no_compilable_model():
-    summary = summarize(Path("model.onnx"), parsed(DETECTOR).SerializeToString())
+    summary = summarize(ModelFile(Path("model.onnx"), parsed(DETECTOR).SerializeToString()))
     assert summary.inputs[0] == TensorSummary("x", (1, 5, 4), "float32")
     assert summary.unsupported == {"NonMaxSuppression": 1, "local.Mystery": 1}
     assert (summary.version, sum(summary.op_counts.values()), summary.weight_bytes) == ("opset 18", 5, 8)
@@ -255,9 +256,9 @@ def test_a_plain_model_loads_without_onnx_or_protobuf(tmp_path):
     (tmp_path / "model.onnx").write_bytes(parsed(CHAIN).SerializeToString())
     script = """
 import pathlib, sys
-from ncc.compiler.frontends.load import load_model
+from ncc.compiler.frontends.formats import load_model, open_model
 from ncc.compiler.frontends.request import ImportRequest
-load_model(pathlib.Path("model.onnx"), ImportRequest())
+load_model(open_model(pathlib.Path("model.onnx")), ImportRequest())
 print([name for name in ("onnx", "google.protobuf") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == "[]"

@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from ncc.compiler.errors import ModelError
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.onnx import import_model
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.request import ImportRequest
@@ -38,7 +39,7 @@ def test_every_type_reads_as_onnx_reads_it(element, raw):
 
 def test_float_weights_are_views_of_the_file():
     data = holding(numpy_helper.from_array(noise(4, 5), "w")).SerializeToString()
-    weights = import_model(Path("model.onnx"), data, ImportRequest()).outputs[0].value.data
+    weights = import_model(ModelFile(Path("model.onnx"), data), ImportRequest()).graph.outputs[0].value.data
     assert np.shares_memory(weights, np.frombuffer(data, np.uint8))
 
 

@@ -10,7 +10,8 @@ from google.protobuf import text_format
 
 from ncc.compiler.errors import ModelError, NccError
 from ncc.compiler.evaluator import evaluate
-from ncc.compiler.frontends.load import describe_model, load_model
+from ncc.compiler.frontends.formats import describe_model, load_model, open_model
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.tensorflow import import_model
 from ncc.compiler.frontends.tensorflow.schema import GraphDef
@@ -47,7 +48,7 @@ def test_text_graph_reads_however_it_was_saved(saved, tmp_path):
     path.write_bytes(saved)
 
     with np.load(DATA / "tf_text_format.npz") as reference:
-        outputs = evaluate(load_model(path, ImportRequest()).graph, {"input": reference["in:input"]})
+        outputs = evaluate(load_model(open_model(path), ImportRequest()).graph, {"input": reference["in:input"]})
         np.testing.assert_allclose(outputs["output"], reference["out:output"], atol=1e-5)
 
 
@@ -79,7 +80,7 @@ def test_large_weights_are_read_and_stay_views_of_a_binary_file(binary):
     proto.node[0].attr[1].value.tensor.tensor_content = weights.tobytes()
     data = proto.SerializeToString() if binary else text_format.MessageToString(proto).encode()
 
-    found = import_model(Path("model.pb"), data, ImportRequest()).outputs[0].value.inputs[1].data
+    found = import_model(ModelFile(Path("model.pb"), data), ImportRequest()).graph.outputs[0].value.inputs[1].data
 
     np.testing.assert_array_equal(found, weights)
     assert np.shares_memory(found, np.frombuffer(data, np.uint8)) == binary
@@ -101,8 +102,8 @@ def test_damaged_graphs_give_a_result_or_a_clean_error(tmp_path):
     for data in [*graphs * 5, *[TEXT.encode()] * 60]:
         path.write_bytes(damaged(rng, data))
         try:
-            describe_model(path)
-            assert load_model(path, ImportRequest()).graph.outputs
+            describe_model(open_model(path))
+            assert load_model(open_model(path), ImportRequest()).graph.outputs
         except NccError:
             refused += 1
     assert refused > 100

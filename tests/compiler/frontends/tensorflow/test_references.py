@@ -7,13 +7,16 @@ import pytest
 
 from ncc.compiler import ops
 from ncc.compiler.evaluator import evaluate
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.tensorflow import import_model
 from tests.compiler.frontends.tensorflow.references import CASES, tensors
 
 
 def imported(case):
-    return import_model(Path("case.pb"), case["graph"].tobytes(), ImportRequest(outputs=tuple(tensors(case, "out:"))))
+    return import_model(
+        ModelFile(Path("case.pb"), case["graph"].tobytes()), ImportRequest(outputs=tuple(tensors(case, "out:")))
+    ).graph
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ncc.compiler.evaluator import evaluate
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.tensorflow import import_model
 
@@ -65,7 +66,7 @@ def func(name):
 
 
 def load(*nodes, **request):
-    return import_model(Path("model.pbtxt"), "".join(nodes).encode(), ImportRequest(**request))
+    return import_model(ModelFile(Path("model.pbtxt"), "".join(nodes).encode()), ImportRequest(**request)).graph
 
 
 def run(graph, **inputs):

@@ -8,11 +8,13 @@ import sys
 import tarfile
 import zipfile
 
+import onnx
 import pytest
 
 from ncc.compiler import limits
-from ncc.compiler.errors import ModelError
-from ncc.compiler.frontends.load import describe_model
+from ncc.compiler.errors import ModelError, UsageError
+from ncc.compiler.frontends.formats import describe_model, load_model, model_files, open_model
+from ncc.compiler.frontends.request import ImportRequest
 from tests.folders import DATA
 
 GRAPH = (DATA / "tf_elu.pb").read_bytes()
@@ -70,7 +72,7 @@ def test_wrong_file_is_named_with_the_next_step(kind, tmp_path):
     (tmp_path / "model.pb").write_bytes(data)
 
     with pytest.raises(ModelError) as caught:
-        describe_model(tmp_path / "model.pb")
+        describe_model(open_model(tmp_path / "model.pb"))
 
     assert expected in caught.value.message.replace(str(tmp_path), "")
     assert caught.value.fix
@@ -95,19 +97,45 @@ def test_wrong_path_is_explained(present, given, expected, tmp_path):
     for name in present:
         (tmp_path / name).write_bytes(bytes(16))
     with pytest.raises(ModelError, match=expected):
-        describe_model(tmp_path / given)
+        describe_model(open_model(tmp_path / given))
 
 
 def test_file_past_the_size_limit_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)
     with pytest.raises(ModelError, match="the limit is 100"):
-        describe_model(DATA / "tf_elu.pb")
+        describe_model(open_model(DATA / "tf_elu.pb"))
 
 
 def test_graph_def_loads_without_onnx():
     script = (
-        "import sys, pathlib; from ncc.compiler.frontends.load import describe_model;"
-        "print(describe_model(pathlib.Path(sys.argv[1])).framework, 'onnx' in sys.modules)"
+        "import sys, pathlib; from ncc.compiler.frontends.formats import describe_model, open_model;"
+        "print(describe_model(open_model(pathlib.Path(sys.argv[1]))).framework, 'onnx' in sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", script, DATA / "tf_elu.pb"], text=True)
     assert output.split() == ["tensorflow", "False"]
+
+
+def test_metadata_comes_with_the_graph_of_a_model_in_memory():
+    model = onnx.load(DATA / "onnx_external_data.onnx")
+    onnx.helper.set_model_props(model, {"names": "{0: 'café'}"})
+
+    loaded = load_model(open_model(model.SerializeToString()), ImportRequest())
+
+    assert loaded.metadata == {"names": "{0: 'café'}"}
+    assert [port.name for port in loaded.graph.outputs] == [port.name for port in model.graph.output]
+
+
+def test_a_model_in_memory_cannot_name_files(monkeypatch):
+    monkeypatch.chdir(DATA)
+    with pytest.raises(ModelError, match="given as bytes"):
+        load_model(open_model((DATA / "onnx_external_data.onnx").read_bytes()), ImportRequest())
+
+
+def test_a_models_files_include_its_external_weights():
+    path = DATA / "onnx_external_data_lost.onnx"
+    assert model_files(path) == [path, DATA / "left_behind.bin"]
+
+
+def test_weights_are_refused_for_a_format_that_holds_its_own():
+    with pytest.raises(UsageError, match="no use for the weights"):
+        load_model(open_model(DATA / "tf_elu.pb", DATA / "other.bin"), ImportRequest())

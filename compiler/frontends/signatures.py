@@ -1,0 +1,90 @@
+"""Telling a model's format from its first bytes, without the library that reads it.
+
+Protobuf has no signature, so its messages are told apart by the numbers and wire types of their first fields.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+
+from ncc.compiler import limits
+from ncc.compiler.errors import ModelError
+from ncc.compiler.frontends import wire
+from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN, ModelFile
+from ncc.compiler.frontends.wire import DELIMITED, VARINT
+
+_MAX_FIELDS = 64  # of one message, which is enough to tell its type
+_Fields = dict[tuple[int, int], wire.Field]  # by number and wire type
+
+
+def is_onnx(file: ModelFile) -> bool:
+    top = _first_fields(file.data)
+    cut_off = file.data[0] == 8 and any(field.stop > len(file.data) for field in top.values())
+    if (1, VARINT) not in top or not ((7, DELIMITED) in top or (cut_off and not is_saved_model(file))):
+        return False
+    _refuse_truncated(file, "an ONNX model")
+    return True
+
+
+def is_text_graph_def(file: ModelFile) -> bool:
+    return bool(re.match(r"(node|library|versions)\s*:?\s*[{<\[]", file.head))
+
+
+def is_graph_def(file: ModelFile) -> bool:
+    if is_text_graph_def(file):
+        return True
+    data, top = file.data, _first_fields(file.data)
+    node = _inner_fields(data, top, 1)
+    name, op = node.get((1, DELIMITED)), node.get((2, DELIMITED))
+    if name is None or is_caffe_weights(file) or "".join(file.head.split()).isprintable():
+        return False
+    if op and not re.fullmatch(rb"[\w>.-]*", data[op.start : min(op.stop, op.start + 64)]):
+        return False
+    if not op and max(name.stop, top[1, DELIMITED].stop) <= len(data):
+        return False
+    _refuse_truncated(file, "a TensorFlow graph")
+    return True
+
+
+def is_saved_model(file: ModelFile) -> bool:
+    top = _first_fields(file.data)
+    meta_graph = _inner_fields(file.data, top, 2)
+    return (1, VARINT) in top and ((1, DELIMITED) in meta_graph or (2, DELIMITED) in meta_graph)
+
+
+def is_meta_graph(file: ModelFile) -> bool:
+    top = _first_fields(file.data)
+    return (1, DELIMITED) in top and (1, DELIMITED) in _inner_fields(file.data, top, 2)
+
+
+def is_caffe_weights(file: ModelFile) -> bool:
+    return (100, DELIMITED) in _first_fields(file.data)
+
+
+def _first_fields(data: bytes, start: int = 0, stop: int = limits.MAX_FILE_BYTES) -> _Fields:
+    found: _Fields = {}
+    with contextlib.suppress(wire.MalformedError):
+        for field in itertools.islice(wire.fields(data, start, stop), _MAX_FIELDS):
+            found.setdefault((field.number, field.wire_type), field)
+    return found
+
+
+def _inner_fields(data: bytes, outer: _Fields, number: int) -> _Fields:
+    field = outer.get((number, DELIMITED))
+    return _first_fields(data, field.start, field.stop) if field else {}
+
+
+def _refuse_truncated(file: ModelFile, kind: str) -> None:
+    end, size = 0, len(file.data)
+    try:
+        for field in itertools.islice(wire.fields(file.data, 0, size), 2 * limits.MAX_NODES):
+            end = field.stop
+    except wire.MalformedError:
+        raise ModelError(f"{file.name} is {kind} that is damaged after byte {end:,}", fix=DOWNLOAD_AGAIN) from None
+    if end > size:
+        raise ModelError(
+            f"{file.name} is {kind} that is truncated: it has {size:,} bytes, and needs at least {end:,}",
+            fix=DOWNLOAD_AGAIN,
+        )

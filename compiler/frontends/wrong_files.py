@@ -1,0 +1,129 @@
+"""Saying what a file is when it is no model that ncc reads, and what to do about it."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from pathlib import Path
+
+from ncc.compiler.errors import ModelError
+from ncc.compiler.frontends import signatures
+from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN, ModelFile, quoted
+
+_Verdict = tuple[str, str]  # what the file is, and the next step
+
+_HEAD_BYTES = 1 << 16
+
+_FREEZE = "with TensorFlow's convert_variables_to_constants_v2 (see docs/tensorflow.md), or convert it with tf2onnx"
+_FORMATS = "give a frozen TensorFlow graph (.pb or .pbtxt) or an ONNX model"
+
+_KERAS = "a Keras model", f"load it and freeze it {_FREEZE}"
+_SAVED_MODEL = (
+    "a TensorFlow SavedModel, which keeps its weights apart from its graph",
+    f"load its folder with tf.saved_model.load and freeze it {_FREEZE}",
+)
+_RESTORE = "restore the checkpoint in TensorFlow and freeze the graph (see docs/tensorflow.md)"
+_CHECKPOINT = "part of a TensorFlow checkpoint, which is not a frozen graph", _RESTORE
+_META_GRAPH = "a TensorFlow MetaGraph, the part of a checkpoint that has no weights", _RESTORE
+_PYTORCH = "a PyTorch file or another Python pickle", "load it in PyTorch and export it with torch.onnx.export"
+_CAFFE = "a Caffe model", "convert it to ONNX, for example with caffe2onnx"
+_OPENVINO = "an OpenVINO IR", "compile the ONNX model or frozen TensorFlow graph that it was made from"
+_ZIP = "a zip archive", "unpack it, and give the .pb or .onnx file inside"
+
+_SIGNATURES: tuple[tuple[bytes, _Verdict], ...] = (
+    (rb"\x89HDF\r\n", ("a Keras HDF5 file", _KERAS[1])),
+    (rb"\x1f\x8b", ("a gzip archive", "unpack it with tar xf or gunzip, and give the .pb or .onnx file inside")),
+    (
+        rb"BZh\d1AY|\xfd7zXZ\0|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]",
+        ("an archive", "unpack it, and give the .pb or .onnx file inside"),
+    ),
+    (rb".{4}TFL3", ("a TensorFlow Lite model", "compile the graph that it was made from, or convert it with tf2onnx")),
+    (rb".{4}ORTM", ("an ONNX Runtime .ort model", "compile the .onnx file that it was made from")),
+    (rb"\x7fELF|.ELF", ("a compiled blob or program", "give the model that it was compiled from")),
+    (rb"\x80[\x02-\x05][\x8a\x95c}\](]", _PYTORCH),
+    (rb'.{4}\0{4}\{"|GGUF|\x93NUMPY', ("a file of tensors with no graph", "export the whole model to ONNX")),
+    (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a", ("a picture", _FORMATS)),
+)
+_TEXT_SIGNATURES: tuple[tuple[str, _Verdict], ...] = (
+    (
+        r"(?i)(<[?!][^>]*>\s*){0,8}<(!doctype html|html|head|body)",
+        ("an HTML page, not the model itself", "download it again from the direct link (on GitHub, Raw)"),
+    ),
+    (r"(<[?!][^>]*>\s*){0,8}<net\b", _OPENVINO),
+    (r"saved_model_schema_version\b|meta_graphs\s*\{", _SAVED_MODEL),
+    (r"meta_info_def\s*\{|graph_def\s*\{", _META_GRAPH),
+    (r"model_checkpoint_path:", _CHECKPOINT),
+    (r'(?s)\{.{0,4000}"(class_name|keras_version|modelTopology)"', ("the JSON of a Keras model", _KERAS[1])),
+    (r"item\s*\{", ("a label map, not a graph", "give the frozen graph that it belongs to")),
+    (r"\[net(work)?\]", ("a Darknet configuration", "convert the network to ONNX")),
+    (r"ir_version\s*:|<\s*ir_version", ("an ONNX model in text form", "load it and write it with onnx.save")),
+    (r"(?s)(?=name\s*:|input\s*:|layer).{0,4000}?\blayers?\s*\{", _CAFFE),
+)
+_SAVED_MODEL_PARTS = ("saved_model.pb", "keras_metadata.pb", "fingerprint.pb")
+_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index
+
+
+def refuse_by_signature(file: ModelFile) -> None:
+    """Raise an error for a file that is surely something else, before it can pass for protobuf."""
+    data = file.data
+    if not data:
+        raise _wrong(file.path, ("empty", DOWNLOAD_AGAIN))
+    if data.startswith(b"PK\x03\x04"):
+        members = data[:_HEAD_BYTES] + data[-_HEAD_BYTES:]
+        verdict = _PYTORCH if b"data.pkl" in members else _KERAS if b"model.weights.h5" in members else _ZIP
+        raise _wrong(file.path, verdict)
+    for signature, verdict in _SIGNATURES:
+        if re.match(signature, data, re.DOTALL):
+            raise _wrong(file.path, verdict)
+    for pattern, verdict in _TEXT_SIGNATURES:
+        if re.match(pattern, file.head):
+            raise _wrong(file.path, verdict)
+    if data.endswith(_TABLE_MAGIC):
+        raise _wrong(file.path, _CHECKPOINT)
+
+
+def unknown_file(file: ModelFile) -> ModelError:
+    return _wrong(file.path, _best_guess(file))
+
+
+def refuse_folder_or_prefix(path: Path) -> None:
+    if path.is_dir():
+        raise _wrong(path, _folder_verdict(path))
+    if not path.exists() and Path(f"{path}.index").exists():
+        raise _wrong(path, ("the prefix of a TensorFlow checkpoint, which is not a frozen graph", _RESTORE))
+
+
+def _wrong(path: Path, verdict: _Verdict) -> ModelError:
+    return ModelError(f"{quoted(path)} is {verdict[0]}", fix=verdict[1])
+
+
+def _folder_verdict(path: Path) -> _Verdict:
+    names = sorted(child.name for child in itertools.islice(path.iterdir(), 10_000))
+    models = [name for name in names if name.endswith((".pb", ".onnx")) and name not in _SAVED_MODEL_PARTS]
+    if models:
+        return "a folder", f"give the model in it, such as {quoted(path / models[0])}"
+    if "saved_model.pb" in names or "saved_model.pbtxt" in names:
+        return _SAVED_MODEL
+    if any(name.endswith((".index", ".meta")) for name in names):
+        return "a folder that holds a TensorFlow checkpoint", _RESTORE
+    return "a folder", _FORMATS
+
+
+def _best_guess(file: ModelFile) -> _Verdict:
+    if signatures.is_saved_model(file):
+        return _SAVED_MODEL
+    if signatures.is_caffe_weights(file):
+        return _CAFFE
+    if signatures.is_meta_graph(file):
+        return _META_GRAPH
+    if not file.head:
+        return "empty but for blank lines or comments", DOWNLOAD_AGAIN
+    # Bare weights and side files have no signature, so only their names can tell.
+    path = file.path
+    if re.search(r"\.data-\d+-of-\d+$", path.name):
+        return _CHECKPOINT
+    if path.name in _SAVED_MODEL_PARTS:
+        return f"part of {_SAVED_MODEL[0]}", _SAVED_MODEL[1]
+    if path.suffix == ".bin" and path.with_suffix(".xml").exists():
+        return _OPENVINO
+    return "neither a TensorFlow graph nor an ONNX model", _FORMATS
