@@ -1,44 +1,31 @@
-"""The steps of `estimate`, `check` and `inspect`, which a plain compile never loads."""
+"""The steps of `check`, `inspect` and `profile`, which a plain compile never loads."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ncc import pipeline
+from ncc.backends.myriad.format import decode
 from ncc.blob import is_blob_file
-from ncc.compiler.errors import InputError, UsageError, printable
+from ncc.compiler.errors import BlobError, InputError, UsageError, printable
 from ncc.compiler.frontends.load import describe_model
 from ncc.compiler.graph import Graph
-from ncc.keywords import option_name
+from ncc.compiling import compile_model
 from ncc.options import Options
 from ncc.pipeline import Progress, quietly
 from ncc.reports.check import Check, check_outputs
-from ncc.reports.estimate import Estimate, estimate_blob
 from ncc.reports.inspection import BlobInspection, ModelInspection, inspect_blob, inspect_model
+from ncc.reports.profile import Subject
 from ncc.reports.seeded_input import seeded_inputs
 from ncc.runtime import Device
 from ncc.runtime.device import SIMULATOR
 from ncc.runtime.network import read_blob
 from ncc.runtime.ports import Inputs, only_input
 from ncc.runtime.tensor_files import read_inputs
-
-_BLOB_KEYWORDS = ("target", "streams", "memory")
-
-
-def estimate_source(source: Path | bytes, options: Options, progress: Progress = quietly) -> Estimate:
-    if isinstance(source, Path) and not is_blob_file(source):
-        return pipeline.estimate_model(source, options, progress)
-    if late := [keyword for keyword in options.given if keyword not in _BLOB_KEYWORDS]:
-        raise UsageError(
-            f"a blob is already compiled, so {option_name(late[0])} cannot change it",
-            fix="estimate the model instead, or give only --target, --streams and --memory",
-        )
-    name = source.name if isinstance(source, Path) else "blob"
-    return estimate_blob(name, read_blob(source)[0], options.target, options.given.get("streams"))
 
 
 def inspect_file(path: Path, stages: bool) -> BlobInspection | ModelInspection:
@@ -62,7 +49,7 @@ def check_model(
     def keep(step: str, graph: Graph) -> None:
         graphs["model" if step == "preprocess" else "optimized"] = graph
 
-    blob = pipeline.compile_model(path, options, progress, keep).blob
+    blob = compile_model(path, options, progress, keep).blob
 
     inputs: Inputs
     if given is None:
@@ -85,3 +72,29 @@ def check_model(
         if np.isnan(array).any():  # NaN would agree with NaN, and the check would pass on nothing
             raise InputError(f"input '{printable(name)}' holds NaN, which leaves nothing to compare")
     return check_outputs(graphs["model"], graphs["optimized"], arrays, found, place, source)
+
+
+def profile_subject(path: Path, model: Path | None, options: dict[str, Any], progress: Progress) -> Subject:
+    """`path` is a blob, which `model` may name the layers of, or it is a model to compile."""
+    if model is None and path.is_file() and not is_blob_file(path):
+        return _compiled_subject(path, options, progress)
+    blob = read_blob(path)[0]
+    executable = decode(blob)[0]
+    if model is None:
+        if unused := sorted(options.keys() - {"streams"}):
+            raise UsageError(f"a blob is already compiled, so the option {unused[0]} needs --model")
+        return Subject(blob, executable, None, options.get("streams"))
+    compiled = _compiled_subject(model, options, progress)
+    if compiled.executable.stages != executable.stages:
+        raise BlobError(
+            f"{printable(str(path))} does not have the stages that ncc makes of {printable(str(model))}",
+            fix="give the options that it was compiled with, or profile the model itself",
+        )
+    return compiled._replace(blob=blob)
+
+
+def _compiled_subject(model: Path, keywords: dict[str, Any], progress: Progress) -> Subject:
+    compiled = compile_model(model, Options.of(keywords), progress)
+    blob = bytes(compiled.blob)
+    layers = tuple((origin.host.name, origin.host.op_type) for origin in compiled.origins)
+    return Subject(blob, decode(blob)[0], layers, compiled.target.streams)

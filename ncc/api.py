@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from ncc import pipeline
 from ncc.blob import Blob
 from ncc.compiler.errors import UsageError
+from ncc.compiling import compile_model
 from ncc.keywords import Keywords
 from ncc.options import Options
 
@@ -23,7 +23,7 @@ def compile(model: str | os.PathLike[str], **options: Unpack[Keywords]) -> Blob:
 
     Raises `ModelError` if it cannot be compiled, and `DoesNotFitError` if it needs too much memory.
     """
-    return pipeline.compile_model(_path(model), Options.of(options)).blob
+    return compile_model(_path(model), Options.of(options)).blob
 
 
 def estimate(model: str | os.PathLike[str] | Blob | bytes, **options: Unpack[Keywords]) -> Estimate:
@@ -31,7 +31,7 @@ def estimate(model: str | os.PathLike[str] | Blob | bytes, **options: Unpack[Key
 
     Not fitting is an answer, and raises nothing. A blob takes only `target`, `streams` and `memory`.
     """
-    from ncc.analysis import estimate_source
+    from ncc.estimating import estimate_source
 
     source = bytes(model) if isinstance(model, Blob | bytes | bytearray) else _path(model)
     return estimate_source(source, Options.of(options))

@@ -1,42 +1,141 @@
-"""The keyword options of `compile`, `estimate` and `check`. Each mirrors the flag of the same name."""
-
-from __future__ import annotations
+"""The options of `compile`, `estimate` and `check`, each declared once: keyword, type, flags, form and help."""
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
+
+from ncc import option_forms as forms
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+_Value = TypeVar("_Value")
+PerInput: TypeAlias = _Value | Mapping[str, _Value] | None
+FilePath: TypeAlias = str | os.PathLike[str]
 
-class Keywords(TypedDict, total=False):
+TargetName = Literal["ncs2", "oak", "ncs"]
+InputType = Literal["fp16", "u8", "fp32"]
+InputLayout = Literal["planar", "interleaved"]
+
+
+class Option(NamedTuple):
+    """`flags` has spaces between them."""
+
+    flags: str
+    form: forms.Form
+    metavar: str | tuple[str, ...] | None
+    help: str
+
+
+class GraphKeywords(TypedDict, total=False):
+    inputs: Annotated[
+        str | Sequence[str] | None, Option("-in --input-node", forms.NAMES, "NODE", "start at this node; repeatable")
+    ]
+    outputs: Annotated[
+        str | Sequence[str] | None, Option("-on --output-node", forms.NAMES, "NODE", "stop at this node; repeatable")
+    ]
+    input_shapes: Annotated[
+        PerInput[Sequence[int]],
+        Option(
+            "--input-shape",
+            forms.per_input(forms.SHAPE),
+            "[NAME=]DIMS",
+            "an input's shape in the model's own layout, such as image=1,224,224,3; repeatable",
+        ),
+    ]
+    input_size: Annotated[
+        tuple[int, int] | None,
+        Option("-is --input-size", forms.WIDTH_AND_HEIGHT, ("W", "H"), "width and height of every image input"),
+    ]
+    set: Annotated[
+        Mapping[str, "ArrayLike"] | None,
+        Option(
+            "--set",
+            forms.by_name(forms.CONSTANT, '{"phase_train": False}'),
+            "NAME=VALUE",
+            "fix a placeholder, such as phase_train=false or keep_prob=1; repeatable",
+        ),
+    ]
+
+
+class DeviceKeywords(TypedDict, total=False):
+    target: Annotated[
+        TargetName | None,
+        Option(
+            "--target",
+            forms.one_of(TargetName),
+            None,
+            "ncs2: Neural Compute Stick 2 (default); oak: OAK camera, whose image inputs default to planar u8; "
+            "ncs: the first stick (Myriad 2)",
+        ),
+    ]
+    shaves: Annotated[int | None, Option("-s --shaves", forms.COUNT, "N", "SHAVE cores for each stream")]
+    slices: Annotated[int | None, Option("--slices", forms.COUNT, "N", "CMX slices of 128 KiB for each stream")]
+    streams: Annotated[int | None, Option("--streams", forms.COUNT, "N", "inferences that run side by side, 1 to 3")]
+    memory: Annotated[
+        int | str | None,
+        Option("--memory", forms.SIZE_BYTES, "SIZE", "DDR available, such as 100MB or 341MiB; bytes if no unit"),
+    ]
+
+
+class PreprocessingKeywords(TypedDict, total=False):
+    input_type: Annotated[
+        InputType | None, Option("--input-type", forms.one_of(InputType), None, "element type that the host sends")
+    ]
+    input_layout: Annotated[
+        InputLayout | None,
+        Option(
+            "--input-layout", forms.one_of(InputLayout), None, "order of the pixels sent (default: the model's own)"
+        ),
+    ]
+    mean: Annotated[
+        float | Sequence[float] | None,
+        Option("--mean", forms.NUMBERS, "M[,M...]", "one value, or one for each channel"),
+    ]
+    scale: Annotated[
+        float | Sequence[float] | None, Option("--scale", forms.NUMBERS, "S[,S...]", "the divisor, likewise")
+    ]
+    swap_rb: Annotated[bool | None, Option("--swap-rb", forms.SWITCH, None, "exchange red and blue first")]
+
+
+class CompilerKeywords(TypedDict, total=False):
+    lower: Annotated[
+        Mapping[str, str] | None,
+        Option(
+            "--lower",
+            forms.by_name(forms.WORD, '{"upsample": "pad-add"}'),
+            "OP=FORM",
+            "upsample=pad-add builds every nearest upsample by a whole factor from pad and add",
+        ),
+    ]
+    dump_passes: Annotated[
+        FilePath | None,
+        Option("--dump-passes", forms.path_of("a folder"), "DIR", "write the graph after each pass to DIR, as text"),
+    ]
+
+
+class Keywords(GraphKeywords, DeviceKeywords, PreprocessingKeywords, CompilerKeywords, total=False):
     """None stands for an option's default."""
 
-    inputs: str | Sequence[str] | None
-    outputs: str | Sequence[str] | None
-    input_shapes: Mapping[str, Sequence[int]] | None
-    input_size: tuple[int, int] | None
-    set: Mapping[str, ArrayLike] | None
-    target: Literal["ncs2", "oak", "ncs"] | None
-    shaves: int | None
-    slices: int | None
-    streams: int | None
-    memory: int | str | None
-    input_type: Literal["fp16", "u8", "fp32"] | None
-    input_layout: Literal["planar", "interleaved"] | None
-    mean: float | Sequence[float] | None
-    scale: float | Sequence[float] | None
-    swap_rb: bool | None
-    lower: Mapping[str, str] | None
-    dump_passes: str | os.PathLike[str] | None
+
+def options_of(keywords: type) -> dict[str, Option]:
+    return {keyword: annotation.__metadata__[0] for keyword, annotation in keywords.__annotations__.items()}
 
 
-_FLAGS = {"inputs": "-in", "outputs": "-on", "input_shapes": "--input-shape", "input_size": "-is"}
+OPTIONS = options_of(Keywords)
+# The sections of `--help`, with their titles and remarks.
+GROUPS = (
+    (GraphKeywords, "the graph", None),
+    (DeviceKeywords, "the device", None),
+    (PreprocessingKeywords, "preprocessing", "Built into the blob: the model sees (x - mean) / scale."),
+    (CompilerKeywords, "the compiler", None),
+)
 
 
 def flag_of(keyword: str) -> str:
-    return _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
+    """Return the flag that is spelt as the keyword is, or else the first."""
+    flags = OPTIONS[keyword].flags.split()
+    return f"--{keyword}" if f"--{keyword}" in flags else flags[0]
 
 
 def option_name(keyword: str) -> str:

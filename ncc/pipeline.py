@@ -1,15 +1,16 @@
-"""The path from a model to a blob: import, preprocess, optimise, plan, check the fit, emit, verify."""
+"""The path from a model to a blob, in four steps whose results can be used again: load, optimise, plan, emit."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
+from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.emitter import emit
 from ncc.backends.myriad.format import encoded_size
 from ncc.backends.myriad.plan import Plan, StageOrigin
@@ -24,12 +25,11 @@ from ncc.keywords import Keywords
 from ncc.options import Options
 from ncc.passes import optimize
 from ncc.passes.preprocess import add_preprocessing
-from ncc.reports.memory import Ddr
 from ncc.runtime.files import write_atomically
 
-if TYPE_CHECKING:
-    from ncc.reports.estimate import Estimate
-
+Source = Path
+ModelFile = Path
+open_model = Path
 Progress = Callable[[str], None]  # is told each step as it starts
 Observer = Callable[[str, Graph], None]  # is shown the graph after each step, with the step's name
 
@@ -39,21 +39,42 @@ _SIZE_BOUND = frozenset({"Reshape", "Concat", "ConcatV2", "Add", "AddV2", "Sub",
 _FIXED_SIZE = "the model may suit only the input shape that it was exported with: give that one, or export it again"
 
 
-class Planned(NamedTuple):
-    """All that `estimate` reports and `compile` encodes. `inputs` are the model's own, before preprocessing."""
+@dataclass(frozen=True)
+class Facts:
+    """What is known of a model beside its graph. It holds no weights, and every step hands it on."""
+
+    metadata: Mapping[str, str]  # as the model's file has it
+    inputs: tuple[Port, ...]  # the model's own, before preprocessing
+    weight_bytes: int
+    formulas: Mapping[str, str] = field(default_factory=dict)  # what the model sees of each preprocessed input
+
+
+class Model(NamedTuple):
+    """A model as loaded or as optimised. Whoever keeps one keeps its weights alive."""
 
     graph: Graph
+    facts: Facts
+
+    @classmethod
+    def of(cls, graph: Graph, metadata: Mapping[str, str]) -> Model:
+        weight_bytes = sum(2 * value.size for value in graph.readers if value.data is not None)
+        return cls(graph, Facts(metadata, graph.inputs, weight_bytes))
+
+
+class Planned(NamedTuple):
+    """All that `estimate` reports and `compile` encodes. It may overflow the device."""
+
+    graph: Graph
+    facts: Facts
     plan: Plan
     ddr: Ddr
-    inputs: tuple[Port, ...]
-    formulas: dict[str, str]  # what the model sees of each input that is preprocessed
 
 
 class Compiled(NamedTuple):
     blob: Blob
+    facts: Facts
     target: Target
     ddr: Ddr
-    formulas: dict[str, str]
     origins: tuple[StageOrigin, ...]  # one for each stage
 
 
@@ -62,7 +83,7 @@ def quietly(*_: object) -> None:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A compile makes many small objects that live to its end. Scanning them makes time grow faster than the model."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -73,94 +94,88 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
-def plan_model(
-    model: Path | Graph, options: Options, progress: Progress = quietly, observe: Observer = quietly
-) -> Planned:
-    """Do everything but pack the weights. The plan may overflow the device."""
-    if options.dump_passes:
-        observe = _dumping(options.dump_passes, observe)
+class Pipeline:
+    """The steps, under one set of options. No step changes its argument, so any result can be used many times.
 
-    progress("Reading the model")
-    graph = model if isinstance(model, Graph) else _load(model, options)
-    observe("import", graph)
-    inputs, formulas = graph.inputs, options.preprocessing.describe(graph)
-    weight_bytes = sum(2 * value.size for value in graph.readers if value.data is not None)
-    # Handed on through a list, so that no name here keeps the model's weights alive once a pass has replaced them.
-    handed = [add_preprocessing(graph, options.preprocessing)]
-    del graph
-    observe("preprocess", handed[0])
-    try:
-        progress("Optimising the graph")
-        graph = optimize(handed.pop(), options.passes, observe)
-        progress("Planning tiles and memory")
-        planned = plan(graph, options.target)
-    except UnsupportedError as error:
-        error.weight_bytes = error.weight_bytes or weight_bytes
-        raise
-    ddr = Ddr.of(planned.executable, encoded_size(planned.executable), options.target)
-    return Planned(graph, planned, ddr, inputs, formulas)
+    A step lets go of its argument early. Nested calls therefore free the weights that a pass replaces.
+    """
+
+    def __init__(self, options: Options, progress: Progress = quietly, observe: Observer = quietly) -> None:
+        self.options = options
+        self.progress = progress
+        folder = options.given.get("dump_passes")
+        self._observe = _dumping(folder, observe) if folder else observe
+
+    def open(self, source: Source) -> ModelFile:
+        self.progress("Reading the model")
+        if isinstance(source, Path) and is_blob_file(source):
+            shown = printable(str(source))
+            raise ModelError(f"'{shown}' is a compiled blob", fix="give the model that it was compiled from")
+        return open_model(source)
+
+    def load(self, file: ModelFile) -> Model:
+        """Import the cut and the shapes that the options ask for."""
+        request = self.options.request
+        try:
+            loaded = load_model(file, request)
+        except UnsupportedError as error:
+            if not (request.input_shapes or request.image_size):
+                raise
+            refusals = (one._replace(fix=_FIXED_SIZE) if one.op_type in _SIZE_BOUND else one for one in error.refusals)
+            raise UnsupportedError(refusals, error.weight_bytes) from None
+        self._observe("import", loaded.graph)
+        return Model.of(loaded.graph, {})
+
+    def optimize(self, model: Model) -> Model:
+        """Build the preprocessing in, and run the passes. The result suits any share of the target's chip."""
+        preprocessing = self.options.preprocessing
+        facts = replace(model.facts, formulas=preprocessing.describe(model.graph))
+        handed = [add_preprocessing(model.graph, preprocessing)]  # through a list, so that no name here holds it
+        del model
+        self._observe("preprocess", handed[0])
+        self.progress("Optimising the graph")
+        with _weighed(facts):
+            return Model(optimize(handed.pop(), self.options.passes, self._observe), facts)
+
+    def plan(self, optimized: Model, target: Target | None = None) -> Planned:
+        """Do everything but pack the weights. `target` is another share of the same chip than the options'."""
+        target = target or self.options.target
+        self.progress("Planning tiles and memory")
+        with _weighed(optimized.facts):
+            planned = plan(optimized.graph, target)
+        ddr = Ddr.of(planned.executable, encoded_size(planned.executable), target)
+        return Planned(optimized.graph, optimized.facts, planned, ddr)
+
+    def emit(self, planned: Planned) -> Compiled:
+        facts, target, ddr, origins = planned.facts, planned.plan.target, planned.ddr, planned.plan.origins
+        if not ddr.fits:
+            raise DoesNotFitError(f"the network needs {ddr.used_bytes:,} bytes, and does not fit {target.name}")
+        self.progress("Packing the weights")
+        data = emit(planned.plan)
+        del planned
+
+        self.progress("Verifying the blob")
+        if breaches := [finding for finding in verify(data, target.chip) if finding.severity == "breach"]:
+            title = f"the blob breaks {len(breaches)} of the firmware's rules, so it was not written"
+            raise InternalError("\n  ".join([title, *map(str, breaches[:_BREACHES_SHOWN])]))
+        return Compiled(Blob(data), facts, target, ddr, origins)
 
 
-@_collector_paused()
-def compile_model(
-    model: Path | Graph, options: Options, progress: Progress = quietly, observe: Observer = quietly
-) -> Compiled:
-    planned = plan_model(model, options, progress, observe)
-    ddr, formulas, origins = planned.ddr, planned.formulas, planned.plan.origins
-    if not ddr.fits:
-        raise DoesNotFitError(_estimate(model, options, planned, progress).summary())
-
-    progress("Packing the weights")
-    data = emit(planned.plan)
-    del planned
-
-    progress("Verifying the blob")
-    if breaches := [finding for finding in verify(data, options.target.chip) if finding.severity == "breach"]:
-        title = f"the blob breaks {len(breaches)} of the firmware's rules, so it was not written"
-        raise InternalError("\n  ".join([title, *map(str, breaches[:_BREACHES_SHOWN])]))
-    return Compiled(Blob(data), options.target, ddr, formulas, origins)
-
-
+@collector_paused()
 def compile_graph(graph: Graph, **options: Unpack[Keywords]) -> Blob:
     """Compile a graph that was built in memory. The options that choose a cut of a model have no effect."""
-    return compile_model(graph, Options.of(options)).blob
+    steps = Pipeline(Options.of(options))
+    return steps.emit(steps.plan(steps.optimize(Model.of(graph, {})))).blob
 
 
-def estimate_model(model: Path | Graph, options: Options, progress: Progress = quietly) -> Estimate:
-    return _estimate(model, options, plan_model(model, options, progress), progress)
-
-
-def _load(path: Path, options: Options) -> Graph:
-    if is_blob_file(path):
-        raise ModelError(f"'{printable(str(path))}' is a compiled blob", fix="give the model that it was compiled from")
+@contextmanager
+def _weighed(facts: Facts) -> Iterator[None]:
+    """Let a refusal say how heavy the model is, which is all that `estimate` can then report."""
     try:
-        return load_model(path, options.request).graph
+        yield
     except UnsupportedError as error:
-        if not (options.request.input_shapes or options.request.image_size):
-            raise
-        refusals = (each._replace(fix=_FIXED_SIZE) if each.op_type in _SIZE_BOUND else each for each in error.refusals)
-        raise UnsupportedError(refusals, error.weight_bytes) from None
-
-
-def _estimate(model: Path | Graph, options: Options, planned: Planned, progress: Progress) -> Estimate:
-    from ncc.reports.estimate import estimate_plan
-    from ncc.reports.suggestions import Trial, suggest
-
-    def replan(changes: dict[str, Any]) -> Trial | None:
-        gc.collect()  # the collector may be paused, and any cycle in the last trial would hold its weights
-        try:
-            trial = plan_model(model, options.changed(changes))
-        except (ModelError, DoesNotFitError):
-            return None
-        return Trial(trial.ddr, len(trial.plan.executable.stages))
-
-    name = model.name if isinstance(model, Path) else "graph"
-    estimate = estimate_plan(name, planned.plan, planned.graph, planned.ddr)
-    if estimate.fits:
-        return estimate
-    progress("Looking for what would fit")
-    return replace(estimate, suggestions=suggest(estimate, planned, replan, options.request))
+        error.weight_bytes = error.weight_bytes or facts.weight_bytes
+        raise
 
 
 def _dumping(folder: Path, observe: Observer) -> Observer:

@@ -10,15 +10,16 @@ from pathlib import Path
 
 import ncc
 import ncc.runtime
+from ncc.backends.myriad.ddr import Ddr
 from ncc.cli import build_parser, legacy
 from ncc.keywords import Keywords
-from ncc.reports import check, estimate, inspection, layers, memory, precision, suggestions, unsupported
+from ncc.reports import check, estimate, inspection, layers, precision, suggestions, unsupported
 
 SNAPSHOT = Path(__file__).with_name("public_surface.txt")
 
 # Calls return these, and their fields are the keys of `--json`.
 REPORTS = [
-    *(estimate.Estimate, estimate.Resources, memory.Ddr, suggestions.Suggestion, unsupported.Unsupported),
+    *(estimate.Estimate, estimate.Resources, Ddr, suggestions.Suggestion, unsupported.Unsupported),
     *(layers.Layer, layers.ScratchPeak, layers.Tensor, check.Check, check.OutputError, precision.LayerTrouble),
     *(inspection.ModelInspection, inspection.BlobInspection, inspection.BlobPortFacts),
 ]

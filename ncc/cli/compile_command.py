@@ -42,8 +42,8 @@ def add_commands(subparsers: Subparsers) -> None:
 
 
 def _compile(arguments: argparse.Namespace) -> int:
+    from ncc.compiling import compile_model
     from ncc.options import Options
-    from ncc.pipeline import compile_model
     from ncc.reports.compiled import describe_compiled
 
     options = Options.of(model_options(arguments))

@@ -188,13 +188,14 @@ def _benchmark(arguments: argparse.Namespace) -> int:
 
 
 def _profile(arguments: argparse.Namespace) -> int:
-    from ncc.reports.profile import measure, prepare
+    from ncc.analysis import profile_subject
+    from ncc.reports.profile import measure
     from ncc.runtime import Device
     from ncc.runtime.network import read_blob
     from ncc.runtime.tensor_files import inputs_for
 
     with terminal.progress() as progress:
-        subject = prepare(arguments.blob, arguments.model, model_options(arguments), progress)
+        subject = profile_subject(arguments.blob, arguments.model, model_options(arguments), progress)
     inputs = inputs_for(read_blob(subject.blob)[1], arguments.input)
     with Device.open(arguments.device, timeout=arguments.timeout) as device:
         report = measure(device, subject, inputs)

@@ -13,7 +13,7 @@ from ncc.backends.myriad.latency import predict
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
 from ncc.options import Options
-from ncc.pipeline import plan_model
+from ncc.pipeline import Pipeline
 from ncc.reports import wording
 from ncc.reports.estimate import Estimate, estimate_plan
 from ncc.reports.profile import Subject, measure
@@ -23,7 +23,8 @@ from ncc.runtime.tensor_files import inputs_for
 
 def profile(model: Path, keywords: dict[str, Any], device_name: str | None) -> tuple[str, Estimate]:
     """Return the table, measured on the device if one is named, and the estimate."""
-    planned = plan_model(model, Options.of(keywords))
+    steps = Pipeline(Options.of(keywords))
+    planned = steps.plan(steps.optimize(steps.load(steps.open(model))))
     plan = planned.plan
     stages_ms = tuple(stage.ms for stage in predict(plan.executable, plan.target.chip, plan.target.streams).stages)
     source = "estimated, not measured"

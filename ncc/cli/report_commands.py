@@ -62,7 +62,7 @@ def add_commands(subparsers: Subparsers) -> None:
 
 
 def _estimate(arguments: argparse.Namespace) -> int:
-    from ncc.analysis import estimate_source
+    from ncc.estimating import estimate_source
     from ncc.options import Options
     from ncc.reports.unsupported import Unsupported
 

@@ -17,7 +17,7 @@ def describe_compiled(compiled: Compiled, output: Path) -> str:
         [
             f"Wrote {printable(str(output))}: {size(ddr.blob_bytes)} for {target.name} ({target.chip.name}, {share})",
             *port_lines(compiled.blob),
-            *(f"  of {quoted(name)}, {formula}" for name, formula in compiled.formulas.items()),
+            *(f"  of {quoted(name)}, {formula}" for name, formula in compiled.facts.formulas.items()),
             f"  with {counted(ddr.streams, 'stream')} it needs {megabytes(ddr.used_bytes)} "
             f"of the {megabytes(ddr.limit_bytes)} available",
         ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ncc.backends.myriad.counts import engine_share
+from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.format import Area, Executable, decode
 from ncc.backends.myriad.latency import Prediction, predict
 from ncc.backends.myriad.plan import Plan, PlannedTensor
@@ -14,7 +15,6 @@ from ncc.compiler.errors import BlobError
 from ncc.compiler.graph import Graph
 from ncc.reports import estimate_text, layers
 from ncc.reports.layers import Layer, ScratchPeak
-from ncc.reports.memory import Ddr
 from ncc.reports.report import Report
 from ncc.reports.suggestions import Suggestion
 
@@ -125,7 +125,7 @@ def _estimate(
     cmx_used_bytes = layers.covered_bytes(details.timeline.cmx)
     return Estimate(
         fits=ddr.fits,
-        verdict=ddr.verdict(target.name),
+        verdict=estimate_text.verdict(ddr, target.name),
         source=source,
         target=Resources(
             target.name,

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from ncc.backends.myriad.ddr import Ddr
+from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.compiler.errors import printable
 from ncc.reports.layers import Layer
 from ncc.reports.wording import counted, dims, megabytes, paragraphs, percent, quoted, size, table
@@ -13,6 +15,20 @@ if TYPE_CHECKING:
     from ncc.reports.estimate import Estimate
 
 _SHOWN = 5
+
+
+def verdict(ddr: Ddr, target_name: str) -> str:
+    """Say in one line what is needed, what is available, and the difference."""
+    needs = f"needs {megabytes(ddr.used_bytes)} of the {megabytes(ddr.limit_bytes)} available on {target_name}"
+    gap = f"{megabytes(abs(ddr.excess_bytes))} ({percent(abs(ddr.excess_bytes) / ddr.limit_bytes)})"
+    if ddr.fits:
+        return f"Fits: {needs}, with {gap} of headroom"
+    if ddr.excess_bytes > 0:
+        return f"Does not fit: {needs}, {gap} too much"
+    return (
+        f"Does not fit: {needs}, but one area takes {megabytes(ddr.largest_area_bytes)} "
+        f"and a blob can address only {megabytes(SIZE_LIMIT_BYTES)}"
+    )
 
 
 def summary(estimate: Estimate) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from ncc import __version__
+from ncc._version import VERSION
 from ncc.backends.myriad.plan import PlannedTensor
 from ncc.compiler.errors import printable
 from ncc.reports import estimate_text, wording
@@ -60,7 +60,7 @@ def render(estimate: Estimate) -> str:
         ddr_parts=estimate_text.ddr_parts(estimate),
         allocation_remark=estimate_text.allocation_remark(estimate) if peak else "",
         maps=[memory_map for memory_map in maps if memory_map.blocks],
-        version=__version__,
+        version=VERSION,
     )
 
 

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ncc.backends.myriad.format import Executable, decode
+from ncc.backends.myriad.format import Executable
 from ncc.backends.myriad.latency import predict
 from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X
-from ncc.blob import is_blob_file
-from ncc.compiler.errors import BlobError, DeviceError, UsageError, printable
+from ncc.compiler.errors import DeviceError
 from ncc.reports.report import Report
 from ncc.reports.wording import percent, quoted, table
 from ncc.runtime import Device
-from ncc.runtime.network import read_blob
 from ncc.runtime.ports import Inputs
 
 _RUNS = 5
@@ -78,25 +74,6 @@ class Profile(Report):
         return stage.estimated_ms if stage.measured_ms is None else stage.measured_ms
 
 
-def prepare(path: Path, model: Path | None, options: dict[str, Any], progress: Callable[[str], None]) -> Subject:
-    """`path` is a blob, which `model` may name the layers of, or it is a model to compile."""
-    if model is None and path.is_file() and not is_blob_file(path):
-        return _compile(path, options, progress)
-    blob = read_blob(path)[0]
-    executable = decode(blob)[0]
-    if model is None:
-        if unused := sorted(options.keys() - {"streams"}):
-            raise UsageError(f"a blob is already compiled, so the option {unused[0]} needs --model")
-        return Subject(blob, executable, None, options.get("streams"))
-    compiled = _compile(model, options, progress)
-    if compiled.executable.stages != executable.stages:
-        raise BlobError(
-            f"{printable(str(path))} does not have the stages that ncc makes of {printable(str(model))}",
-            fix="give the options that it was compiled with, or profile the model itself",
-        )
-    return compiled._replace(blob=blob)
-
-
 def measure(device: Device, subject: Subject, inputs: Inputs) -> Profile:
     network = device.load(subject.blob, streams=subject.streams)
     network.infer(inputs)
@@ -123,13 +100,3 @@ def measure(device: Device, subject: Subject, inputs: Inputs) -> Profile:
     )
     total_ms = statistics.median(run.total_ms for run in runs) if runs else None
     return Profile(str(device), is_measured, total_ms, estimate.device_ms, rows)
-
-
-def _compile(model: Path, keywords: dict[str, Any], progress: Callable[[str], None]) -> Subject:
-    from ncc import pipeline
-    from ncc.options import Options
-
-    compiled = pipeline.compile_model(model, Options.of(keywords), progress)
-    blob = bytes(compiled.blob)
-    layers = tuple((origin.host.name, origin.host.op_type) for origin in compiled.origins)
-    return Subject(blob, decode(blob)[0], layers, compiled.target.streams)

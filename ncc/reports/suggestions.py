@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.backends.myriad.targets import MYRIAD_X, SLICE_BYTES
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.graph import DType, Port, Shape
 from ncc.compiler.numerics import ceil_div
 from ncc.keywords import flag_of
-from ncc.reports.memory import Ddr
 from ncc.reports.wording import counted, dims, megabytes, percent, quoted
 
 if TYPE_CHECKING:
@@ -76,17 +76,17 @@ class _Search:
 def suggest(estimate: Estimate, planned: Planned, replan: Replan, request: ImportRequest) -> tuple[Suggestion, ...]:
     """New shapes are spelt as the user's `request` has the old ones, so that they can be added to the same command."""
     ddr = estimate.ddr
-    images = [port for port in planned.inputs if port.value.rank == 4]
+    images = [port for port in planned.facts.inputs if port.value.rank == 4]
     found: list[Suggestion] = []
     if ddr.weight_bytes < min(ddr.limit_bytes, SIZE_LIMIT_BYTES):  # no option makes the weights smaller
         search = _Search(replan, estimate.stages)
-        smaller_batch = list(_one_item(planned.inputs, search, request))
+        smaller_batch = list(_one_item(planned.facts.inputs, search, request))
         found += smaller_batch
         found += _thriftier_options(ddr, any(port.value.dtype is DType.FLOAT for port in images), search)
         if images:
             # A size is worth its own search, unless it would be for a batch that is better made smaller.
             found += _largest_size(ddr, images, search if smaller_batch else _Search(replan, 0), request)
-    return (*found, _what_to_shrink(estimate, (*planned.inputs, *planned.graph.outputs)))
+    return (*found, _what_to_shrink(estimate, (*planned.facts.inputs, *planned.graph.outputs)))
 
 
 def _one_item(inputs: Sequence[Port], search: _Search, request: ImportRequest) -> Iterator[Suggestion]:

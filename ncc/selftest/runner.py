@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ncc import __version__
+from ncc._version import VERSION
 from ncc.backends.myriad.format import decode
 from ncc.backends.myriad.targets import MYRIAD_2
 from ncc.compiler.errors import DeviceError
@@ -58,7 +58,7 @@ def run_selftest(name: str | None, cases: Sequence[Case], progress: Callable[[st
     results += [CaseResult(case.name, "not run", "" if index else reason) for index, case in enumerate(rest)]
     passed = all(result.outcome == "passed" for result in results)
     system = f"Python {platform.python_version()} on {platform.system()} {platform.release()} {platform.machine()}"
-    return Selftest(passed, name, chip, temperature_c, __version__, system, tuple(results))
+    return Selftest(passed, name, chip, temperature_c, VERSION, system, tuple(results))
 
 
 def _run_case(device: Device, case: Case, target: str) -> CaseResult:

@@ -118,7 +118,7 @@ def test_oak_makes_a_tensorflow_image_planar():
         ({"memory": "0.5"}, "100MB"),
         ({"memory": 0}, "at least 1"),
         ({"inputs": [1]}, "names"),
-        ({"input_shapes": (1, 3, 8, 8)}, "dict"),
+        ({"input_shapes": {0: (1, 3, 8, 8)}}, "dict"),
         ({"input_shapes": {"image": (1, 3, -1, 8)}}, "at least 1"),
         ({"input_shapes": {"image": "1,3,8,8"}}, "whole numbers"),
         ({"input_size": (8,)}, "width"),

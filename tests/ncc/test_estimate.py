@@ -244,3 +244,18 @@ def test_a_search_frees_each_trial_though_the_collector_is_paused(wide, monkeypa
         ncc.compile(wide, memory="3MB")
 
     assert len(alive) > 2 and not any(alive)
+
+
+def test_a_search_reads_the_model_once_and_optimises_it_once_for_each_shape(wide, monkeypatch):
+    read, optimized, planned = [], [], []
+    open_model, optimize, plan = pipeline.open_model, pipeline.optimize, pipeline.plan
+    memory = ncc.estimate(wide).ddr.used_bytes * 2 // 3
+    monkeypatch.setattr(pipeline, "open_model", lambda *given: read.append(1) or open_model(*given))
+    monkeypatch.setattr(pipeline, "optimize", lambda g, *rest: optimized.append(g.inputs[0]) or optimize(g, *rest))
+    monkeypatch.setattr(pipeline, "plan", lambda *given: planned.append(1) or plan(*given))
+
+    report = ncc.estimate(wide, memory=memory)
+
+    assert report.suggestions[0].flags == ("--streams", "1")
+    assert len(read) == 1
+    assert len({(port.value.shape, port.value.dtype) for port in optimized}) == len(optimized) < len(planned)

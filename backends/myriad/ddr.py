@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from ncc.backends.myriad.format import Executable
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.backends.myriad.targets import MYRIAD_2, TARGETS, Target
-from ncc.reports.wording import megabytes, percent
 
 _LIMIT_SOURCES = {
     "ncs": "what a first-generation stick reports; assumed to hold under this firmware",
@@ -63,19 +62,6 @@ class Ddr:
     @property
     def fits(self) -> bool:
         return self.excess_bytes <= 0 and self.largest_area_bytes < SIZE_LIMIT_BYTES
-
-    def verdict(self, target_name: str) -> str:
-        """Say in one line what is needed, what is available, and the difference."""
-        needs = f"needs {megabytes(self.used_bytes)} of the {megabytes(self.limit_bytes)} available on {target_name}"
-        gap = f"{megabytes(abs(self.excess_bytes))} ({percent(abs(self.excess_bytes) / self.limit_bytes)})"
-        if self.fits:
-            return f"Fits: {needs}, with {gap} of headroom"
-        if self.excess_bytes > 0:
-            return f"Does not fit: {needs}, {gap} too much"
-        return (
-            f"Does not fit: {needs}, but one area takes {megabytes(self.largest_area_bytes)} "
-            f"and a blob can address only {megabytes(SIZE_LIMIT_BYTES)}"
-        )
 
 
 def _overridden(limit_bytes: int) -> str:
