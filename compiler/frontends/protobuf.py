@@ -60,10 +60,9 @@ def parse_in_place(message_type: Any, data: bytes, content: str, node_lists: Col
     A large field named `content` gives way to its place, in the fields `file_start` and `file_stop` that the schema
     adds beside it. `node_lists` are the types that may have a field for each node. Raises `wire.MalformedError`.
     """
+    lightened = _Lightener(data, content, node_lists).rewrite(0, len(data), message_type.DESCRIPTOR)
     try:
-        return message_type.FromString(
-            _Lightener(data, content, node_lists).rewrite(0, len(data), message_type.DESCRIPTOR)
-        )
+        return message_type.FromString(lightened)
     except (DecodeError, UnicodeDecodeError):
         raise wire.MalformedError from None
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ncc.compiler.errors import ModelError, UnsupportedError
-from ncc.compiler.frontends.load import describe_model, load_model
+from ncc.compiler.frontends.formats import describe_model, load_model, open_model
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import TensorSummary
 from ncc.compiler.graph import DType
@@ -48,7 +48,7 @@ BRANCHES = (
 
 
 def case_graph(name, **request):
-    return load_model(DATA / f"{name}.pb", ImportRequest(**request)).graph
+    return load_model(open_model(DATA / f"{name}.pb"), ImportRequest(**request)).graph
 
 
 def test_default_outputs_are_the_unread_tensors_that_depend_on_an_input():
@@ -213,7 +213,7 @@ def test_loop_variable_is_not_read_from_outside_its_loop():
 
 
 def test_summary_works_on_a_graph_that_cannot_be_compiled():
-    summary = describe_model(DATA / "tf_one_unsupported.pb")
+    summary = describe_model(open_model(DATA / "tf_one_unsupported.pb"))
 
     assert summary.inputs == (TensorSummary("input", (1, 4, 4, 3), "float32"),)
     assert [output.name for output in summary.outputs] == ["output"]
@@ -222,4 +222,4 @@ def test_summary_works_on_a_graph_that_cannot_be_compiled():
 
 
 def test_summary_infers_output_shapes_and_keeps_open_sizes_open():
-    assert describe_model(DATA / "tf_unknown_size_missing.pb").outputs[0].shape == (None, None, None, 2)
+    assert describe_model(open_model(DATA / "tf_unknown_size_missing.pb")).outputs[0].shape == (None, None, None, 2)
