@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ncc.backends.myriad.cost.prices import prices_for
 from ncc.backends.myriad.targets import Target, resolve_target
 from ncc.compiler.errors import UsageError, printable
 from ncc.compiler.frontends.request import ImportRequest
@@ -32,7 +33,7 @@ class Options:
         target = resolve_target(
             given.get("target", "ncs2"), *(given.get(keyword) for keyword in ("shaves", "slices", "streams", "memory"))
         )
-        passes = PassOptions(target.chip.has_engine, upsample_by_pad_add=_lowers_upsample(given))
+        passes = PassOptions(prices_for(target), upsample_by_pad_add=_lowers_upsample(given))
         return cls(given, _request(given), _preprocessing(given, target), passes, target)
 
     def changed(self, changes: Mapping[str, Any]) -> Options:

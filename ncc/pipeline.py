@@ -13,6 +13,7 @@ from typing import NamedTuple, Unpack
 from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.emitter import emit
 from ncc.backends.myriad.format import encoded_size
+from ncc.backends.myriad.lowering import lower
 from ncc.backends.myriad.plan import Plan, StageOrigin
 from ncc.backends.myriad.planner import plan
 from ncc.backends.myriad.targets import Target
@@ -138,11 +139,11 @@ class Pipeline:
             return Model(optimize(handed.pop(), self.options.passes, self._observe), facts)
 
     def plan(self, optimized: Model, target: Target | None = None) -> Planned:
-        """Do everything but pack the weights. `target` is another share of the same chip than the options'."""
+        """Lower, and do all but pack the weights. `target` is another share of the same chip than the options'."""
         target = target or self.options.target
         self.progress("Planning tiles and memory")
         with _weighed(optimized.facts):
-            planned = plan(optimized.graph, target)
+            planned = plan(lower(optimized.graph, target, self._observe))
         ddr = Ddr.of(planned.executable, encoded_size(planned.executable), target)
         return Planned(optimized.graph, optimized.facts, planned, ddr)
 

@@ -9,11 +9,12 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.graph import DType, Op, Value
 from ncc.compiler.ops import BinaryFn, PoolFn
-from ncc.passes import costs, views
+from ncc.passes import views
 from ncc.passes.activations import activated, is_fusable
 from ncc.passes.affine import Affine, affine, is_per_channel, terms
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.kernels import bias_as_channel, can_add_ones, is_mixer, ones_channel, parameters
+from ncc.passes.prices import price_of_conv
 from ncc.passes.upsample import NEAREST
 from ncc.passes.views import View
 
@@ -134,8 +135,8 @@ def pad_before_widening(b: Rewriter, op: ops.Pad, x: Value) -> Value | None:
     assert isinstance(x.op, ops.Conv)
     source = x.inputs[0]
     keeps_zero = not x.op.activation or not x.op.activation.evaluate(np.zeros(1)).any()
-    added = costs.copy(source.size) + costs.conv_node(x) * (b.node.size / x.size - 1)
-    if not keeps_zero or not can_add_ones(b.node) or costs.software(x.size) - costs.software(source.size) < added:
+    added = b.prices.copy(source.size) + price_of_conv(b.prices, x) * (b.node.size / x.size - 1)
+    if not keeps_zero or not can_add_ones(b.node) or b.prices.software(x.size) - b.prices.software(source.size) < added:
         return None
     padded = b.concat([b.emit(op, source), b.emit(op, ones_channel(b, source))], 1)
     return b.redo(x, padded, *map(b.constant, bias_as_channel(*parameters(x))))

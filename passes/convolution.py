@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
@@ -12,13 +11,11 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Value
 from ncc.compiler.numerics import ceil_div
-from ncc.passes import costs
 from ncc.passes.activations import activated
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.windows import pad_axes, spread, unfold, windows
 
 _FEW_CHANNELS = 32  # below this, more taps cost the engine less than a stage that crops
-_MOST_FRAMES = 256
 
 
 @rule(ops.Conv)
@@ -96,39 +93,6 @@ def shuffle(b: Builder, x: Value, factors: tuple[int, ...]) -> Value:
     split = b.reshape(x, (x.shape[0], -1, *factors, *x.shape[2:]))
     mixed = b.transpose(split, (0, 1, *(axis for first in range(2, 2 + count) for axis in (first + count, first))))
     return b.reshape(mixed, (*split.shape[:2], *(size * factor for size, factor in zip(x.shape[2:], factors))))
-
-
-@rule(ops.Conv)
-def read_frames_in_place(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
-    """With frames outermost, those that one output frame meets lie in a row, and are its channels without a copy."""
-    match x:
-        case Value(ops.Reshape(), [Value(ops.Concat(2), [Value(ops.Slice(ranges), [clip]), *_] as taps) as stack]):
-            pass
-        case _:
-            return None
-    if clip.rank != 5 or op.groups > 1 or x.shape[1:] != stack.shape[2:] or not b.used_once(x, stack):
-        return None
-    batch, _, channels, height, width = clip.shape
-    starts = ranges[1]
-    for offset, tap in enumerate(taps):
-        shifted = range(starts.start + offset, starts.stop + offset, starts.step)
-        expected = ops.Slice((range(batch), shifted, *map(range, clip.shape[2:])))
-        if (tap.op, tap.inputs) != (expected, (clip,)):
-            return None
-    if x.shape[0] > _MOST_FRAMES or costs.copy(x.size // x.shape[0]) < 3 * costs.YARDSTICK.stage_seconds:
-        return None
-    lead = 0
-    match clip:
-        case Value(ops.Pad([(0, 0), (before, after), (0, 0), (0, 0), (0, 0)], ops.PadMode.CONSTANT, 0), [real]):
-            if max(before, after) < len(taps):
-                clip, lead = real, before
-    frames = []
-    for item, start in product(range(batch), starts):
-        first, stop = max(start - lead, 0), min(start - lead + len(taps), clip.shape[1])
-        met = b.reshape(b.slice(b.slice(clip, 0, item, item + 1), 1, first, stop), (1, -1, height, width))
-        skipped = (first + lead - start) * channels
-        frames.append(b.emit(op, met, b.slice(weights, 1, skipped, skipped + met.shape[1]), bias))
-    return b.concat(frames, 0)
 
 
 RULES = (lower_computed_weights, conv_to_two_dimensions, lower_conv_transpose)

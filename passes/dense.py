@@ -10,7 +10,6 @@ from ncc.compiler import ops
 from ncc.compiler.graph import DType, Value
 from ncc.passes import views
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.engine_limits import MAX_KERNEL
 from ncc.passes.views import View
 
 _MOST_ROW_WIDTH = 256
@@ -62,8 +61,8 @@ def dense_on_map(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Valu
     view = View.of(source.shape).then(*(node.op for node in chain))
     if view is None or any(map(any, op.pads)):
         return None
-    is_map = source.rank == 4 and source.shape[0] == 1 and 1 < max(source.shape[2:]) <= MAX_KERNEL
-    if is_map and b.options.has_engine and source.shape[1] >= max(source.shape[2:]):
+    is_map = source.rank == 4 and source.shape[0] == 1 and 1 < max(source.shape[2:]) <= b.prices.covering_kernel
+    if is_map and source.shape[1] >= max(source.shape[2:]):
         shape = source.shape
     elif not view.in_order and weights.size <= _MOST_REORDERED_WEIGHTS:
         shape = x.shape

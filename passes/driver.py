@@ -10,13 +10,14 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError, Refusal, UnsupportedError
 from ncc.compiler.graph import Graph, Op, Origin, Port, Value
+from ncc.passes.prices import Prices
 
 _MOST_ORIGINS = 64  # keeps the folding of a very long chain linear
 
 
 @dataclass(frozen=True)
 class PassOptions:
-    has_engine: bool = True
+    prices: Prices
     upsample_by_pad_add: bool = False
 
 
@@ -41,11 +42,20 @@ class Rewriter(Builder):
     node: Value
     found: Value
 
-    def __init__(self, graph: Graph, options: PassOptions) -> None:
+    def __init__(self, graph: Graph, options: PassOptions | None) -> None:
         super().__init__()
         self.graph = graph
-        self.options = options
+        self._options = options
         self.uses: dict[Value, int] = {}
+
+    @property
+    def options(self) -> PassOptions:
+        assert self._options is not None, "this sweep was started without options"
+        return self._options
+
+    @property
+    def prices(self) -> Prices:
+        return self.options.prices
 
     def used_once(self, *values: Value) -> bool:
         """Tell whether each value has a single reader, counting outputs, and so dies with that reader."""
@@ -73,7 +83,7 @@ def rewrite(graph: Graph, rules: Sequence[Rule], options: PassOptions | None = N
 
     Equal nodes are merged, constants folded and dead nodes dropped. All refusals are raised together at the end.
     """
-    sweep = _Sweep(Rewriter(graph, options or PassOptions()), rules)
+    sweep = _Sweep(Rewriter(graph, options), rules)
     if not any(sweep.rules_for(kind) for kind in {type(node.op) for node in graph.nodes}):
         return graph
     return sweep.run()

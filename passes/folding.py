@@ -10,11 +10,12 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, Op, Value
-from ncc.passes import costs, views
+from ncc.passes import views
 from ncc.passes.affine import Affine, affine, is_per_channel, terms
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.fp16 import fits
 from ncc.passes.kernels import dense_kernel, parameters
+from ncc.passes.prices import price_of_conv
 from ncc.passes.simplify import add_pads
 
 _MODEST_GAIN = 64  # by which sound weights or activations can grow and stay inside fp16
@@ -122,11 +123,11 @@ def fold_order_after_conv(b: Rewriter, op: Op, x: Value) -> Value | None:
     conv, order = reordering
     if not isinstance(conv.op, ops.Conv) or not b.used_once(conv):
         return None
-    source, engine = conv.inputs[0], b.options.has_engine
+    source = conv.inputs[0]
     kernel, offsets = parameters(conv)
     taps = math.prod(kernel.shape[2:])
-    dense = costs.convolution(conv.size // len(kernel), source.shape[1], len(kernel), taps, engine=engine)
-    if dense > costs.conv_node(conv, engine=engine) + costs.software(conv.size):
+    dense = b.prices.convolution(conv.size // len(kernel), source.shape[1], len(kernel), taps)
+    if dense > price_of_conv(b.prices, conv) + b.prices.software(conv.size):
         return None
     b.credit(conv)
     weights, bias = b.constant(dense_kernel(kernel, conv.op.groups)[order]), b.constant(offsets[order])

@@ -9,10 +9,10 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Value
-from ncc.passes import costs
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 from ncc.passes.fp16 import fits
 from ncc.passes.kernels import bias_as_channel, can_add_ones, dense_kernel, is_pointwise, ones_channel, parameters
+from ncc.passes.prices import Prices, price_of_conv
 
 _MOST_MERGED_WEIGHTS = 1 << 20  # beyond this the stage saved is nothing beside the layer, and the copy is slow
 _MOST_MERGED_ELEMENTS = 1 << 18  # a larger result would crowd its readers out of on-chip memory
@@ -39,10 +39,10 @@ def compose_convs(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Val
     if needs_ones and not can_add_ones(source):
         return None
     inputs, outputs, taps = source.shape[1] + needs_ones, len(second), math.prod(kernel_shape)
-    engine, size = b.options.has_engine, inputs * outputs * taps
-    together = costs.convolution(b.node.size // outputs, inputs, outputs, taps, engine=engine) + costs.weights(size)
-    apart = sum(costs.conv_node(node, engine=engine) + costs.weights(node.inputs[1].size) for node in (x, b.node))
-    if size > _MOST_MERGED_WEIGHTS or together + needs_ones * costs.copy(source.size) >= apart:
+    size = inputs * outputs * taps
+    together = b.prices.convolution(b.node.size // outputs, inputs, outputs, taps) + b.prices.weights(size)
+    apart = sum(price_of_conv(b.prices, node) + b.prices.weights(node.inputs[1].size) for node in (x, b.node))
+    if size > _MOST_MERGED_WEIGHTS or together + needs_ones * b.prices.copy(source.size) >= apart:
         return None
     first, second = dense_kernel(first, inner.groups), dense_kernel(second, op.groups)
     if needs_ones:
@@ -79,12 +79,12 @@ def merge_summed_convs(b: Rewriter, op: ops.Binary, left: Value, right: Value) -
 def merge_siblings(graph: Graph, options: PassOptions) -> Graph:
     """Run like convolutions of one input as one, whose result they share out by channel."""
     families: dict[object, list[Value]] = {}
-    for node in graph.nodes if options.has_engine else ():
+    for node in graph.nodes if options.prices.convolves_in_place else ():
         if isinstance(node.op, ops.Conv) and node.op.groups == 1:
             families.setdefault((node.op, node.inputs[0], node.inputs[1].shape[2:]), []).append(node)
     shares: dict[Value, tuple[list[Value], int]] = {}
     for family in families.values():
-        if len(family) > 1 and _pays(family):
+        if len(family) > 1 and _pays(family, options.prices):
             start = 0
             for member in family:
                 shares[member] = family, start
@@ -108,14 +108,14 @@ def merge_siblings(graph: Graph, options: PassOptions) -> Graph:
     return rewrite(graph, [take_share], options) if shares else graph
 
 
-def _pays(family: list[Value]) -> bool:
+def _pays(family: list[Value], prices: Prices) -> bool:
     weights = family[0].inputs[1]
     outputs, elements = sum(member.shape[1] for member in family), sum(member.size for member in family)
     taps = math.prod(weights.shape[2:])
     if elements > _MOST_MERGED_ELEMENTS or outputs * weights.shape[1] * taps > _MOST_MERGED_WEIGHTS:
         return False
-    together = costs.convolution(elements // outputs, weights.shape[1], outputs, taps)
-    return together < sum(map(costs.conv_node, family))
+    together = prices.convolution(elements // outputs, weights.shape[1], outputs, taps)
+    return together < sum(price_of_conv(prices, member) for member in family)
 
 
 RULES = (compose_convs, merge_summed_convs)

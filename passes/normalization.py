@@ -12,7 +12,7 @@ from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Value
 from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn
-from ncc.passes import costs, views
+from ncc.passes import views
 from ncc.passes.affine import Affine, affine, is_per_channel, terms
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.fp16 import FP16_MIN, fits
@@ -150,7 +150,7 @@ def lower_standardize(b: Rewriter, op: ops.Standardize, x: Value) -> Value:
     by_planes = op.center and count > 1 and (not in_place or items * count == x.size)
     if by_planes:
         perm = [*others, *summed]
-    elif in_place and items * costs.YARDSTICK.stage_seconds < 2 * costs.software(x.size):
+    elif in_place and items * b.prices.stage < 2 * b.prices.software(x.size):
         perm = list(range(x.rank))
     else:
         perm, items = [*summed, *others], 1

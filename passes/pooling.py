@@ -1,4 +1,4 @@
-"""Pools: any rank, dilation and padding as two-dimensional pools, and means over whole maps on the engine."""
+"""Pools: any rank, dilation and padding as two-dimensional pools."""
 
 from __future__ import annotations
 
@@ -13,9 +13,7 @@ from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import PadMode, PoolFn, ReduceFn
-from ncc.passes import costs
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.engine_limits import MAX_KERNEL, MAX_STRIDE
 from ncc.passes.simplify import add_pads
 from ncc.passes.windows import Window, pad_axes, positions, windows
 
@@ -111,32 +109,3 @@ def merge_reductions(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None:
     if isinstance(x.op, ops.Reduce) and x.op.fn is op.fn and x.dtype is DType.FLOAT and b.used_once(x):
         return b.reduce(op.fn, x.inputs[0], x.op.axes + op.axes)
     return None
-
-
-@rule(ops.Reduce)
-def global_mean_on_engine(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None:
-    """The engine pools 16 channels a cycle. A map too large for one window is first shrunk by a common factor."""
-    if op != ops.Reduce(ReduceFn.MEAN, (2, 3)) or x.rank != 4 or x.dtype is not DType.FLOAT:
-        return None
-    height, width = x.shape[2:]
-    if min(height, width) == 1 or costs.software(x.size) < 2 * costs.YARDSTICK.stage_seconds:
-        return None
-    if max(height, width) <= MAX_KERNEL and height % 2 == width % 2:
-        return b.emit(ops.Pool(PoolFn.MEAN_WITH_PADS, (height, width)), x)
-    factor = max(size for size in range(1, MAX_STRIDE + 1) if not height % size and not width % size)
-    if factor == 1:
-        return None
-    return b.emit(op, b.emit(ops.Pool(PoolFn.MEAN_WITH_PADS, (factor, factor), (factor, factor)), x))
-
-
-@rule(ops.Pool)
-def pool_rows_then_columns(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
-    """The engine takes a cycle for each tap, and two passes have only the sum of the kernel's sides."""
-    height, width = op.kernel
-    if op.fn is not PoolFn.MAX or op.strides != (1, 1) or max(op.kernel) > MAX_KERNEL or not height * width % 2:
-        return None
-    apart = costs.pool(b.node.size, height) + costs.pool(b.node.size, width) + costs.copy(x.size) / 2
-    if apart >= costs.pool(b.node.size, height * width):
-        return None
-    rows = b.emit(replace(op, kernel=(1, width), pads=((0, 0), op.pads[1])), x)
-    return b.emit(replace(op, kernel=(height, 1), pads=(op.pads[0], (0, 0))), rows)

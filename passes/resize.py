@@ -11,7 +11,7 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, Shape, Value
 from ncc.compiler.ops import ResizeMode, Taps
-from ncc.passes import costs, views
+from ncc.passes import views
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.upsample import repeat_by_pad_add
 from ncc.passes.windows import check_table, with_item
@@ -69,7 +69,7 @@ def _resize_planes(b: Rewriter, x: Value, tables: list[Taps]) -> Value:
         factors = height // x.shape[2], width // x.shape[3]
         between = with_item(x.shape, order[0].axis, len(order[0].indices))
         by_axes = sum(_best_form(b, shape, table)[0] for shape, table in zip((x.shape, between), order))
-        if _deconvolution_seconds(x, factors, b.options.has_engine) < by_axes:
+        if _deconvolution_seconds(b, x, factors) < by_axes:
             return _bilinear_by_deconvolution(b, x, factors)
     for table in order:
         x = _resize_axis(b, x, table)
@@ -99,14 +99,14 @@ def _resize_axis(b: Rewriter, x: Value, table: Taps) -> Value:
 def _best_form(b: Rewriter, shape: Shape, table: Taps) -> tuple[float, _Form]:
     """Return the quickest way to blend the elements along one axis, with its time."""
     old, (new, taps) = shape[table.axis], table.indices.shape
-    lines, engine = math.prod(shape) // old, b.options.has_engine
-    forms: list[tuple[float, _Form]] = [(3 * taps * costs.software(lines * new), _by_gathers)]
+    lines = math.prod(shape) // old
+    forms: list[tuple[float, _Form]] = [(3 * taps * b.prices.software(lines * new), _by_gathers)]
     if old * new <= _MOST_MATRIX_ELEMENTS:
-        seconds = costs.convolution(lines, old, new, 1, engine=engine) + costs.software(lines * (old + new))
+        seconds = b.prices.convolution(lines, old, new, 1) + b.prices.software(lines * (old + new))
         forms.append((seconds, _by_matrix))
         planes, width = shape[0] * shape[1], shape[3]
-        if engine and table.axis == 2 and planes <= _MOST_PLANES and new * width >= _LEAST_PLANE:
-            seconds = costs.convolution(width, old, new, 1) + costs.weights(old * new)
+        if b.prices.convolves_in_place and table.axis == 2 and planes <= _MOST_PLANES and new * width >= _LEAST_PLANE:
+            seconds = b.prices.convolution(width, old, new, 1) + b.prices.weights(old * new)
             forms.append((planes * seconds, _by_matrix_on_planes))
     return min(forms, key=lambda form: form[0])
 
@@ -141,11 +141,11 @@ def _by_gathers(b: Rewriter, x: Value, table: Taps) -> Value:
     return reduce(b.add, terms)
 
 
-def _deconvolution_seconds(x: Value, factors: tuple[int, int], engine: bool) -> float:
-    """The result is shuffled. The SHAVEs must also repeat the input to that size, and then filter it."""
+def _deconvolution_seconds(b: Rewriter, x: Value, factors: tuple[int, int]) -> float:
+    """A depthwise convolution makes a channel for each place in a block, and its result is shuffled."""
     channels, block = x.shape[1], math.prod(factors)
-    work = costs.convolution(x.size // channels, channels, channels * block, 9, channels, engine=engine)
-    return work + (1 if engine else 3) * costs.software(x.size * block)
+    work = b.prices.convolution(x.size // channels, channels, channels * block, 9, channels)
+    return work + (b.prices.software(x.size * block) + b.prices.channel_multiplier(x.size * block))
 
 
 def _bilinear_by_deconvolution(b: Rewriter, x: Value, factors: tuple[int, int]) -> Value:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Graph, Value
-from ncc.passes import costs, views
+from ncc.passes import views
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 from ncc.passes.windows import with_item
@@ -27,8 +27,8 @@ def _cuts(pieces: list[Value]) -> tuple[int, list[range]] | None:
 def rearrange_slices(b: Rewriter, op: ops.Concat, *parts: Value) -> Value | None:
     """Many slices joined again are one gather, as in Keras's upsampling, or one transpose, as in a pixel shuffle."""
     pieces = [views.unshaped(part) for part in parts]
-    saved = len(parts) * costs.YARDSTICK.stage_seconds - 2 * costs.software(b.node.size)
-    found = _cuts(pieces) if saved > costs.YARDSTICK.stage_seconds else None
+    saved = len(parts) * b.prices.stage - 2 * b.prices.software(b.node.size)
+    found = _cuts(pieces) if saved > b.prices.stage else None
     if found is None:
         return None
     (axis, cuts), first = found, pieces[0]
@@ -88,7 +88,7 @@ def activate_before_split(b: Rewriter, op: ops.Unary, x: Value) -> Value | None:
     if not isinstance(x.op, ops.Slice) or not isinstance(found.op, ops.Slice):
         return None
     (whole,) = x.inputs
-    if costs.software(2 * whole.size) > 2 * costs.YARDSTICK.stage_seconds:
+    if b.prices.software(2 * whole.size) > 2 * b.prices.stage:
         return None
     pieces = (piece for piece in b.graph.readers[found.inputs[0]] if isinstance(piece.op, ops.Slice))
     alike = (piece for piece in pieces if piece is not found and any(r.op == op for r in b.graph.readers[piece]))

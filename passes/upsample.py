@@ -10,7 +10,7 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import DType, Op, Value
-from ncc.passes import costs, views
+from ncc.passes import views
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.kernels import parameters
 from ncc.passes.views import View
@@ -49,11 +49,11 @@ def upsample_inside_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bi
         return None
     (source,) = doubled.inputs
     batch, inputs, height, width = source.shape
-    outputs, engine = weights.shape[0], b.options.has_engine
-    direct = costs.convolution(b.node.size // outputs, inputs, outputs, 9, engine=engine)
-    by_phases = costs.convolution(batch * (height + 1) * (width + 1), inputs, 4 * outputs, 4, engine=engine)
-    added = min(len(pieces), 2) * costs.software(b.node.size) + costs.weights((16 - 9) * inputs * outputs)
-    if by_phases + added >= direct + costs.copy(doubled.size):
+    outputs = weights.shape[0]
+    direct = b.prices.convolution(b.node.size // outputs, inputs, outputs, 9)
+    by_phases = b.prices.convolution(batch * (height + 1) * (width + 1), inputs, 4 * outputs, 4)
+    added = min(len(pieces), 2) * b.prices.software(b.node.size) + b.prices.weights((16 - 9) * inputs * outputs)
+    if by_phases + added >= direct + b.prices.copy(doubled.size):
         return None
 
     first = sum(piece.shape[1] for piece in pieces[: pieces.index(doubled)])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ncc
-from ncc.backends.myriad.counts import engine_share
+from ncc.backends.myriad.cost.work import engine_share
 from ncc.backends.myriad.format import decode, read_outline
 from tests.ncc.models import distance, simulate
 

@@ -22,7 +22,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ncc.backends.myriad.counts import count, engine_share
+from ncc.backends.myriad.cost.work import count, engine_share
 from ncc.backends.myriad.format import decode
 from tools.image_sketch import Sketch
 from tools.vendor_oracle import Oracle, OracleUnavailableError

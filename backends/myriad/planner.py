@@ -16,6 +16,7 @@ from ncc.backends.myriad.format import (
     Stage,
     plain_order,
 )
+from ncc.backends.myriad.lowering import Lowered
 from ncc.backends.myriad.plan import Plan, PlannedConstant, PlannedTensor, StageOrigin
 from ncc.backends.myriad.program.steps import Step
 from ncc.backends.myriad.program.views import Storage, View
@@ -24,13 +25,13 @@ from ncc.backends.myriad.schedule.lifetimes import lifetimes_of
 from ncc.backends.myriad.schedule.scheduler import schedule
 from ncc.backends.myriad.selection import select
 from ncc.backends.myriad.targets import SLICE_BYTES, Target
-from ncc.compiler.graph import Graph
 
 _Addresses = Mapping[Storage, tuple[Area, int]]
 
 
-def plan(graph: Graph, target: Target) -> Plan:
-    program = select(graph, target)
+def plan(lowered: Lowered) -> Plan:
+    target = lowered.target
+    program = select(lowered)
     slots, cmx_offsets = schedule(program.layers, target)
 
     lifetimes = lifetimes_of([view.storage for job in slot.jobs for view in job.step.buffers if view] for slot in slots)

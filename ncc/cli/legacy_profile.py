@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import ncc
-from ncc.backends.myriad.counts import count
+from ncc.backends.myriad.cost.throughput import predict
+from ncc.backends.myriad.cost.work import count
 from ncc.backends.myriad.format import read_outline
-from ncc.backends.myriad.latency import predict
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
 from ncc.options import Options

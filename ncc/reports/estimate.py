@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ncc.backends.myriad.counts import engine_share
+from ncc.backends.myriad.cost.throughput import Prediction, predict
+from ncc.backends.myriad.cost.work import engine_share
 from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.format import Area, Executable, decode
-from ncc.backends.myriad.latency import Prediction, predict
 from ncc.backends.myriad.plan import Plan, PlannedTensor
 from ncc.backends.myriad.targets import Target, resolve_target
 from ncc.compiler.errors import BlobError

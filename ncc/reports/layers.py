@@ -10,9 +10,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from ncc.backends.myriad.counts import count
+from ncc.backends.myriad.cost.throughput import Prediction
+from ncc.backends.myriad.cost.work import count
 from ncc.backends.myriad.format import Area, Code, Executable, align
-from ncc.backends.myriad.latency import Prediction
 from ncc.backends.myriad.plan import Plan, PlannedTensor
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Origin, Value

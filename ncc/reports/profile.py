@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
+from ncc.backends.myriad.cost.throughput import predict
 from ncc.backends.myriad.format import Executable
-from ncc.backends.myriad.latency import predict
 from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X
 from ncc.compiler.errors import DeviceError
 from ncc.reports.report import Report

@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from ncc.backends.myriad.cost.prices import prices_for
+from ncc.backends.myriad.lowering import lower
+from ncc.backends.myriad.selection.contract import check_contract
+from ncc.backends.myriad.targets import resolve_target
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.evaluator import evaluate
@@ -10,12 +14,6 @@ from ncc.passes import PassOptions, optimize
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 SAME = ((1, 1), (1, 1))
-
-_ROUNDINGS = {"FLOOR", "CEIL", "ROUND", "ROUND_AWAY"}
-_UNARY = {"RELU", "SIGMOID", "TANH", "EXP", "LOG", "ERF", "HSWISH", "MISH", "GELU", "SOFTPLUS", "NOT", *_ROUNDINGS}
-_INTEGER_BINARY = {"ADD", "SUB", "MUL", "DIV", "MAX", "MIN", "EQUAL", "GREATER_EQUAL"}
-_ALWAYS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.Tile, ops.Gather, ops.Cast, ops.Select)
-_ON_FLOATS = (ops.LeakyRelu, ops.Elu, ops.Swish, ops.Clip, ops.Power, ops.Resize, ops.Softmax, ops.MatMul, ops.TopK)
 
 
 class Model(Builder):
@@ -77,13 +75,19 @@ def assert_same_outputs(before, after, inputs=None, tolerance=1e-4):
             np.testing.assert_array_equal(actual[name], expected)
 
 
+def run_passes(graph, has_engine=True, **options):
+    """Optimise and lower. Return the graph after each step by the step's name, and the result."""
+    target, seen = resolve_target("ncs2" if has_engine else "ncs"), {}
+    graph = optimize(graph, PassOptions(prices_for(target), **options), seen.__setitem__)
+    return seen, lower(graph, target, seen.__setitem__)
+
+
 def optimized(graph, inputs=None, tolerance=1e-4, **options):
-    """Optimise, and check that the result means the same and holds only what the backend accepts."""
-    options = PassOptions(**options)
-    result = optimize(graph, options)
-    assert [node for node in result.nodes if not is_accepted(node, options.has_engine)] == []
-    assert_same_outputs(graph, result, inputs, tolerance)
-    return result
+    """Check that lowering keeps the meaning and its contract. Return the graph before it is cut up for the stages."""
+    seen, lowered = run_passes(graph, **options)
+    check_contract(lowered)
+    assert_same_outputs(graph, lowered.graph, inputs, tolerance)
+    return seen["constants"]
 
 
 def evaluate_in_fp16(graph, inputs):
@@ -108,35 +112,10 @@ def nodes_of(graph, op_type):
     return [node for node in graph.nodes if isinstance(node.op, op_type)]
 
 
-def is_accepted(node, has_engine):
-    """The contract between the passes and the backend."""
-    op, (x, *others) = node.op, node.inputs
-    constant = all(other.data is not None for other in others)
-    activation = getattr(op, "activation", None)
-    if activation and not (activation == ops.RELU or isinstance(activation, ops.LeakyRelu | ops.Clip)):
-        return False
-    match op:
-        case ops.Pad(widths, mode):
-            spare = {ops.PadMode.REFLECT: 1, ops.PadMode.SYMMETRIC: 0}.get(mode, -np.inf)
-            narrow = all(max(pair) <= dim - spare for pair, dim in zip(widths, x.shape))
-            return x.dtype is not DType.INT and mode is not ops.PadMode.WRAP and narrow
-        case ops.Unary(fn):
-            return fn.name in _UNARY and x.dtype in (DType.FLOAT, DType.BOOL)
-        case ops.PRelu() | ops.ScaleShift():
-            return x.rank == 4 and constant and all(other.shape == (1, x.shape[1], 1, 1) for other in others)
-        case ops.Binary(fn) if x.dtype is DType.INT:
-            return fn.name in _INTEGER_BINARY
-        case ops.Binary(fn):
-            return x.dtype is not DType.UINT8 and fn.name not in ("FLOOR_DIV", "TRUNC_MOD")
-        case ops.Conv(strides, _, dilations) if x.rank == 4 and constant:
-            fits = dilations == (1, 1) and strides[0] == strides[1] <= 8 and max(others[0].shape[2:]) <= 15
-            return fits or not has_engine
-        case ops.Pool(_, kernel, _, pads, dilations):
-            return dilations == (1, 1) and all(max(pair) < size for pair, size in zip(pads, kernel))
-        case ops.Mvn() | ops.Normalize():
-            return constant
-        case ops.Lrn(size, bias=bias):
-            return x.rank == 4 and size in (3, 5) and bias == int(bias)
-        case ops.Reduce(fn):
-            return fn is not ops.ReduceFn.PROD and x.dtype is not DType.UINT8
-    return isinstance(op, _ALWAYS) or (isinstance(op, _ON_FLOATS) and x.dtype is DType.FLOAT)
+def convolved(shape, outputs, kernel, has_engine=True, **attributes):
+    m = Model()
+    return optimized(m.finish(m.relu(m.conv(m.feed(*shape), outputs, kernel, **attributes))), has_engine=has_engine)
+
+
+def kernels(graph):
+    return [node.inputs[1].shape[2:] for node in nodes_of(graph, ops.Conv)]

@@ -3,9 +3,8 @@ import pytest
 from ncc.compiler import ops
 from ncc.compiler.errors import NodeError, UnsupportedError
 from ncc.compiler.graph import DType
-from ncc.passes import PassOptions, optimize
 from ncc.passes.driver import rewrite, rule
-from tests.passes.graphs import Model, assert_same_outputs, kinds, optimized
+from tests.passes.graphs import Model, assert_same_outputs, kinds, optimized, run_passes
 
 
 @rule(ops.Swish)
@@ -68,8 +67,7 @@ def test_a_chain_far_deeper_than_the_recursion_limit():
 
 def test_every_pass_is_observed_once_and_in_order():
     m = Model()
-    seen = {}
-    result = optimize(m.finish(m.relu(m.conv(m.feed(1, 2, 4, 4), 3))), PassOptions(), seen.__setitem__)
+    seen, (result, *_) = run_passes(m.finish(m.relu(m.conv(m.feed(1, 2, 4, 4), 3))))
     assert kinds(seen["simplify"]) == ["Conv", "RELU"]
     assert list(seen.values())[-1] is result
     assert kinds(result) == ["Conv"]
@@ -87,4 +85,4 @@ def test_a_lowering_that_needs_a_vast_constant_is_refused_before_it_is_made(op):
     m = Model()
     graph = m.finish(m.named("vast").emit(op, m.feed(1, 1, 2**34, dtype=DType.INT)))
     with pytest.raises(UnsupportedError, match=r"'vast'.*the limit is"):
-        optimize(graph, PassOptions())
+        run_passes(graph)

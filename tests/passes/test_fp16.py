@@ -8,8 +8,7 @@ from ncc.compiler.errors import UnsupportedError
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.graph import DType
 from ncc.compiler.ops import BinaryFn, UnaryFn
-from ncc.passes import PassOptions, optimize
-from tests.passes.graphs import Model, evaluate_in_fp16, kinds, optimized
+from tests.passes.graphs import Model, evaluate_in_fp16, kinds, optimized, run_passes
 
 SHOWN = np.tril(np.ones((4, 4), np.float32))
 MASKS = {
@@ -38,7 +37,7 @@ def test_a_mask_that_is_also_an_output_is_refused():
     m = Model()
     masked = m.named("masked").add(m.feed(4, 4), (1 - SHOWN) * -1e9)
     with pytest.raises(UnsupportedError, match=r"'masked'.*-1e\+09.*65504"):
-        optimize(m.finish(m.emit(ops.Softmax(1), masked), masked), PassOptions())
+        run_passes(m.finish(m.emit(ops.Softmax(1), masked), masked))
 
 
 def test_a_true_gain_or_offset_is_no_mask():
@@ -64,7 +63,7 @@ def test_the_bound_of_a_maximum_saturates_only_on_the_side_that_is_never_chosen(
     x = m.feed(2)
     assert kinds(optimized(m.finish(m.binary(BinaryFn.MAX, x, [-1e9, 0])))) == ["MAX"]
     with pytest.raises(UnsupportedError, match="65504"):
-        optimize(m.finish(m.binary(BinaryFn.MAX, x, [1e9, 0])), PassOptions())
+        run_passes(m.finish(m.binary(BinaryFn.MAX, x, [1e9, 0])))
 
 
 @pytest.mark.parametrize("guard", [BinaryFn.ADD, BinaryFn.MAX])
@@ -88,7 +87,7 @@ def test_every_layer_with_impossible_constants_is_named():
         x = m.relu(m.named(name, "Conv2D").emit(ops.Conv(), x, m.constant([[[[float(weight)]]]]), m.random(1)))
     count = m.named("count").add(m.feed(2, dtype=DType.INT), 2**40)
     with pytest.raises(UnsupportedError) as caught:
-        optimize(m.finish(x, count), PassOptions())
+        run_passes(m.finish(x, count))
     reasons = {refusal.node: refusal.reason for refusal in caught.value.refusals}
     assert list(reasons) == ["large", "broken", "count"]
     assert "65504" in reasons["large"] and "NaN" in reasons["broken"] and "32 bits" in reasons["count"]
@@ -112,6 +111,6 @@ def test_the_largest_float32_is_selected_as_the_largest_fp16():
     m = Model()
     x = m.feed(2)
     graph = m.finish(m.select(m.unary(ops.UnaryFn.NOT, m.binary(ops.BinaryFn.LESS, x, 0)), x, np.finfo(np.float32).min))
-    after = optimize(graph, PassOptions())
+    after = run_passes(graph)[1].graph
     assert evaluate_in_fp16(after, {"x0": np.array([-1.0, 2])})["y0"].tolist() == [-65504, 2]
     assert kinds(after) == ["LESS", "Select"]

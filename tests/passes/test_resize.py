@@ -3,8 +3,7 @@ import pytest
 
 from ncc.compiler import ops
 from ncc.compiler.ops import ResizeMode
-from ncc.passes import PassOptions, optimize
-from tests.passes.graphs import Model, kinds, nodes_of, optimized
+from tests.passes.graphs import Model, kinds, nodes_of, optimized, run_passes
 
 
 def half_pixel(axis, old, new):
@@ -68,4 +67,4 @@ def test_a_large_factor_transposes_only_before_the_height_grows(new):
 def test_shrinking_a_huge_axis_builds_no_table_of_its_size():
     m = Model()
     graph = m.finish(m.emit(ops.Interpolate((half_pixel(3, 2**30, 3),)), m.feed(1, 1, 1, 2**30)))
-    assert kinds(optimize(graph, PassOptions())) == ["Slice", "MUL", "Slice", "MUL", "ADD"]
+    assert kinds(run_passes(graph)[0]["constants"]) == ["Slice", "MUL", "Slice", "MUL", "ADD"]

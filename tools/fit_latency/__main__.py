@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
-from ncc.backends.myriad.latency import DeviceRates
+from ncc.backends.myriad.cost.throughput import DeviceRates
 from tools.fit_latency.fitting import START, fit, left_out, predicted
 from tools.fit_latency.samples import HELD_OUT, NETWORKS, Sample, load_sample
 from tools.vendor_oracle import Oracle, OracleUnavailableError

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ncc.backends.myriad.latency import DeviceRates
+from ncc.backends.myriad.cost.throughput import DeviceRates
 from tools.fit_latency.samples import Sample
 
 # Round figures from the published layer timings. A weak pull towards them settles a rate that no sample exercises.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ncc.backends.myriad.cost.throughput import Workload
 from ncc.backends.myriad.format import decode
-from ncc.backends.myriad.latency import Workload
 from tools.fit_latency import topologies as t
 from tools.image_sketch import Image, Sketch
 from tools.vendor_oracle import Oracle

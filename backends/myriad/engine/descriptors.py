@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ncc.backends.myriad.engine.axes import Cut, Padding
 from ncc.backends.myriad.engine.geometry import ConvGeometry, Part, PoolGeometry
+from ncc.backends.myriad.engine.limits import POOL_LANES
 from ncc.backends.myriad.engine.weights import EngineWeights
 from ncc.backends.myriad.format import (
     PAD_BOTTOM,
@@ -24,7 +25,6 @@ from ncc.backends.myriad.program.layers import Span
 from ncc.backends.myriad.program.views import View
 from ncc.compiler import ops
 from ncc.compiler.numerics import FP16_MAX
-from ncc.passes.engine_limits import POOL_LANES
 
 _MOST_LEAKY_DIVISOR = 10  # the largest with a device test; the field's width in silicon is unknown
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from ncc.backends.myriad.engine.axes import Axis, Padding
 from ncc.backends.myriad.engine.geometry import HANGING_POOL_SIZE, ConvGeometry, PoolGeometry
+from ncc.backends.myriad.engine.limits import MAX_KERNEL, MAX_STRIDE
 from ncc.backends.myriad.engine.tiling import can_tile
 from ncc.backends.myriad.format import align
 from ncc.compiler import ops
 from ncc.compiler.graph import Shape
-from ncc.passes.engine_limits import MAX_KERNEL, MAX_STRIDE
 
 # Kernel side and stride of average pools that give zeros, are unsupported and hang the device.
 _BROKEN_AVERAGES = ((3, 2), (5, 3))

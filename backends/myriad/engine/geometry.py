@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from ncc.backends.myriad.cost import conv_cycles
 from ncc.backends.myriad.engine.axes import Axis, Cut, Padding
+from ncc.backends.myriad.engine.limits import COEFFICIENT_STORE, MAX_CHANNELS, POOL_LANES
 from ncc.backends.myriad.format import align
 from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler.numerics import ceil_div
-from ncc.passes.engine_limits import COEFFICIENT_STORE, MAX_CHANNELS, POOL_LANES
 
 MAX_SIDE = 2048  # the envelope ends at 4096, but the vendor's own tiles aim at this
 COLUMN_ALIGNMENT = 8  # pixels in 16 bytes

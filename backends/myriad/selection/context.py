@@ -15,8 +15,8 @@ from ncc.backends.myriad.program.layers import Layer, WholeLayer
 from ncc.backends.myriad.program.pointwise import Pointwise, PointwiseLayer
 from ncc.backends.myriad.program.steps import Step
 from ncc.backends.myriad.program.views import Storage, View, aligned_pitch, constant, row_major_strides
+from ncc.backends.myriad.selection.destinations import Layout
 from ncc.backends.myriad.selection.kernels import device_type
-from ncc.backends.myriad.selection.layout import Layout
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Array, Origin, Shape, Value
 

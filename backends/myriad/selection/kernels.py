@@ -12,8 +12,6 @@ from ncc.compiler.graph import DType, Origin, Value
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
 
-ELEMENTWISE_OPS = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift)
-
 _UNARY: dict[UnaryFn, tuple[Code, Any]] = {
     UnaryFn.RELU: (Code.RELU, p.ReluParams()),
     UnaryFn.SIGMOID: (Code.SIGMOID, p.NoParams()),

@@ -10,7 +10,7 @@ from ncc.backends.myriad.program.frames import ConstantFrame, MirrorFrame
 from ncc.backends.myriad.program.layers import WholeLayer
 from ncc.backends.myriad.program.movement import PermuteLayer, permute_step
 from ncc.backends.myriad.selection.context import Context
-from ncc.backends.myriad.selection.layout import concat_windows
+from ncc.backends.myriad.selection.destinations import concat_windows
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
 

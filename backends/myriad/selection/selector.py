@@ -6,22 +6,19 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ncc.backends.myriad.format import Area, BlobPort
+from ncc.backends.myriad.lowering import Lowered
+from ncc.backends.myriad.lowering.shuffles import Shuffle
 from ncc.backends.myriad.program.layers import Layer
-from ncc.backends.myriad.selection import elementwise, movement, rank_rules, shuffles, software, window_rules
-from ncc.backends.myriad.selection.batches import unroll_batch
-from ncc.backends.myriad.selection.concats import nest_concats
+from ncc.backends.myriad.selection import elementwise, movement, shuffles, software
 from ncc.backends.myriad.selection.context import Context, convertible
+from ncc.backends.myriad.selection.contract import check_contract
+from ncc.backends.myriad.selection.destinations import lay_out
 from ncc.backends.myriad.selection.hardware import select_engine_task
 from ncc.backends.myriad.selection.kernels import device_type, kernel_for, origin_of
-from ncc.backends.myriad.selection.layout import lay_out
 from ncc.backends.myriad.selection.ports import make_ports
-from ncc.backends.myriad.selection.size import can_be_tiled, check_batch
 from ncc.backends.myriad.selection.tasks import Task, make_tasks
-from ncc.backends.myriad.targets import Target
 from ncc.compiler import ops
-from ncc.compiler.errors import InternalError
-from ncc.compiler.graph import Graph, Value
-from ncc.passes.driver import PassOptions, rewrite
+from ncc.compiler.graph import Value
 
 _SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
     ops.Cast: elementwise.select_cast,
@@ -29,7 +26,7 @@ _SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
     ops.Concat: movement.select_concat,
     ops.Slice: movement.select_slice,
     ops.Transpose: movement.select_transpose,
-    shuffles.Shuffle: shuffles.select_shuffle,
+    Shuffle: shuffles.select_shuffle,
     ops.Pad: movement.select_pad,
     ops.Tile: movement.select_tile,
     ops.Gather: movement.select_gather,
@@ -44,7 +41,6 @@ _SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
     ops.Reduce: software.select_reduce,
     ops.TopK: software.select_top_k,
 }
-_RULES = (*window_rules.RULES, *rank_rules.RULES, shuffles.find_shuffle)
 
 
 class Program(NamedTuple):
@@ -53,14 +49,11 @@ class Program(NamedTuple):
     outputs: tuple[BlobPort, ...]
 
 
-def select(graph: Graph, target: Target) -> Program:
+def select(lowered: Lowered) -> Program:
+    graph, target, use_engine = lowered
     inputs, input_views = make_ports(graph.inputs, Area.INPUT)
     outputs, output_views = make_ports(graph.outputs, Area.OUTPUT)
-    check_batch(graph)
-    use_engine = target.chip.has_engine and can_be_tiled(graph, target)
-    if use_engine:
-        graph = unroll_batch(graph, target)
-    graph = rewrite(nest_concats(graph), _RULES, PassOptions(has_engine=use_engine))
+    check_contract(lowered)
     # With one slice, a stage that needs a SHAVE would destroy the tile that it is meant to read.
     tasks = make_tasks(graph, use_engine, with_tails=target.slices > 1)
     direct = {
@@ -89,7 +82,7 @@ def _select_task(c: Context, task: Task) -> None:
         select_engine_task(c, task)
     elif selector := _SELECTORS.get(type(node.op)):
         selector(c, node, node.op)
-    elif kernel := kernel_for(node):
-        elementwise.select_pointwise(c, node, kernel)
     else:
-        raise InternalError(f"lowering left {node}, which has no stage")
+        kernel = kernel_for(node)
+        assert kernel is not None, "the contract allows no other node"
+        elementwise.select_pointwise(c, node, kernel)

@@ -1,8 +1,9 @@
-"""Small graphs that the backend takes as they are, and running their blobs against the float32 evaluator."""
+"""Small graphs that need no optimising, and running their blobs against the float32 evaluator."""
 
 import numpy as np
 
 from ncc.backends.myriad.emitter import emit
+from ncc.backends.myriad.lowering import lower
 from ncc.backends.myriad.planner import plan
 from ncc.backends.myriad.targets import resolve_target
 from ncc.backends.myriad.verifier import verify
@@ -50,7 +51,7 @@ class Net(Builder):
     def check(self, *outputs, target="ncs2", **resources):
         """Plan, verify and simulate. Every element must be within 0.5% of its tensor's peak. Return the plan."""
         graph = self.graph(*outputs)
-        planned = plan(graph, resolve_target(target, **resources))
+        planned = plan(lower(graph, resolve_target(target, **resources)))
         blob = emit(planned)
         assert [str(finding) for finding in verify(blob, planned.target.chip)] == []
         with Device.open("sim") as device:

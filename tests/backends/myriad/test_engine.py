@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ncc.backends.myriad.counts import count
+from ncc.backends.myriad.cost.work import count
 from ncc.backends.myriad.format import Code, EngineOp
 from ncc.compiler import ops
 from ncc.compiler.errors import NodeError

@@ -2,9 +2,10 @@
 
 import pytest
 
-from ncc.backends.myriad.counts import count
+from ncc.backends.myriad.cost.work import count
 from ncc.backends.myriad.emitter import emit
 from ncc.backends.myriad.format import Area, Code
+from ncc.backends.myriad.lowering import lower
 from ncc.backends.myriad.planner import plan
 from ncc.backends.myriad.targets import resolve_target
 from ncc.compiler import ops
@@ -77,7 +78,7 @@ def test_a_picture_beyond_any_device_still_gets_a_plan():
     net = Net()
     x = net.input((1, 64, 30_000, 30_000))
     net.ports.append(net.graph(x).outputs[0])
-    assert plan(net.graph(net.conv(net.conv(x, 64), 1)), resolve_target()).executable.bss_bytes > 2**36
+    assert plan(lower(net.graph(net.conv(net.conv(x, 64), 1)), resolve_target())).executable.bss_bytes > 2**36
 
 
 @pytest.mark.parametrize("mode", list(ops.PadMode)[:4])
@@ -98,7 +99,7 @@ def pixel_shuffle(net, x, rows, columns):
 def test_bands_pass_through_a_pixel_shuffle():
     net = Net()
     wide = pixel_shuffle(net, net.conv(net.feed(1, 8, 90, 62), 128, 1), 2, 2)
-    assert net.check(net.conv(wide, 2)).executable.bss_bytes == 0
+    assert net.check(net.conv(wide, 16)).executable.bss_bytes == 0
 
 
 def grow(net, x):
@@ -179,5 +180,7 @@ def test_random_networks_in_little_cmx(seed):
 def test_compiling_twice_gives_the_same_bytes():
     for seed in range(8):
         twins = [random_network(seed) for _ in range(2)]
-        first, second = (emit(plan(net.graph(*outputs), resolve_target(**given))) for net, outputs, given in twins)
+        first, second = (
+            emit(plan(lower(net.graph(*outputs), resolve_target(**given)))) for net, outputs, given in twins
+        )
         assert first == second

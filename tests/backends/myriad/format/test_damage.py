@@ -7,10 +7,10 @@ import struct
 import numpy as np
 import pytest
 
-from ncc.backends.myriad.counts import engine_share
+from ncc.backends.myriad.cost.throughput import predict
+from ncc.backends.myriad.cost.work import engine_share
 from ncc.backends.myriad.format import MYRIAD_X, Code, decode, looks_like_blob
 from ncc.backends.myriad.format.listing import describe_stages, list_stages
-from ncc.backends.myriad.latency import predict
 from ncc.backends.myriad.verifier import verify
 from ncc.compiler.errors import BlobError
 from tests.backends.myriad.verifier.blobs import Draft, engine_layer

@@ -29,10 +29,10 @@ _LARGEST_AVERAGE_AS_CONV = 49  # taps
 
 
 @rule(ops.Conv)
-def shape_convolution(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+def convolution_for_engine(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     kernel = weights.shape[2:]
-    if not b.options.has_engine or engine_stride(op, x.shape, kernel) is None:
-        return _for_shaves(b, op, x, weights, bias)
+    if engine_stride(op, x.shape, kernel) is None:
+        return convolution_for_shaves.apply(b, op, x, weights, bias)
     if op.activation and engine_activation(op.activation) is None:
         return _activation_apart(b, op, x, weights, bias)
     geometry = conv_geometry(op, x.shape, weights.shape)
@@ -64,7 +64,8 @@ def _group_by_group(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: V
     )
 
 
-def _for_shaves(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+@rule(ops.Conv)
+def convolution_for_shaves(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """The software stages are dense or depthwise, and the bias stage after them can apply a ReLU."""
     if op.activation and not (op.activation == ops.RELU or isinstance(op.activation, ops.LeakyRelu)):
         return _activation_apart(b, op, x, weights, bias)
@@ -134,14 +135,16 @@ def _best_input_width(geometry: ConvGeometry) -> int:
 
 
 @rule(ops.Pool)
-def shape_pool(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
+def pool_for_engine(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
+    if pool_geometry(op, x.shape):
+        return None
+    return _pool_on_engine(b, op, x, reached_pads(op, x.shape, op.kernel)) or pool_for_shaves.apply(b, op, x)
+
+
+@rule(ops.Pool)
+def pool_for_shaves(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
     pads = reached_pads(op, x.shape, op.kernel)
     is_padded = any(map(any, pads))
-    if b.options.has_engine:
-        if pool_geometry(op, x.shape):
-            return None
-        if result := _pool_on_engine(b, op, x, pads):
-            return result
     if b.node.shape[2:] == (1, 1) and all(
         k - before >= size for k, (before, _), size in zip(op.kernel, pads, x.shape[2:])
     ):
@@ -174,4 +177,5 @@ def _pool_on_engine(b: Rewriter, op: ops.Pool, x: Value, pads: ops.Pads) -> Valu
     return b.mul(result, taps / op.real_elements(x.shape)) if op.fn is PoolFn.MEAN and any(map(any, pads)) else result
 
 
-RULES = (shape_convolution, shape_pool)
+FOR_ENGINE = (convolution_for_engine, pool_for_engine)
+FOR_SHAVES = (convolution_for_shaves, pool_for_shaves)

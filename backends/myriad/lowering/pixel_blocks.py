@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ncc.backends.myriad.engine.limits import MAX_KERNEL
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
-from ncc.passes import costs
 from ncc.passes.convolution import shuffle
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.engine_limits import MAX_KERNEL
 from ncc.passes.kernels import parameters
 
 _FACTORS = (2, 3, 4)
@@ -34,9 +33,9 @@ def widen_narrow_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias:
 
     def seconds(factor: int) -> float:
         block, taps = factor * factor, math.prod(grown(factor))
-        work = costs.convolution(b.node.size // outputs // block, inputs, outputs * block, taps)
-        moves = costs.software(b.node.size) + 2 * costs.copy(b.node.size) if factor > 1 else 0
-        return work + moves + costs.weights(inputs * outputs * block * taps) + costs.weights(x.size)
+        work = b.prices.convolution(b.node.size // outputs // block, inputs, outputs * block, taps)
+        moves = b.prices.software(b.node.size) + 2 * b.prices.copy(b.node.size) if factor > 1 else 0
+        return work + moves + b.prices.weights(inputs * outputs * block * taps) + b.prices.weights(x.size)
 
     height, width = b.node.shape[2:]
     factors = [f for f in _FACTORS if not height % f and not width % f and max(grown(f)) <= MAX_KERNEL]

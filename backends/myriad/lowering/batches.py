@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ncc.backends.myriad.selection.kernels import ELEMENTWISE_OPS
+from ncc.backends.myriad.lowering.lowered import ELEMENTWISE_OPS
 from ncc.backends.myriad.targets import Target
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Op, Value

@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Op, Shape, Value
-from ncc.passes import costs, views
+from ncc.passes import views
 from ncc.passes.affine import Affine
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
+from ncc.passes.prices import Prices
 from ncc.passes.views import View
 
 Perm = tuple[int, ...]
@@ -52,7 +53,7 @@ class _Chain(NamedTuple):
 def choose_layouts(graph: Graph, options: PassOptions) -> Graph:
     if not any(isinstance(node.op, ops.Transpose) for node in graph.nodes):
         return graph
-    problem = _Problem(graph)
+    problem = _Problem(graph, options.prices)
     problem.solve()
 
     @rule(*_ANY_ORDER)
@@ -115,7 +116,8 @@ def _find_regions(graph: Graph) -> dict[Value, _Region]:
 
 
 class _Problem:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, prices: Prices) -> None:
+        self._prices = prices
         self.regions = _find_regions(graph)
         self._chains: dict[Value, dict[_Chain, None]] = {}
         for node in graph.nodes:
@@ -188,7 +190,7 @@ class _Problem:
         for source in region.sources:
             writer = self.regions.get(source)
             written = _perm(writer)
-            seconds = costs.software(source.size)
+            seconds = self._prices.software(source.size)
             distinct: dict[object, float] = {}
             for steps, reader, factor in self._chains[source]:
                 view = _view(source.shape, written, steps, _perm(reader))

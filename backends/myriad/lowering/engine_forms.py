@@ -9,12 +9,11 @@ from itertools import product
 
 import numpy as np
 
+from ncc.backends.myriad.engine.limits import MAX_KERNEL, MAX_STRIDE
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
 from ncc.compiler.numerics import ceil_div
-from ncc.passes import costs
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.engine_limits import MAX_KERNEL, MAX_STRIDE
 from ncc.passes.kernels import is_mixer
 from ncc.passes.windows import Window, axis_to_channels, pad_axes, spread, unfold, windows, with_window
 
@@ -56,12 +55,14 @@ def remove_dilation(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: V
     if max(window.extent for window in dilated) > MAX_KERNEL:
         by_spreading = math.inf
     copies = math.prod(window.kernel for window in dilated)
-    by_unfolding = _seconds(b, op, x, taps // copies, copies) + costs.software(x.size) + copies * costs.copy(x.size)
+    by_unfolding = (
+        _seconds(b, op, x, taps // copies, copies) + b.prices.software(x.size) + copies * b.prices.copy(x.size)
+    )
     by_splitting = math.inf
     if op.strides == (1, 1):
         growth = math.prod(_mosaic_size(window) / window.outputs for window in both)
         before, after = _narrowest_sides(b, x)
-        moves = 2 * costs.software(int(before * growth)) + costs.software(int(after * growth))
+        moves = 2 * b.prices.software(int(before * growth)) + b.prices.software(int(after * growth))
         by_splitting = _seconds(b, op, x, taps) * growth + moves
 
     if _tap_by_tap_seconds(b, op, x, both) < min(by_spreading, by_unfolding, by_splitting):
@@ -78,7 +79,7 @@ def remove_dilation(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: V
 
 def _seconds(b: Rewriter, op: ops.Conv, x: Value, taps: int, channel_factor: int = 1) -> float:
     outputs = b.node.shape[1]
-    return costs.convolution(b.node.size // outputs, x.shape[1] * channel_factor, outputs, taps, op.groups)
+    return b.prices.convolution(b.node.size // outputs, x.shape[1] * channel_factor, outputs, taps, op.groups)
 
 
 def _tap_by_tap_seconds(b: Rewriter, op: ops.Conv, x: Value, both: list[Window]) -> float:
@@ -86,11 +87,11 @@ def _tap_by_tap_seconds(b: Rewriter, op: ops.Conv, x: Value, both: list[Window])
     if op.strides != (1, 1) or not all(map(_is_centred, both)) or max(window.kernel for window in both) > MAX_KERNEL:
         return math.inf
     batch, outputs = b.node.shape[:2]
-    seconds = -2 * costs.software(b.node.size)
+    seconds = -2 * b.prices.software(b.node.size)
     for rows, columns in product(*([len(window.reach(tap)[0]) for tap in range(window.kernel)] for window in both)):
         pixels = batch * rows * columns
-        seconds += costs.convolution(pixels, x.shape[1], outputs, 1, op.groups) + 2 * costs.software(b.node.size)
-        seconds += costs.copy(pixels * x.shape[1]) if columns < x.shape[3] else 0
+        seconds += b.prices.convolution(pixels, x.shape[1], outputs, 1, op.groups) + 2 * b.prices.software(b.node.size)
+        seconds += b.prices.copy(pixels * x.shape[1]) if columns < x.shape[3] else 0
     return seconds
 
 
@@ -162,8 +163,8 @@ def equalize_strides(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: 
     even = replace(op, strides=(common, common))
 
     taps = math.prod(ceil_div(window.kernel, factors[window.axis]) for window in both)
-    by_blocks = _seconds(b, op, x, taps, math.prod(factors.values())) + 2 * costs.software(x.size)
-    by_dropping = _seconds(b, op, x, math.prod(weights.shape[2:])) * factors[2] + costs.copy(b.node.size)
+    by_blocks = _seconds(b, op, x, taps, math.prod(factors.values())) + 2 * b.prices.software(x.size)
+    by_dropping = _seconds(b, op, x, math.prod(weights.shape[2:])) * factors[2] + b.prices.copy(b.node.size)
     if factors[3] == 1 and by_dropping < by_blocks:
         return b.slice(b.emit(even, x, weights, bias), 2, None, None, factors[2])
 
@@ -195,11 +196,11 @@ def split_large_kernel(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias
     length = 8 if axis == 3 else ceil_div(window.kernel, ceil_div(window.kernel, MAX_KERNEL))
     across = math.prod(weights.shape[2:]) // window.kernel
     count = ceil_div(window.kernel, length)
-    by_summing = count * _seconds(b, op, x, across * length) + (count - 1) * costs.software(b.node.size)
+    by_summing = count * _seconds(b, op, x, across * length) + (count - 1) * b.prices.software(b.node.size)
 
     def by_stacking(taps: int) -> float:
         pieces = ceil_div(window.kernel, taps)
-        return _seconds(b, op, x, across * taps, pieces) + pieces * costs.copy(x.size)
+        return _seconds(b, op, x, across * taps, pieces) + pieces * b.prices.copy(x.size)
 
     # Pieces of one tap would need a strided copy.
     best = min(range(2, MAX_KERNEL + 1), key=by_stacking)

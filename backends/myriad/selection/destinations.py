@@ -11,9 +11,10 @@ from typing import NamedTuple
 from ncc.backends.myriad.cost import YARDSTICK
 from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT
 from ncc.backends.myriad.format import DataType
+from ncc.backends.myriad.lowering.lowered import ELEMENTWISE_OPS
 from ncc.backends.myriad.program.frames import frame_copies
 from ncc.backends.myriad.program.views import Storage, View, aligned_pitch
-from ncc.backends.myriad.selection.kernels import ELEMENTWISE_OPS, device_type, origin_of
+from ncc.backends.myriad.selection.kernels import device_type, origin_of
 from ncc.backends.myriad.selection.tasks import Task
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Value

@@ -11,7 +11,7 @@ from ncc.compiler import ops
 from ncc.compiler.graph import DType, Op, Value
 from ncc.passes.driver import Rewriter, rule
 
-_MOST_TESTED_RANK = 5
+MOST_TESTED_RANK = 5
 
 
 def _along(b: Rewriter, op: Op, axis: int, *operands: Value) -> Value:
@@ -23,7 +23,7 @@ def _along(b: Rewriter, op: Op, axis: int, *operands: Value) -> Value:
 
 @rule(ops.Concat, ops.Softmax)
 def lower_rank(b: Rewriter, op: ops.Concat | ops.Softmax, *operands: Value) -> Value | None:
-    return _along(b, replace(op, axis=2), op.axis, *operands) if operands[0].rank > _MOST_TESTED_RANK else None
+    return _along(b, replace(op, axis=2), op.axis, *operands) if operands[0].rank > MOST_TESTED_RANK else None
 
 
 @rule(ops.TopK)
@@ -38,7 +38,7 @@ def top_k_at_even_rank(b: Rewriter, op: ops.TopK, x: Value) -> Value | None:
 
 @rule(ops.Reduce)
 def reduce_axis_by_axis(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None:
-    if x.rank <= _MOST_TESTED_RANK:
+    if x.rank <= MOST_TESTED_RANK:
         return None
     for axis in op.axes:
         x = _along(b, replace(op, axes=(2,)), axis, x)
@@ -47,7 +47,7 @@ def reduce_axis_by_axis(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None:
 
 @rule(ops.Slice)
 def slice_axis_by_axis(b: Rewriter, op: ops.Slice, x: Value) -> Value | None:
-    if x.rank <= _MOST_TESTED_RANK:
+    if x.rank <= MOST_TESTED_RANK:
         return None
     for axis, kept in enumerate(op.ranges):
         if kept != range(x.shape[axis]):
@@ -59,7 +59,7 @@ def slice_axis_by_axis(b: Rewriter, op: ops.Slice, x: Value) -> Value | None:
 @rule(ops.Tile)
 def tile_axis_by_axis(b: Rewriter, op: ops.Tile, x: Value) -> Value | None:
     repeated = [(axis, count) for axis, count in enumerate(op.repeats) if count > 1]
-    if len(repeated) == 1 and x.rank <= _MOST_TESTED_RANK and x.dtype is not DType.INT:
+    if len(repeated) == 1 and x.rank <= MOST_TESTED_RANK and x.dtype is not DType.INT:
         return None
     for axis, count in reversed(repeated):
         if x.dtype is DType.INT:  # Tile takes only FP16
@@ -95,10 +95,10 @@ def resize_one_picture(b: Rewriter, op: ops.Resize, x: Value) -> Value | None:
 @rule(ops.Transpose)
 def transpose_fewer_axes(b: Rewriter, op: ops.Transpose, x: Value) -> Value | None:
     """Drop axes of size 1, then merge those that move together, then move one axis at a time."""
-    if 2 <= x.rank <= _MOST_TESTED_RANK:
+    if 2 <= x.rank <= MOST_TESTED_RANK:
         return None
     groups = [[axis] for axis in op.perm if x.shape[axis] > 1]
-    if len(groups) > _MOST_TESTED_RANK:
+    if len(groups) > MOST_TESTED_RANK:
         kept = sorted(axis for (axis,) in groups)
         following = dict(pairwise(kept))
         for position in reversed(range(1, len(groups))):
@@ -106,7 +106,7 @@ def transpose_fewer_axes(b: Rewriter, op: ops.Transpose, x: Value) -> Value | No
                 groups[position - 1] += groups.pop(position)
     order = sorted(groups)
     sizes = [math.prod(x.shape[axis] for axis in group) for group in order]
-    if len(groups) <= _MOST_TESTED_RANK:
+    if len(groups) <= MOST_TESTED_RANK:
         return b.reshape(b.transpose(b.reshape(x, sizes), [order.index(group) for group in groups]), b.node.shape)
     for position, group in enumerate(groups):
         found = order.index(group)

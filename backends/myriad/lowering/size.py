@@ -17,7 +17,7 @@ _TILE_SHARE = 4  # of CMX
 _HOPELESS_SHARE = 8  # of the limit on tiles, for a model with a port that no blob can hold
 
 
-def check_batch(graph: Graph) -> None:
+def check_batch(graph: Graph) -> Graph:
     stages = 0
     for node in graph.nodes:
         if isinstance(node.op, ops.Conv | ops.Pool | ops.Lrn):
@@ -25,6 +25,7 @@ def check_batch(graph: Graph) -> None:
             if stages > MAX_BATCH_STAGES:
                 reason = f"each batch item takes a stage in each layer, and the limit is {MAX_BATCH_STAGES:,}"
                 raise UnsupportedError([refusal(node, NodeError(reason, fix="compile for a smaller batch"))])
+    return graph
 
 
 def can_be_tiled(graph: Graph, target: Target) -> bool:

@@ -1,4 +1,4 @@
-"""The limits of the engine that decide what form a layer is given. Those on tiles are the backend's."""
+"""The limits of the engine that decide what form a layer is given. Those on tiles are in `geometry.py`."""
 
 MAX_KERNEL = 15
 MAX_STRIDE = 8

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ncc.backends.myriad.counts import count, engine_share
+from ncc.backends.myriad.cost.work import count, engine_share
 from ncc.backends.myriad.format import PAD_ZEROS, Code, EngineOp, decode
 from ncc.backends.myriad.format.params import ConvParams, DeconvParams
 from tests.backends.myriad.verifier.blobs import Draft, engine_layer

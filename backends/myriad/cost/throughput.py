@@ -1,6 +1,6 @@
 """Estimated latency and throughput of any blob. The rates are fitted to timings that others have published.
 
-As in `cost.py`, a stage takes a fixed time plus the time of the busiest of the engine, DDR and the SHAVEs. The
+As in `formula.py`, a stage takes a fixed time plus the time of the busiest of the engine, DDR and the SHAVEs. The
 published timings ask for three things more: the engine waits for the DDR that it reads itself, transcendental
 functions have a rate of their own, and streams share DDR. docs/latency-model.md gives the fit and its error.
 """
@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ncc.backends.myriad.counts import TRANSCENDENTAL_CODES, TRANSCENDENTAL_WEIGHT, bytes_in_ddr, count_stage
+from ncc.backends.myriad.cost.work import TRANSCENDENTAL_CODES, TRANSCENDENTAL_WEIGHT, bytes_in_ddr, count_stage
 from ncc.backends.myriad.format import Code, EngineOp, Executable, Stage
 from ncc.backends.myriad.targets import Chip
 

@@ -1,7 +1,7 @@
 import pytest
 
+from ncc.backends.myriad.cost.throughput import MYRIAD_2_RATES, MYRIAD_X_RATES, predict
 from ncc.backends.myriad.format import PAD_ZEROS, Code
-from ncc.backends.myriad.latency import MYRIAD_2_RATES, MYRIAD_X_RATES, predict
 from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X
 from tests.backends.myriad.verifier.blobs import Draft
 from tools.fit_latency.fitting import START, fit, left_out, predicted

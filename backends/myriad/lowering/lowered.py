@@ -1,0 +1,19 @@
+"""The result of lowering."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ncc.backends.myriad.targets import Target
+from ncc.compiler import ops
+from ncc.compiler.graph import Graph
+
+ELEMENTWISE_OPS = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift)
+
+
+class Lowered(NamedTuple):
+    """A graph that keeps the contract of `selection/contract.py`, for one target."""
+
+    graph: Graph
+    target: Target
+    on_engine: bool  # false on a chip without one, and for pictures too large to tile

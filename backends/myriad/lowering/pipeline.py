@@ -1,0 +1,79 @@
+"""The steps of lowering in order. The graph that the last one leaves is the one that selection maps to layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ncc.backends.myriad.cost.prices import ShavePrices, prices_for
+from ncc.backends.myriad.lowering import clips, engine_forms, engine_pools, pixel_blocks, ranks, shuffles, stage_windows
+from ncc.backends.myriad.lowering.batches import unroll_batch
+from ncc.backends.myriad.lowering.concats import nest_concats
+from ncc.backends.myriad.lowering.lowered import Lowered
+from ncc.backends.myriad.lowering.size import can_be_tiled, check_batch
+from ncc.backends.myriad.targets import Target
+from ncc.compiler.graph import Graph
+from ncc.passes import (
+    activations,
+    affine,
+    commuting,
+    folding,
+    fp16,
+    functions,
+    integers,
+    merging,
+    normalization,
+    padding,
+    reductions,
+    splits,
+    views,
+)
+from ncc.passes.driver import PassOptions
+from ncc.passes.pipeline import TIDY, Observer, Pass, sweep
+
+_ENGINE_FORMS = (*engine_forms.RULES, engine_pools.global_mean_on_engine)
+_ENGINE_RECASTS = (clips.read_frames_in_place, pixel_blocks.widen_narrow_conv, engine_pools.pool_rows_then_columns)
+_MISSING_OPS = (
+    *fp16.RULES,
+    *integers.RULES,
+    *functions.RULES,
+    *reductions.RULES,
+    padding.lower_pad,
+    normalization.fold_scale_into_normalize,
+    normalization.lower_lrn,
+    activations.lower_prelu,
+    affine.lower_affine,
+)
+
+
+def _steps(target: Target, on_engine: bool) -> Sequence[tuple[str, Pass]]:
+    forms, recasts = (_ENGINE_FORMS, _ENGINE_RECASTS) if on_engine else ((), ())
+    windows = stage_windows.FOR_ENGINE if on_engine else stage_windows.FOR_SHAVES
+    return (
+        # After folding, so that the padding is final, and after fusion, so that the activation stays inside.
+        ("engine", sweep(engine_forms.drop_idle_taps, *forms, *TIDY, *commuting.AFTER_FUSION)),
+        ("siblings", merging.merge_siblings),
+        # A scale that fed several convolutions may now feed just one.
+        ("fold_again", sweep(folding.fold_affine_before_conv)),
+        # After all folds and merges, none of which would know a layer in these forms.
+        ("recast", sweep(splits.activate_before_split, *recasts, *views.RULES)),
+        ("lower", sweep(*TIDY, *_MISSING_OPS, activations.fuse_activation)),
+        ("constants", fp16.check_constants),
+        ("batches", lambda graph, _: unroll_batch(check_batch(graph), target) if on_engine else check_batch(graph)),
+        # After the last tidying, which would flatten them again.
+        ("concats", lambda graph, _: nest_concats(graph)),
+        ("stages", sweep(*windows, *ranks.RULES, shuffles.find_shuffle)),
+    )
+
+
+def lower(graph: Graph, target: Target, observe: Observer | None = None) -> Lowered:
+    """Run every step on an optimised graph. `observe` is given each one's name and result."""
+    on_engine = target.chip.has_engine and can_be_tiled(graph, target)
+    options = PassOptions(prices_for(target) if on_engine else ShavePrices())
+    with np.errstate(all="ignore"):  # a fold that overflows is refused by name, in the step "constants"
+        for name, run in _steps(target, on_engine):
+            graph = run(graph, options)
+            if observe:
+                observe(name, graph)
+    return Lowered(graph, target, on_engine)
