@@ -12,7 +12,7 @@ import numpy as np
 from ncc.backends.myriad.format import decode
 from ncc.blob import is_blob_file
 from ncc.compiler.errors import BlobError, InputError, UsageError, printable
-from ncc.compiler.frontends.load import describe_model
+from ncc.compiler.frontends.formats import describe_model, open_model
 from ncc.compiler.graph import Graph
 from ncc.compiling import compile_model
 from ncc.options import Options
@@ -31,7 +31,7 @@ from ncc.runtime.tensor_files import read_inputs
 def inspect_file(path: Path, stages: bool) -> BlobInspection | ModelInspection:
     if is_blob_file(path):
         return inspect_blob(path.name, read_blob(path)[0], stages)
-    summary = describe_model(path)
+    summary = describe_model(open_model(path))
     if stages:
         raise UsageError("--stages lists a blob, and this is a model", fix="compile it, and inspect the blob")
     return inspect_model(path.name, summary)

@@ -10,9 +10,10 @@ from typing import Any
 
 from ncc.blob import is_blob_file
 from ncc.compiler.errors import DoesNotFitError, ModelError, UsageError
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.keywords import option_name
 from ncc.options import Options
-from ncc.pipeline import Model, ModelFile, Pipeline, Planned, Progress, Source, collector_paused, quietly
+from ncc.pipeline import Model, Pipeline, Planned, Progress, Source, collector_paused, quietly
 from ncc.reports.estimate import Estimate, estimate_blob, estimate_plan
 from ncc.reports.suggestions import Trial, suggest
 from ncc.runtime.network import read_blob

@@ -20,7 +20,8 @@ from ncc.backends.myriad.targets import Target
 from ncc.backends.myriad.verifier import verify
 from ncc.blob import Blob, is_blob_file
 from ncc.compiler.errors import DoesNotFitError, InternalError, ModelError, NccError, UnsupportedError, printable
-from ncc.compiler.frontends.load import load_model
+from ncc.compiler.frontends.formats import load_model, open_model
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.graph import Graph, Port
 from ncc.keywords import Keywords
 from ncc.options import Options
@@ -28,9 +29,7 @@ from ncc.passes import optimize
 from ncc.passes.preprocess import add_preprocessing
 from ncc.runtime.files import write_atomically
 
-Source = Path
-ModelFile = Path
-open_model = Path
+Source = Path | bytes  # a model's file, or its content
 Progress = Callable[[str], None]  # is told each step as it starts
 Observer = Callable[[str, Graph], None]  # is shown the graph after each step, with the step's name
 
@@ -125,7 +124,7 @@ class Pipeline:
             refusals = (one._replace(fix=_FIXED_SIZE) if one.op_type in _SIZE_BOUND else one for one in error.refusals)
             raise UnsupportedError(refusals, error.weight_bytes) from None
         self._observe("import", loaded.graph)
-        return Model.of(loaded.graph, {})
+        return Model.of(loaded.graph, loaded.metadata)
 
     def optimize(self, model: Model) -> Model:
         """Build the preprocessing in, and run the passes. The result suits any share of the target's chip."""
