@@ -61,8 +61,8 @@ def test_the_limit_is_sharp_and_compile_agrees(convnet):
 
 
 def test_no_weight_is_packed(convnet, monkeypatch):
-    def plan_without_weights(graph, target, plan=pipeline.plan):
-        planned = plan(graph, target)
+    def plan_without_weights(lowered, plan=pipeline.plan):
+        planned = plan(lowered)
         object.__setattr__(planned, "constants", tuple(constant._replace(make=None) for constant in planned.constants))
         return planned
 
