@@ -43,7 +43,8 @@ def lay_out(graph: Graph, tasks: Sequence[Task], ports: Mapping[Value, View], us
             layout.destinations.setdefault(value, home)
 
     # Readers come before what they read, so that a value has had all its offers when its turn comes.
-    for value in [*(task.result for task in reversed(tasks)), *(port.value for port in graph.inputs)]:
+    results = [value for task in reversed(tasks) for value in task.results]
+    for value in [*results, *(port.value for port in graph.inputs)]:
         if use_engine and isinstance(value.op, ops.Pad) and _frame_pays(value, value.op, graph):
             layout.destinations[value], inside = _frame(value, value.op)
             layout.frames[value] = inside

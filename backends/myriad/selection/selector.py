@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ncc.backends.myriad.format import Area, BlobPort
 from ncc.backends.myriad.lowering import Lowered
@@ -18,9 +18,8 @@ from ncc.backends.myriad.selection.kernels import device_type, kernel_for, origi
 from ncc.backends.myriad.selection.ports import make_ports
 from ncc.backends.myriad.selection.tasks import Task, make_tasks
 from ncc.compiler import ops
-from ncc.compiler.graph import Value
 
-_SELECTORS: dict[type, Callable[[Context, Value, Any], None]] = {
+_SELECTORS: dict[type, Callable[..., None]] = {  # given the context, the node, its op, and any nodes joined to it
     ops.Cast: elementwise.select_cast,
     ops.Reshape: movement.select_reshape,
     ops.Concat: movement.select_concat,
@@ -81,7 +80,7 @@ def _select_task(c: Context, task: Task) -> None:
     if task.geometry:
         select_engine_task(c, task)
     elif selector := _SELECTORS.get(type(node.op)):
-        selector(c, node, node.op)
+        selector(c, node, node.op, *task.joined)
     else:
         kernel = kernel_for(node)
         assert kernel is not None, "the contract allows no other node"

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 
 from ncc.backends.myriad.engine.descriptors import engine_activation
 from ncc.backends.myriad.engine.forms import conv_geometry, pool_geometry
@@ -20,16 +20,24 @@ _FUSED_POOL = ops.Pool(ops.PoolFn.MAX, (2, 2), (2, 2))
 
 @dataclass(eq=False)
 class Task:
-    """One node; or an engine node, perhaps a fused pool, and the elementwise nodes that take each of its tiles on."""
+    """One node and those `joined` to it, which the same stage computes.
+
+    Or an engine node, perhaps a fused pool, and the elementwise nodes that take each of its tiles on.
+    """
 
     head: Value
     geometry: Geometry | None = None
     pool: Value | None = None
     tail: list[Value] = field(default_factory=list)
+    joined: list[Value] = field(default_factory=list)
 
     @property
     def result(self) -> Value:
         return self.tail[-1] if self.tail else self.pool or self.head
+
+    @property
+    def results(self) -> list[Value]:
+        return [self.result, *self.joined]
 
     @property
     def operands(self) -> list[Value]:
@@ -41,8 +49,14 @@ def make_tasks(graph: Graph, use_engine: bool, with_tails: bool) -> list[Task]:
     outputs = {port.value for port in graph.outputs}
     tasks: dict[Value, Task] = {}
     depth: dict[Value, int] = {}
+    heads: dict[Hashable, Value] = {}
     for node in graph.nodes:
         depth[node] = 1 + max(depth.get(operand, 0) for operand in node.inputs)
+        if (key := _shared_stage(node)) and (head := heads.setdefault(key, node)).op != node.op:
+            tasks[node] = tasks[head]
+            tasks[node].joined.append(node)
+            del heads[key]
+            continue
         hosts = [
             tasks[operand]
             for operand in node.inputs
@@ -61,6 +75,13 @@ def make_tasks(graph: Graph, use_engine: bool, with_tails: bool) -> list[Task]:
         else:
             tasks[node] = Task(node, _geometry(node) if use_engine else None)
     return _ordered(tasks, [port.value for port in graph.outputs])
+
+
+def _shared_stage(node: Value) -> Hashable | None:
+    """Return a key that is equal for the two nodes that are the results of one stage."""
+    if isinstance(node.op, ops.TopK):
+        return replace(node.op, indices=False), node.inputs
+    return None
 
 
 def _geometry(node: Value) -> Geometry | None:
