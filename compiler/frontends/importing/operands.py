@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ncc.compiler import limits
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.graph import DType, Value
+from ncc.compiler.graph import DType, Shape, Value
 
 
 def known_integers(b: Builder, value: Value, role: str, count: int | None = None) -> list[int]:
@@ -66,3 +66,8 @@ def check_table(elements: int) -> None:
 def check_unrolling(nodes: float) -> None:
     if nodes > limits.MAX_NODES:
         raise NodeError(f"unrolled, it passes the limit of {limits.MAX_NODES:,} nodes")
+
+
+def require_shape(x: Value, role: str, shape: Shape) -> None:
+    if x.shape != shape:
+        raise NodeError(f"its {role} has the shape {list(x.shape)}, and must have {list(shape)}")

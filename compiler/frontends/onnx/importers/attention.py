@@ -9,11 +9,10 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.onnx.importers.gather import look_up
-from ncc.compiler.frontends.onnx.importers.linear import swapped
-from ncc.compiler.frontends.onnx.importers.movement import padded
-from ncc.compiler.frontends.onnx.node import Node, check_table, importer
-from ncc.compiler.frontends.onnx.operands import require_rank
+from ncc.compiler.frontends.importing.operands import check_table, require_rank
+from ncc.compiler.frontends.onnx.node import Node, importer
+from ncc.compiler.frontends.recipes.gather import look_up
+from ncc.compiler.frontends.recipes.shapes import padded, swapped
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn

@@ -9,10 +9,11 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.importing.operands import check_table, require_rank
 from ncc.compiler.frontends.onnx.elements import Element, element_of
 from ncc.compiler.frontends.onnx.model import Kind
-from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, importer
-from ncc.compiler.frontends.onnx.operands import integers, require_rank, scalar
+from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
+from ncc.compiler.frontends.onnx.operands import integers, scalar
 from ncc.compiler.frontends.onnx.tensors import exotic_dtype
 from ncc.compiler.frontends.onnx.translation import wrap
 from ncc.compiler.graph import Array, DType, Value
@@ -60,7 +61,7 @@ def arange(b: Builder, node: Node, start: Value, limit: Value, delta: Value) -> 
 
 @importer("EyeLike", narrow=Narrow.KEPT)
 def eye_like(b: Builder, node: Node, x: Value) -> Typed:
-    require_rank(x, "input", 2, 2)
+    require_rank(x, "input", 2)
     check_table(x.size)
     element = element_of(node.integer("dtype", node.element(0).code))
     return Typed(b.constant(np.eye(x.shape[0], x.shape[1], node.integer("k", 0), bool), element.carrier), element)

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.importing.operands import check_unrolling
 from ncc.compiler.frontends.onnx.elements import Element
-from ncc.compiler.frontends.onnx.importers.sequences import as_tensor, stack, unstack
-from ncc.compiler.frontends.onnx.node import Narrow, Node, TensorList, Typed, check_unrolling, importer
+from ncc.compiler.frontends.onnx.importers.sequences import as_tensor
+from ncc.compiler.frontends.onnx.node import Narrow, Node, TensorList, Typed, importer
 from ncc.compiler.frontends.onnx.operands import integer
+from ncc.compiler.frontends.recipes.shapes import stack, unstack
 from ncc.compiler.graph import Value
 
 

@@ -11,8 +11,10 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError, printable
-from ncc.compiler.frontends.onnx.node import Narrow, Node, check_table, importer
-from ncc.compiler.frontends.onnx.operands import along
+from ncc.compiler.frontends.importing.operands import along, check_table
+from ncc.compiler.frontends.onnx.node import Narrow, Node, importer
+from ncc.compiler.frontends.recipes import activations
+from ncc.compiler.frontends.recipes.activations import hard_sigmoid, softsign, tanh_gelu, thresholded_relu
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
@@ -139,9 +141,7 @@ def prelu(b: Builder, node: Node, x: Value, slope: Value) -> Value:
     # Converters from Caffe kept the slope per channel, as it was before opset 7.
     if slope.rank == 1 and x.rank > 2 and slope.size == x.shape[1] and slope.size not in (1, x.shape[-1]):
         slope = along(b, slope, 1, x.rank)
-    if ops.broadcast_shapes(x.shape, slope.shape) != x.shape:
-        raise NodeError(f"its slope of shape {list(slope.shape)} does not broadcast to {list(x.shape)}")
-    return b.emit(ops.PRelu(), x, b.with_rank(slope, x.rank))
+    return activations.prelu(b, x, slope)
 
 
 @importer("Elu")
@@ -151,7 +151,7 @@ def elu(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("Selu")
 def selu(b: Builder, node: Node, x: Value) -> Value:
-    return b.mul(b.emit(ops.Elu(node.real("alpha", 1.6732632)), x), node.real("gamma", 1.050701))
+    return activations.selu(b, x, node.real("alpha", 1.6732632), node.real("gamma", 1.050701))
 
 
 @importer("Celu")
@@ -171,25 +171,6 @@ def swish(b: Builder, node: Node, x: Value) -> Value:
 def gelu(b: Builder, node: Node, x: Value) -> Value:
     is_exact = node.choice("approximate", ("none", "tanh"), "none") == "none"
     return b.unary(UnaryFn.GELU, x) if is_exact else tanh_gelu(b, x)
-
-
-def tanh_gelu(b: Builder, x: Value) -> Value:
-    # (1 + tanh(u)) / 2 is sigmoid(2u), which has no cancellation. It is flat beyond 10, where the cube could overflow.
-    bounded, gain = b.emit(ops.Clip(-10, 10), x), 2 * math.sqrt(2 / math.pi)
-    inner = b.mul(bounded, b.add(b.mul(b.mul(bounded, bounded), 0.044715 * gain), gain))
-    return b.mul(x, b.unary(UnaryFn.SIGMOID, inner))
-
-
-def hard_sigmoid(b: Builder, x: Value, alpha: float, beta: float) -> Value:
-    return b.emit(ops.Clip(0.0, 1.0), b.add(b.mul(x, alpha), beta))
-
-
-def softsign(b: Builder, x: Value) -> Value:
-    return b.div(x, b.add(b.unary(UnaryFn.ABS, x), 1))
-
-
-def thresholded_relu(b: Builder, x: Value, alpha: float) -> Value:
-    return b.select(b.binary(BinaryFn.GREATER, x, alpha), x, 0)
 
 
 # Each activation, with the defaults of the parameters that it takes.

@@ -7,15 +7,16 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.importing.operands import check_table, require_least_rank, require_rank
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.importers.attention import with_heads, without_heads
-from ncc.compiler.frontends.onnx.importers.elementwise import named_activation, tanh_gelu
-from ncc.compiler.frontends.onnx.importers.gather import counting, look_up
-from ncc.compiler.frontends.onnx.importers.linear import gemm, scaled, swapped
-from ncc.compiler.frontends.onnx.importers.movement import split_by
+from ncc.compiler.frontends.onnx.importers.elementwise import named_activation
+from ncc.compiler.frontends.onnx.importers.linear import gemm, scaled
 from ncc.compiler.frontends.onnx.importers.windows import conv
-from ncc.compiler.frontends.onnx.node import Node, Typed, check_table, importer
-from ncc.compiler.frontends.onnx.operands import require_rank
+from ncc.compiler.frontends.onnx.node import Node, Typed, importer
+from ncc.compiler.frontends.recipes.activations import tanh_gelu
+from ncc.compiler.frontends.recipes.gather import look_up
+from ncc.compiler.frontends.recipes.shapes import counting, split_by, swapped
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
@@ -55,7 +56,7 @@ def fused_gemm(b: Builder, node: Node, x: Value, y: Value, bias: Value | None = 
 def fused_matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
     def arranged(operand: Value, letter: str) -> Value:
         if node.flag(f"transBatch{letter}"):
-            require_rank(operand, f"operand {letter}", 3)
+            require_least_rank(operand, f"operand {letter}", 3)
             operand = b.transpose(operand, (*range(1, operand.rank - 1), 0, operand.rank - 1))
         return swapped(b, operand) if node.flag(f"trans{letter}") and operand.rank > 1 else operand
 
@@ -105,7 +106,7 @@ def embed_layer_norm(b: Builder, node: Node, *operands: Value | None) -> list[Va
     ids, segment_ids, words, positions, segments, gamma, beta, mask, position_ids = (*operands, *[None] * 9)[:9]
     if not (ids and words and positions and gamma) or bool(segment_ids) != bool(segments):
         raise NodeError("an input that it needs is left out")
-    require_rank(ids, "input_ids", 2, 2)
+    require_rank(ids, "input_ids", 2)
     node.option("mask_index_type", (0, 1), 1)
     total = b.add(look_up(b, words, ids, 0), look_up(b, positions, position_ids or counting(b, ids.shape, 1), 0))
     total = b.add(total, look_up(b, segments, segment_ids, 0)) if segments and segment_ids else total
@@ -125,7 +126,7 @@ def _kept_keys(b: Builder, mask: Value, batch: int, queries: int, keys: int) -> 
 
 def _attended(b: Builder, node: Node, parts: list[Value], mask: Value | None, score_bias: Value | None) -> Value:
     for part in parts:
-        require_rank(part, "query, key or value", 3, 3)
+        require_rank(part, "query, key or value", 3)
     q, k, v = (with_heads(b, node, part, "num_heads") for part in parts)
     (batch, _, queries, features), keys = q.shape, k.shape[2]
     scores = _plus(b, b.matmul(b.mul(q, node.real("scale", 0.0) or features**-0.5), swapped(b, k)), score_bias)
@@ -155,7 +156,7 @@ def packed_attention(
     if past:
         raise NodeError("it keeps a cache of past keys", fix="export the model without the cache")
     node.option("do_rotary", [0], 0)
-    require_rank(weights, "weight matrix", 2, 2)
+    require_rank(weights, "weight matrix", 2)
     sizes = node.integers("qkv_hidden_sizes", [weights.shape[1] // 3] * 3)
     return _attended(b, node, split_by(b, _plus(b, b.matmul(x, weights), bias), 2, sizes), mask, score_bias)
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from itertools import accumulate
-
 import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, check_table, importer
-from ncc.compiler.frontends.onnx.operands import distinct_axes, integer, integers, moved_list, require_rank
+from ncc.compiler.frontends.importing.operands import check_table, distinct_axes, require_least_rank
+from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
+from ncc.compiler.frontends.onnx.operands import integer, integers, moved_list
+from ncc.compiler.frontends.recipes import blocks
+from ncc.compiler.frontends.recipes.shapes import flattened, padded, split_by, squeezed, tiled, unsqueezed
 from ncc.compiler.graph import Value
 from ncc.compiler.numerics import ceil_div
 
@@ -30,10 +29,6 @@ def reshape(b: Builder, node: Node, x: Value, shape: Value) -> Value:
     return b.reshape(x, dims)
 
 
-def flattened(b: Builder, x: Value, axis: int) -> Value:
-    return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
-
-
 @importer("Flatten", narrow=Narrow.KEPT)
 def flatten(b: Builder, node: Node, x: Value) -> Value:
     axis = node.integer("axis", 1)
@@ -42,9 +37,7 @@ def flatten(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("Squeeze", narrow=Narrow.KEPT)
 def squeeze(b: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
-    given = moved_list(b, node, "axes", axes, since=13) or [axis for axis, dim in enumerate(x.shape) if dim == 1]
-    dropped = {normalize_axis(axis, x.rank) for axis in given}
-    return b.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in dropped])
+    return squeezed(b, x, moved_list(b, node, "axes", axes, since=13) or None)
 
 
 @importer("Unsqueeze", narrow=Narrow.KEPT)
@@ -52,10 +45,7 @@ def unsqueeze(b: Builder, node: Node, x: Value, axes: Value | None = None) -> Va
     given = moved_list(b, node, "axes", axes, since=13)
     if given is None:
         raise NodeError("it has no axes")
-    dims = list(x.shape)
-    for axis in sorted(distinct_axes(given, x.rank + len(given))):
-        dims.insert(axis, 1)
-    return b.reshape(x, dims)
+    return unsqueezed(b, x, given)
 
 
 @importer("Transpose", narrow=Narrow.KEPT)
@@ -70,8 +60,7 @@ def expand(b: Builder, node: Node, x: Value, shape: Value) -> Value:
 
 @importer("Tile", narrow=Narrow.KEPT)
 def tile(b: Builder, node: Node, x: Value, repeats: Value) -> Value:
-    counts = tuple(integers(b, repeats, "repeats"))
-    return x if counts == (1,) * x.rank else b.emit(ops.Tile(counts), x)
+    return tiled(b, x, integers(b, repeats, "repeats"))
 
 
 @importer("Concat", narrow=Narrow.KEPT)
@@ -80,12 +69,6 @@ def concat(b: Builder, node: Node, first: Value, *rest: Value) -> Value:
     if not any(part.size for part in parts):
         return b.emit(ops.Concat(normalize_axis(axis, first.rank)), *parts)
     return b.concat(parts, axis)
-
-
-def split_by(b: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
-        raise NodeError(f"parts of {list(sizes)} do not make up an axis of size {x.shape[axis]}")
-    return [b.slice(x, axis, stop - size, stop) for size, stop in zip(sizes, accumulate(sizes))]
 
 
 @importer("Split", narrow=Narrow.KEPT)
@@ -121,22 +104,6 @@ def strided_slice(
     return b.slice_ranges(x, ranges)
 
 
-def padded(
-    b: Builder,
-    x: Value,
-    widths: Sequence[tuple[int, int]],
-    mode: ops.PadMode = ops.PadMode.CONSTANT,
-    value: float = 0.0,
-) -> Value:
-    """Pad, where a negative width cuts."""
-    for axis, (before, after) in enumerate(widths):
-        if x.shape[axis] + min(before, 0) + min(after, 0) < 0:
-            raise NodeError(f"its pads cut more than the {x.shape[axis]} elements of axis {axis}")
-        x = b.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
-    grown = tuple((max(before, 0), max(after, 0)) for before, after in widths)
-    return b.emit(ops.Pad(grown, mode, value), x) if any(map(any, grown)) else x
-
-
 @importer("Pad", narrow=Narrow.KEPT)
 def pad(
     b: Builder, node: Node, x: Value, pads: Value | None = None, fill: Value | None = None, axes: Value | None = None
@@ -166,30 +133,15 @@ def center_crop_pad(b: Builder, node: Node, x: Value, shape: Value) -> Value:
     return padded(b, x, widths)
 
 
-@importer("DepthToSpace", narrow=Narrow.KEPT)
-def depth_to_space(b: Builder, node: Node, x: Value) -> Value:
-    require_rank(x, "input", 4, 4)
-    (n, channels, h, w), block = x.shape, node.integer("blocksize")
-    c = channels // block**2
-    if node.choice("mode", ("DCR", "CRD"), "DCR") == "DCR":
-        moved = b.transpose(b.reshape(x, (n, block, block, c, h, w)), (0, 3, 4, 1, 5, 2))
-    else:
-        moved = b.transpose(b.reshape(x, (n, c, block, block, h, w)), (0, 1, 4, 2, 5, 3))
-    return b.reshape(moved, (n, c, h * block, w * block))
-
-
-@importer("SpaceToDepth", narrow=Narrow.KEPT)
-def space_to_depth(b: Builder, node: Node, x: Value) -> Value:
-    require_rank(x, "input", 4, 4)
-    (n, c, height, width), block = x.shape, node.integer("blocksize")
-    h, w = height // block, width // block
-    order = (0, 3, 5, 1, 2, 4) if node.choice("mode", ("DCR", "CRD"), "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
-    return b.reshape(b.transpose(b.reshape(x, (n, c, h, block, w, block)), order), (n, c * block**2, h, w))
+@importer("DepthToSpace", "SpaceToDepth", narrow=Narrow.KEPT)
+def shuffle(b: Builder, node: Node, x: Value) -> Value:
+    move = blocks.depth_to_space if node.op_type == "DepthToSpace" else blocks.space_to_depth
+    return move(b, x, node.integer("blocksize"), blocks_first=node.choice("mode", ("DCR", "CRD"), "DCR") == "DCR")
 
 
 @importer("Trilu", narrow=Narrow.KEPT)
 def trilu(b: Builder, node: Node, x: Value, k: Value | None = None) -> Value:
-    require_rank(x, "input", 2)
+    require_least_rank(x, "input", 2)
     (rows, columns), diagonal = x.shape[-2:], integer(b, k, "k") if k else 0
     check_table(rows * columns)
     kept = (

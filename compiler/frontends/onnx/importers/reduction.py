@@ -8,27 +8,19 @@ from collections.abc import Callable, Sequence
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.frontends.onnx.elements import Element
-from ncc.compiler.frontends.onnx.importers.gather import counting
-from ncc.compiler.frontends.onnx.importers.movement import flattened, padded
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
 from ncc.compiler.frontends.onnx.operands import integer, moved_list
-from ncc.compiler.frontends.safe_sums import log_softmax, log_sum_exp, norm
+from ncc.compiler.frontends.recipes.cumulative import cumulative, cumulative_log_sum_exp
+from ncc.compiler.frontends.recipes.safe_sums import log_softmax, log_sum_exp, norm
+from ncc.compiler.frontends.recipes.shapes import counting, flattened, squeezed
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
-
-_FINITE = ops.Clip(-3.4e38, 3.4e38)  # for a maximum that is to be subtracted, since inf - inf is NaN
-
-
-def _reduce_log_sum_exp(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    top = b.emit(_FINITE, b.reduce(ReduceFn.MAX, x, axes))
-    return b.add(log_sum_exp(b, b.sub(x, top), axes), top)
-
 
 _COMPOUND: dict[str, Callable[[Builder, Value, Sequence[int]], Value]] = {
     "ReduceL1": lambda b, x, axes: norm(b, x, 1, axes),
     "ReduceL2": lambda b, x, axes: norm(b, x, 2, axes),
     "ReduceLogSum": lambda b, x, axes: b.unary(UnaryFn.LOG, b.reduce(ReduceFn.SUM, x, axes)),
-    "ReduceLogSumExp": _reduce_log_sum_exp,
+    "ReduceLogSumExp": log_sum_exp,
     "ReduceSumSquare": lambda b, x, axes: b.reduce(ReduceFn.SUM, b.mul(x, x), axes),
 }
 
@@ -43,11 +35,7 @@ def reduction(b: Builder, node: Node, x: Value, axes: Value | None = None) -> Va
         result = _COMPOUND[node.op_type](b, x, chosen)
     else:
         result = b.reduce(ReduceFn(node.op_type.removeprefix("Reduce").lower()), x, chosen)
-    return result if node.flag("keepdims", True) else _without(b, result, chosen)
-
-
-def _without(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    return b.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
+    return result if node.flag("keepdims", True) else squeezed(b, result, chosen)
 
 
 def _hardmax(b: Builder, x: Value, axis: int) -> Value:
@@ -84,7 +72,7 @@ def arg_extreme(b: Builder, node: Node, x: Value) -> Typed:
         index = b.sub(x.shape[axis] - 1, b.emit(op, b.slice(x, axis, None, None, -1)))
     else:
         index = b.emit(op, x)
-    return Typed(index if node.flag("keepdims", True) else _without(b, index, [axis]), Element.INT64)
+    return Typed(index if node.flag("keepdims", True) else squeezed(b, index, [axis]), Element.INT64)
 
 
 @importer("TopK", narrow=Narrow.KEPT)
@@ -96,32 +84,12 @@ def top_k(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Valu
     return [values, Typed(indices, Element.INT64)]
 
 
-def _shifted(b: Builder, x: Value, axis: int, distance: int, fill: float) -> Value:
-    return padded(b, x, [(distance, -distance) if index == axis else (0, 0) for index in range(x.rank)], value=fill)
-
-
 @importer("CumSum", "CumProd")
-def cumulative(b: Builder, node: Node, x: Value, axis_operand: Value) -> Value:
-    axis = normalize_axis(integer(b, axis_operand, "axis"), x.rank)
-    step = -1 if node.flag("reverse") else 1
-    x = b.slice(x, axis, None, None, step)
-    if node.flag("exclusive"):
-        x = _shifted(b, x, axis, 1, 0 if node.op_type == "CumSum" else 1)
-    if node.op_type == "CumSum":
-        x = b.emit(ops.CumSum(axis), x)
-    else:
-        for doubling in range((x.shape[axis] - 1).bit_length()):
-            x = b.mul(x, _shifted(b, x, axis, 2**doubling, 1))
-    return b.slice(x, axis, None, None, step)
+def running_total(b: Builder, node: Node, x: Value, axis: Value) -> Value:
+    fn = ReduceFn.SUM if node.op_type == "CumSum" else ReduceFn.PROD
+    return cumulative(b, x, fn, integer(b, axis, "axis"), node.flag("exclusive"), node.flag("reverse"))
 
 
 @importer("LogCumSumExp")
 def log_cum_sum_exp(b: Builder, node: Node, x: Value) -> Value:
-    """A doubling scan of log(exp(p) + exp(q)), which cannot underflow as one shift by the overall maximum would."""
-    axis = normalize_axis(node.integer("axis", -1), x.rank)
-    for doubling in range((x.shape[axis] - 1).bit_length()):
-        early, late = b.slice(x, axis, None, -(2**doubling)), b.slice(x, axis, 2**doubling, None)
-        high, low = b.binary(BinaryFn.MAX, early, late), b.binary(BinaryFn.MIN, early, late)
-        joined = b.add(high, b.unary(UnaryFn.SOFTPLUS, b.sub(low, b.emit(_FINITE, high))))
-        x = b.concat([b.slice(x, axis, None, 2**doubling), joined], axis)
-    return x
+    return cumulative_log_sum_exp(b, x, node.integer("axis", -1))

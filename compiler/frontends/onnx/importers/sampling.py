@@ -1,120 +1,28 @@
-"""Reading a picture at positions that are computed at run time: a gather of the neighbours, then their weighted sum."""
+"""Reading a picture at positions that are computed at run time."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from functools import reduce
-from typing import NamedTuple
-
-import numpy as np
-
-from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.onnx.importers.gather import flat_index, from_start
-from ncc.compiler.frontends.onnx.importers.movement import split_by
 from ncc.compiler.frontends.onnx.importers.windows import stated_window, weights_kernel
-from ncc.compiler.frontends.onnx.node import Node, check_table, importer
-from ncc.compiler.frontends.onnx.operands import integers, require_rank
-from ncc.compiler.graph import DType, Shape, Value
-from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
-
-_LONGEST_AXIS = 1024  # beyond it, fp16 has no positions between two pixels
-
-# For each neighbour, its weight as a polynomial in the position's fraction, highest power first.
-_KERNELS = {
-    "nearest": np.array([[1.0]]),
-    "linear": np.array([[-1.0, 1.0], [1.0, 0.0]]),
-    "cubic": np.array([[-0.75, 1.5, -0.75, 0], [1.25, -2.25, 0, 1], [-1.25, 1.5, 0.75, 0], [0.75, -0.75, 0, 0]]),
-}
-
-
-class _Neighbours(NamedTuple):
-    """Along one axis. Both are floats of shape [neighbours, points], and the indices lie inside the picture."""
-
-    indices: Value
-    weights: Value
-
-
-def _neighbours(
-    b: Builder, position: Value, size: int, mode: str, outside: str, base: Value | None = None
-) -> _Neighbours:
-    """`base` holds whole numbers to add to the positions, kept apart so that they cost the fraction no precision."""
-    if size > _LONGEST_AXIS:
-        raise NodeError(f"it samples an axis of {size} elements; fp16 positions allow at most {_LONGEST_AXIS}")
-    position, kernel = b.reshape(position, (1, -1)), _KERNELS[mode]
-    whole = b.unary(UnaryFn.ROUND if mode == "nearest" else UnaryFn.FLOOR, position)
-    fraction, weights = b.sub(position, whole), b.constant(kernel[:, :1])
-    for column in kernel.T[1:]:
-        weights = b.add(b.mul(weights, fraction), column[:, None])
-    whole = b.add(whole, b.reshape(base, (1, -1))) if base else whole
-    indices = b.add(whole, np.arange(len(kernel))[:, None] - (len(kernel) - 1) // 2)
-    if outside in ("reflect", "symmetric"):
-        repeat = outside == "symmetric"
-        period = max(2 * (size - 1 + repeat), 1)
-        turned = b.binary(BinaryFn.FLOOR_MOD, indices, period)
-        indices = b.binary(BinaryFn.MIN, turned, b.sub(period - repeat, turned))
-    inside = b.emit(ops.Clip(0, size - 1), indices)
-    if outside == "zeros":
-        weights = b.mul(weights, b.cast(b.binary(BinaryFn.EQUAL, inside, indices), DType.FLOAT))
-    return _Neighbours(inside, weights)
-
-
-def _sample(b: Builder, x: Value, pictures: Value, axes: Sequence[_Neighbours], fn: ReduceFn = ReduceFn.SUM) -> Value:
-    """Return [channels, points] from [pictures, channels, *size], given each point's picture and neighbours."""
-
-    def on_own_axis(table: Value, axis: int) -> Value:
-        return b.reshape(table, (table.shape[0], *[1] * (len(axes) - 1 - axis), table.shape[1]))
-
-    coordinates = [on_own_axis(b.cast(near.indices, DType.INT), axis) for axis, near in enumerate(axes)]
-    flat = flat_index(b, [b.reshape(pictures, [-1]), *coordinates], (x.shape[0], *x.shape[2:]))
-    weights = reduce(b.mul, [on_own_axis(near.weights, axis) for axis, near in enumerate(axes)])
-    table = b.reshape(b.transpose(x, (1, 0, *range(2, x.rank))), (x.shape[1], -1))
-    picked = b.emit(ops.Gather(1), table, b.reshape(flat, (-1, flat.shape[-1])))
-    return b.reduce(fn, b.mul(picked, b.reshape(weights, (picked.shape[1], -1))), [1], keep_dims=False)
-
-
-def _picture_numbers(b: Builder, pictures: int, points_each: int) -> Value:
-    check_table(pictures * points_each)
-    return b.constant(np.repeat(np.arange(pictures), points_each) if pictures > 1 else [0])
-
-
-def _channels_second(b: Builder, x: Value, shape: Shape) -> Value:
-    """Turn [channels, points] into [shape[0], channels, *shape[1:]]."""
-    return b.transpose(b.reshape(x, (x.shape[0], *shape)), (1, 0, *range(2, len(shape) + 1)))
+from ncc.compiler.frontends.onnx.node import Node, importer
+from ncc.compiler.frontends.onnx.operands import integers
+from ncc.compiler.frontends.recipes import sampling
+from ncc.compiler.graph import Value
+from ncc.compiler.ops import ReduceFn
 
 
 @importer("GridSample")
 def grid_sample(b: Builder, node: Node, x: Value, grid: Value) -> Value:
-    require_rank(x, "input", 3)
-    if (grid.rank, grid.shape[0], grid.shape[-1]) != (x.rank, x.shape[0], x.rank - 2):
-        raise NodeError(f"a grid of shape {list(grid.shape)} does not suit an input of {list(x.shape)}")
-    mode = node.choice("mode", (*_KERNELS, "bilinear", "bicubic"), "linear").removeprefix("bi")
-    corners, outside = (
-        node.flag("align_corners"),
-        node.choice("padding_mode", ("zeros", "border", "reflection"), "zeros"),
-    )
-    if outside == "reflection":
-        outside = "reflect" if corners else "symmetric"
-    axes = []
-    for size, unit in zip(x.shape[2:], split_by(b, grid, -1, [1] * (x.rank - 2))[::-1]):
-        position = b.add(b.mul(unit, (size - corners) / 2), (size - 1) / 2)
-        axes.append(_neighbours(b, position, size, mode, outside))
-    pictures = _picture_numbers(b, x.shape[0], math.prod(grid.shape[1:-1]))
-    return _channels_second(b, _sample(b, x, pictures, axes), grid.shape[:-1])
+    mode = node.choice("mode", ("nearest", "linear", "cubic", "bilinear", "bicubic"), "linear").removeprefix("bi")
+    outside = node.choice("padding_mode", ("zeros", "border", "reflection"), "zeros")
+    return sampling.grid_sample(b, x, grid, mode, outside, node.flag("align_corners"))
 
 
 @importer("AffineGrid")
 def affine_grid(b: Builder, node: Node, theta: Value, size: Value) -> Value:
     batch, _, *extent = integers(b, size, "size")
-    if theta.shape != (batch, len(extent), len(extent) + 1) or min(extent) < 1:
-        raise NodeError(f"matrices of shape {list(theta.shape)} do not suit a batch of {batch} pictures of {extent}")
-    check_table(math.prod(extent) * theta.shape[2])
-    corners = node.flag("align_corners")
-    lines = [np.linspace(-1, 1, count) * (1 if corners else 1 - 1 / count) for count in extent]
-    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(extent)]).reshape(theta.shape[2], -1)
-    return b.reshape(b.transpose(b.matmul(theta, b.constant(points)), (0, 2, 1)), (batch, *extent, len(extent)))
+    return sampling.affine_grid(b, theta, batch, extent, node.flag("align_corners"))
 
 
 @importer("DeformConv")
@@ -128,28 +36,11 @@ def deform_conv(
     mask: Value | None = None,
 ) -> Value:
     window, sets = stated_window(node, weights_kernel(node, weights)), node.integer("offset_group", 1)
-    counts, area, rank = ops.window_counts(x.shape, *window), math.prod(window.kernel), x.rank - 2
-    if offsets.shape != (x.shape[0], sets * area * rank, *counts):
-        raise NodeError(f"its offsets of shape {list(offsets.shape)} do not suit an output of size {list(counts)}")
-    x = b.reshape(x, (x.shape[0] * sets, -1, *x.shape[2:]))
-    pictures = _picture_numbers(b, x.shape[0], area * math.prod(counts))
-    shifts = split_by(b, b.reshape(offsets, (x.shape[0] * area, rank, -1)), 1, [1] * rank)
-    _, *places = np.indices((x.shape[0], *window.kernel, *counts))
-    axes = []
-    for axis, shift in enumerate(shifts):
-        base = places[axis] * window.dilations[axis] + places[rank + axis] * window.strides[axis] - window.pads[axis][0]
-        axes.append(_neighbours(b, shift, x.shape[2 + axis], "linear", "zeros", b.constant(base, DType.FLOAT)))
-    columns = _sample(b, x, pictures, axes)
-    columns = b.mul(columns, b.reshape(mask, (1, columns.shape[1]))) if mask else columns
-    columns = b.reshape(_channels_second(b, columns, (x.shape[0], -1)), (offsets.shape[0], -1, *counts))
-    pointwise = ops.Conv((1,) * rank, ((0, 0),) * rank, (1,) * rank, node.integer("group", 1))
-    flat_weights = b.reshape(weights, (weights.shape[0], -1, *[1] * rank))
-    return b.emit(pointwise, columns, flat_weights, bias or b.zeros(weights.shape[:1]))
+    return sampling.deformable_convolve(b, x, weights, offsets, bias, mask, window, node.integer("group", 1), sets)
 
 
 @importer("RoiAlign")
 def roi_align(b: Builder, node: Node, x: Value, rois: Value, pictures: Value) -> Value:
-    require_rank(x, "input", 4, 4)
     bins, ratio = (node.integer("output_height", 1), node.integer("output_width", 1)), node.integer("sampling_ratio", 0)
     if ratio < 1:
         raise NodeError(
@@ -157,20 +48,5 @@ def roi_align(b: Builder, node: Node, x: Value, rois: Value, pictures: Value) ->
         )
     usual = "half_pixel" if node.opset >= 16 else "output_half_pixel"
     centred = node.choice("coordinate_transformation_mode", ("half_pixel", "output_half_pixel"), usual) == "half_pixel"
-    fn = ReduceFn.MAX if node.choice("mode", ("avg", "max"), "avg") == "max" else ReduceFn.SUM
-    points = (pictures.size, *bins, ratio, ratio)
-    check_table(math.prod(points))
-    boxes = b.reshape(b.mul(rois, node.real("spatial_scale", 1.0)), (pictures.size, 4, 1, 1, 1))
-    left, top, right, bottom = split_by(b, boxes, 1, [1] * 4)
-    _, *places = np.indices(points, sparse=True)
-    axes = []
-    for axis, (start, stop, size) in enumerate(zip((top, left), (bottom, right), x.shape[2:])):
-        extent = b.sub(stop, start) if centred else b.binary(BinaryFn.MAX, b.sub(stop, start), 1)
-        shares = (places[axis] + (places[2 + axis] + 0.5) / ratio) / bins[axis]
-        position = b.broadcast(b.add(b.mul(extent, shares), b.sub(start, 0.5 * centred)), points)
-        near = _neighbours(b, b.emit(ops.Clip(0, size - 1), position), size, "linear", "border")
-        counted = b.binary(BinaryFn.EQUAL, b.emit(ops.Clip(-1, size), position), position)
-        axes.append(near._replace(weights=b.mul(near.weights, b.reshape(b.cast(counted, DType.FLOAT), (1, -1)))))
-    numbers = b.broadcast(b.reshape(from_start(b, pictures, x.shape[0]), (-1, 1, 1, 1, 1)), points)
-    samples = b.reshape(_sample(b, x, numbers, axes, fn), (x.shape[1], -1, ratio * ratio))
-    return _channels_second(b, b.reduce(fn if fn is ReduceFn.MAX else ReduceFn.MEAN, samples, [2]), points[:3])
+    fn = ReduceFn.MAX if node.choice("mode", ("avg", "max"), "avg") == "max" else ReduceFn.MEAN
+    return sampling.roi_align(b, x, b.mul(rois, node.real("spatial_scale", 1.0)), pictures, bins, ratio, centred, fn)

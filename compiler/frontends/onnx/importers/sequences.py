@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.importing.operands import check_unrolling
 from ncc.compiler.frontends.onnx.elements import Element, element_of
-from ncc.compiler.frontends.onnx.importers.movement import split_by
-from ncc.compiler.frontends.onnx.node import Narrow, Node, TensorList, Typed, check_unrolling, importer
+from ncc.compiler.frontends.onnx.node import Narrow, Node, TensorList, Typed, importer
 from ncc.compiler.frontends.onnx.operands import integer, integers
+from ncc.compiler.frontends.recipes.shapes import split_by, stack, unstack
 from ncc.compiler.graph import Value
 
 
@@ -23,19 +22,6 @@ def _as_list(operand: Value | TensorList) -> TensorList:
     if isinstance(operand, Value):
         raise NodeError("it is given a tensor, and needs a sequence")
     return operand
-
-
-def stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
-    if not parts:
-        raise NodeError("it has no tensors to join, so its result has no shape")
-    axis = normalize_axis(axis, parts[0].rank + 1)
-    return b.concat([b.reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts], axis)
-
-
-def unstack(b: Builder, x: Value, axis: int) -> list[Value]:
-    axis = normalize_axis(axis, x.rank)
-    check_unrolling(x.shape[axis])
-    return [b.reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in split_by(b, x, axis, [1] * x.shape[axis])]
 
 
 def _position(b: Builder, operand: Value | TensorList, items: TensorList, last: int) -> int:

@@ -7,11 +7,12 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.tensorflow.importers.layout import is_channels_first, per_channel
+from ncc.compiler.frontends.recipes import activations
+from ncc.compiler.frontends.recipes.activations import chosen, quotient_or_zero
+from ncc.compiler.frontends.recipes.shapes import per_channel
+from ncc.compiler.frontends.tensorflow.importers.layout import channel_axis
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import (
-    importer,
-)
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.frontends.tensorflow.tensors import graph_type, storage_type
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.numerics import FP16_MAX
@@ -55,7 +56,6 @@ _BINARY = {
     "LogicalAnd": BinaryFn.AND,
     "LogicalOr": BinaryFn.OR,
 }
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 @importer(*_UNARY)
@@ -90,12 +90,12 @@ def elu(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("Selu")
 def selu(b: Builder, node: Node, x: Value) -> Value:
-    return b.mul(b.emit(ops.Elu(_SELU_ALPHA), x), _SELU_SCALE)
+    return activations.selu(b, x)
 
 
 @importer("Softsign")
 def softsign(b: Builder, node: Node, x: Value) -> Value:
-    return b.div(x, b.add(b.unary(UnaryFn.ABS, x), 1))
+    return activations.softsign(b, x)
 
 
 @importer("Erfc")
@@ -116,13 +116,7 @@ def classify(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("Atan2")
 def atan2(b: Builder, node: Node, y: Value, x: Value) -> Value:
-    """Reduces the angle to the first octant, so that no quotient can overflow."""
-    rise, run = b.unary(UnaryFn.ABS, y), b.unary(UnaryFn.ABS, x)
-    slope = div_no_nan(b, node, b.binary(BinaryFn.MIN, rise, run), b.binary(BinaryFn.MAX, rise, run))
-    angle = b.unary(UnaryFn.ATAN, slope)
-    angle = b.select(b.binary(BinaryFn.GREATER, rise, run), b.sub(np.pi / 2, angle), angle)
-    angle = b.select(b.binary(BinaryFn.LESS, x, 0), b.sub(np.pi, angle), angle)
-    return b.select(b.binary(BinaryFn.LESS, y, 0), b.unary(UnaryFn.NEG, angle), angle)
+    return activations.atan2(b, y, x)
 
 
 @importer("ClipByValue")
@@ -149,18 +143,17 @@ def truncate_div(b: Builder, node: Node, x: Value, y: Value) -> Value:
 
 @importer("DivNoNan")
 def div_no_nan(b: Builder, node: Node, x: Value, y: Value) -> Value:
-    zero = b.binary(BinaryFn.EQUAL, y, 0)
-    return _select(b, zero, b.constant(0, x.dtype), b.div(x, _select(b, zero, b.constant(1, y.dtype), y)))
+    return quotient_or_zero(b, x, y)
 
 
 @importer("MulNoNan")
 def mul_no_nan(b: Builder, node: Node, x: Value, y: Value) -> Value:
-    return _select(b, b.binary(BinaryFn.EQUAL, y, 0), b.constant(0, x.dtype), b.mul(x, y))
+    return chosen(b, b.binary(BinaryFn.EQUAL, y, 0), b.constant(0, x.dtype), b.mul(x, y))
 
 
 @importer("Xlogy")
 def x_log_y(b: Builder, node: Node, x: Value, y: Value) -> Value:
-    return b.mul(x, b.unary(UnaryFn.LOG, _select(b, b.binary(BinaryFn.EQUAL, x, 0), b.constant(1.0), y)))
+    return b.mul(x, b.unary(UnaryFn.LOG, chosen(b, b.binary(BinaryFn.EQUAL, x, 0), b.constant(1.0), y)))
 
 
 @importer("Bucketize")
@@ -182,21 +175,14 @@ def add_n(b: Builder, node: Node, first: Value, *rest: Value) -> Value:
 
 @importer("BiasAdd", "BiasAddV1", may_wrap=True)
 def bias_add(b: Builder, node: Node, x: Value, bias: Value) -> Value:
-    return b.add(x, per_channel(b, bias, x, is_channels_first(node), "bias"))
+    return b.add(x, per_channel(b, bias, x, channel_axis(node), "bias"))
 
 
 @importer("Select", "SelectV2")
 def select(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Value:
     if node.op == "Select" and condition.rank == 1:  # picks whole rows
         condition = b.reshape(condition, condition.shape + (1,) * (x.rank - 1))
-    return _select(b, condition, x, y)
-
-
-def _select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
-    known = condition.data
-    if known is not None and condition.dtype is DType.BOOL and known.all() == known.any():
-        return b.broadcast(x if known.all() else y, ops.broadcast_shapes(condition.shape, x.shape, y.shape))
-    return b.select(condition, x, y)
+    return chosen(b, condition, x, y)
 
 
 @importer("Cast")

@@ -9,14 +9,10 @@ import numpy as np
 from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.recipes.shapes import counting
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.refusals import data_dependent_size
-from ncc.compiler.frontends.tensorflow.registry import (
-    importer,
-    known_integer,
-    known_integers,
-    known_number,
-)
+from ncc.compiler.frontends.tensorflow.registry import importer, known_integer, known_integers, known_number
 from ncc.compiler.graph import DType, Value
 
 
@@ -69,18 +65,13 @@ def arange(b: Builder, node: Node, start: Value, limit: Value, delta: Value) -> 
         steps = math.ceil((np.float32(stop) - np.float32(first)) / np.float32(step))
     else:
         steps = int(-((first - stop) // step))
-    return b.add(b.mul(b.cast(counting(b, steps), start.dtype), step), first)
+    return b.add(b.mul(b.cast(counting(b, (steps,)), start.dtype), step), first)
 
 
 @importer("LinSpace")
 def linspace(b: Builder, node: Node, start: Value, stop: Value, num: Value) -> Value:
     steps = known_integer(b, num, "count")
-    return b.add(b.mul(b.cast(counting(b, steps), DType.FLOAT), b.div(b.sub(stop, start), max(steps - 1, 1))), start)
-
-
-def counting(b: Builder, size: int) -> Value:
-    """Return 0, 1, ... size - 1, built so that the limits on folding apply."""
-    return b.sub(b.emit(ops.CumSum(0), b.broadcast(b.constant(1), (size,))), 1)
+    return b.add(b.mul(b.cast(counting(b, (steps,)), DType.FLOAT), b.div(b.sub(stop, start), max(steps - 1, 1))), start)
 
 
 @importer("BroadcastArgs")

@@ -5,20 +5,17 @@ from __future__ import annotations
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError, printable
+from ncc.compiler.frontends.recipes import normalization
+from ncc.compiler.frontends.recipes.activations import prelu
+from ncc.compiler.frontends.recipes.image_resizing import resize_images
+from ncc.compiler.frontends.recipes.shapes import per_channel
 from ncc.compiler.frontends.tensorflow.importers.convolution import convolve
-from ncc.compiler.frontends.tensorflow.importers.layout import (
-    is_channels_first,
-    per_channel,
-)
+from ncc.compiler.frontends.tensorflow.importers.layout import channel_axis
 from ncc.compiler.frontends.tensorflow.importers.movement import mirror_pad
-from ncc.compiler.frontends.tensorflow.importers.normalization import batch_norm, normalize
+from ncc.compiler.frontends.tensorflow.importers.normalization import batch_norm
 from ncc.compiler.frontends.tensorflow.importers.reduction import matmul
-from ncc.compiler.frontends.tensorflow.importers.resizing import Grid, bilinear, resize_images
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import (
-    importer,
-    require_rank,
-)
+from ncc.compiler.frontends.tensorflow.registry import importer, known_integers
 from ncc.compiler.graph import Op, Value
 from ncc.compiler.ops import UnaryFn
 
@@ -45,21 +42,21 @@ def fused_matmul(b: Builder, node: Node, x: Value, y: Value, *extra: Value) -> V
 
 
 def _finish(b: Builder, node: Node, x: Value, extra: list[Value]) -> Value:
-    steps, first = node.texts("fused_ops"), is_channels_first(node)
+    steps, axis = node.texts("fused_ops"), channel_axis(node)
     epsilon, slope = node.number("epsilon", 1e-4), node.number("leakyrelu_alpha", 0.2)
     node.ignore("num_args", "num_host_args")
     if len(extra) != sum(_EXTRA_OPERANDS.get(step, 0) for step in steps):
         raise NodeError(f"its {len(extra)} extra operand(s) do not suit its fused ops")
     for step in steps:
         if step == "BiasAdd":
-            x = b.add(x, per_channel(b, extra.pop(0), x, first, "bias"))
+            x = b.add(x, per_channel(b, extra.pop(0), x, axis, "bias"))
         elif step == "Add":
             x = b.add(x, extra.pop(0))
         elif step == "Prelu":
-            x = b.emit(ops.PRelu(), x, _slope(b, extra.pop(0), x))
+            x = prelu(b, x, extra.pop(0))
         elif step == "FusedBatchNorm":
-            scale, offset, mean, variance = (per_channel(b, extra.pop(0), x, first, "statistic") for _ in range(4))
-            x = normalize(b, x, scale, offset, mean, variance, epsilon)
+            scale, offset, mean, variance = (extra.pop(0) for _ in range(4))
+            x = normalization.batch_norm(b, x, scale, offset, mean, variance, epsilon, axis, by_reciprocal=True)
         elif step == "LeakyRelu":
             x = b.emit(ops.LeakyRelu(slope), x)
         elif step in _ACTIVATIONS:
@@ -87,10 +84,5 @@ def pad_and_convolve(b: Builder, node: Node, x: Value, paddings: Value, filters:
 
 @importer("FusedResizeAndPadConv2D")
 def resize_pad_and_convolve(b: Builder, node: Node, x: Value, size: Value, paddings: Value, filters: Value) -> Value:
-    resized = resize_images(b, x, size, bilinear, Grid(node.flag("resize_align_corners"), half_pixel=False))
+    resized = resize_images(b, x, known_integers(b, size, "size", 2), "bilinear", node.flag("resize_align_corners"))
     return pad_and_convolve(b, node, resized, paddings, filters)
-
-
-def _slope(b: Builder, slope: Value, x: Value) -> Value:
-    require_rank(slope, "slope", *range(x.rank + 1))
-    return b.with_rank(slope, x.rank)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
-
 from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.recipes.gather import reversed_sequences
+from ncc.compiler.frontends.recipes.shapes import padded, split_by, squeezed, stack, tiled, unsqueezed, unstack
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import (
     importer,
@@ -29,20 +28,12 @@ def reshape(b: Builder, node: Node, x: Value, shape: Value) -> Value:
 
 @importer("Squeeze")
 def squeeze(b: Builder, node: Node, x: Value) -> Value:
-    axes = {normalize_axis(axis, x.rank) for axis in node.integers("squeeze_dims", ())}
-    if any(x.shape[axis] != 1 for axis in axes):
-        raise NodeError(f"it removes the axes {sorted(axes)} of {list(x.shape)}, which are not all of size 1")
-    return b.reshape(x, [dim for axis, dim in enumerate(x.shape) if (axis not in axes if axes else dim != 1)])
+    return squeezed(b, x, node.integers("squeeze_dims", ()) or None)
 
 
 @importer("ExpandDims")
 def expand_dims(b: Builder, node: Node, x: Value, axis: Value) -> Value:
-    return _expanded(b, x, known_integer(b, axis, "axis"))
-
-
-def _expanded(b: Builder, x: Value, axis: int) -> Value:
-    axis = normalize_axis(axis, x.rank + 1)
-    return b.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+    return unsqueezed(b, x, [known_integer(b, axis, "axis")])
 
 
 @importer("Transpose", "ConjugateTranspose")
@@ -65,11 +56,6 @@ def pack(b: Builder, node: Node, first: Value, *rest: Value) -> Value:
     return stack(b, [first, *rest], node.integer("axis", 0))
 
 
-def stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
-    rows = [_expanded(b, x, axis) for x in parts]
-    return b.emit(ops.Concat(normalize_axis(axis, rows[0].rank)), *rows) if len(rows) > 1 else rows[0]
-
-
 @importer("Unpack")
 def unpack(b: Builder, node: Node, x: Value) -> list[Value]:
     axis = normalize_axis(node.integer("axis", 0), x.rank)
@@ -78,15 +64,10 @@ def unpack(b: Builder, node: Node, x: Value) -> list[Value]:
     return unstack(b, x, axis)
 
 
-def unstack(b: Builder, x: Value, axis: int) -> list[Value]:
-    shape = x.shape[:axis] + x.shape[axis + 1 :]
-    return [b.reshape(part, shape) for part in _split(b, x, axis, _equal_sizes(x, axis, x.shape[axis]))]
-
-
 @importer("Split")
 def split(b: Builder, node: Node, dimension: Value, x: Value) -> list[Value]:
     axis = normalize_axis(known_integer(b, dimension, "axis"), x.rank)
-    return _split(b, x, axis, _equal_sizes(x, axis, node.integer("num_split")))
+    return split_by(b, x, axis, _equal_sizes(x, axis, node.integer("num_split")))
 
 
 @importer("SplitV")
@@ -95,7 +76,7 @@ def split_v(b: Builder, node: Node, x: Value, size_splits: Value, dimension: Val
     sizes = known_integers(b, size_splits, "list of sizes", node.integer("num_split"))
     if -1 in sizes:
         sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
-    return _split(b, x, axis, sizes)
+    return split_by(b, x, axis, sizes)
 
 
 def _equal_sizes(x: Value, axis: int, count: int) -> list[int]:
@@ -104,35 +85,31 @@ def _equal_sizes(x: Value, axis: int, count: int) -> list[int]:
     return [x.shape[axis] // count] * count
 
 
-def _split(b: Builder, x: Value, axis: int, sizes: list[int]) -> list[Value]:
-    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
-        raise NodeError(f"an axis of size {x.shape[axis]} cannot be split into {len(sizes)} parts of these sizes")
-    return [b.slice(x, axis, stop - size, stop) for size, stop in zip(sizes, itertools.accumulate(sizes))]
+def _widths(b: Builder, x: Value, paddings: Value) -> list[tuple[int, int]]:
+    widths = known_pairs(b, paddings, "paddings", x.rank)
+    if any(min(pair) < 0 for pair in widths):
+        raise NodeError(f"its paddings {widths} are negative")
+    return widths
 
 
 @importer("Pad", "PadV2")
 def pad(b: Builder, node: Node, x: Value, paddings: Value, value: Value | None = None) -> Value:
     filler = 0 if value is None else known_number(b, value, "padding value")
-    return padded(b, x, ops.Pad(tuple(known_pairs(b, paddings, "paddings", x.rank)), value=filler))
+    return padded(b, x, _widths(b, x, paddings), value=filler)
 
 
 @importer("MirrorPad")
 def mirror_pad(b: Builder, node: Node, x: Value, paddings: Value) -> Value:
     mode = ops.PadMode[node.choice("mode", "REFLECT", "SYMMETRIC", required=True)]
-    widths = tuple(known_pairs(b, paddings, "paddings", x.rank))
+    widths = _widths(b, x, paddings)
     if any(max(pair) > max(dim - (mode is ops.PadMode.REFLECT), 0) for pair, dim in zip(widths, x.shape)):
-        raise NodeError(f"its paddings {list(widths)} are too wide to mirror a tensor of shape {list(x.shape)}")
-    return padded(b, x, ops.Pad(widths, mode))
-
-
-def padded(b: Builder, x: Value, op: ops.Pad) -> Value:
-    return b.emit(op, x) if any(map(any, op.widths)) else x
+        raise NodeError(f"its paddings {widths} are too wide to mirror a tensor of shape {list(x.shape)}")
+    return padded(b, x, widths, mode)
 
 
 @importer("Tile")
 def tile(b: Builder, node: Node, x: Value, multiples: Value) -> Value:
-    repeats = tuple(known_integers(b, multiples, "multiples", x.rank))
-    return x if repeats == (1,) * x.rank else b.emit(ops.Tile(repeats), x)
+    return tiled(b, x, known_integers(b, multiples, "multiples", x.rank))
 
 
 @importer("BroadcastTo")
@@ -153,14 +130,8 @@ def reverse(b: Builder, node: Node, x: Value, axes: Value) -> Value:
 
 @importer("ReverseSequence")
 def reverse_sequence(b: Builder, node: Node, x: Value, lengths: Value) -> Value:
-    axis, batch = (normalize_axis(a, x.rank) for a in (node.integer("seq_dim"), node.integer("batch_dim", 0)))
-    rows = []
-    for row, length in enumerate(known_integers(b, lengths, "list of lengths", x.shape[batch])):
-        if not 0 <= length <= x.shape[axis] or axis == batch:
-            raise NodeError(f"a length of {length} does not suit a tensor of shape {list(x.shape)}")
-        head, tail = _split(b, b.slice(x, batch, row, row + 1), axis, [length, x.shape[axis] - length])
-        rows.append(b.concat([b.slice(head, axis, None, None, -1), tail], axis))
-    return b.concat(rows, batch)
+    ends = known_integers(b, lengths, "list of lengths")
+    return reversed_sequences(b, x, ends, node.integer("seq_dim"), node.integer("batch_dim", 0))
 
 
 @importer("Roll")
@@ -168,5 +139,5 @@ def roll(b: Builder, node: Node, x: Value, shifts: Value, axes: Value) -> Value:
     for shift, listed in zip(known_integers(b, shifts, "shift"), known_integers(b, axes, "axis", shifts.size)):
         axis = normalize_axis(listed, x.rank)
         moved = shift % x.shape[axis]
-        x = b.concat(_split(b, x, axis, [x.shape[axis] - moved, moved])[::-1], axis)
+        x = b.concat(split_by(b, x, axis, [x.shape[axis] - moved, moved])[::-1], axis)
     return x

@@ -5,16 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.frontends.tensorflow.importers.layout import (
-    Layout,
-)
+from ncc.compiler.frontends.recipes.pooling import average_pool, max_pool
+from ncc.compiler.frontends.tensorflow.importers.layout import Layout
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import (
-    importer,
-    known_integers,
-)
+from ncc.compiler.frontends.tensorflow.registry import importer, known_integers
 from ncc.compiler.graph import Value
 from ncc.compiler.ops import ReduceFn
 
@@ -32,15 +27,13 @@ def pool_v2(b: Builder, node: Node, x: Value, ksize: Value, strides: Value) -> V
 def _pool(b: Builder, node: Node, x: Value, ksize: Sequence[int], steps: Sequence[int]) -> Value:
     layout = Layout(b, node)
     data = layout.enter(x)
-    fn = ops.PoolFn.MAX if node.op.startswith("Max") else ops.PoolFn.MEAN
+    recipe = max_pool if node.op.startswith("Max") else average_pool
     window = layout.ordered(ksize, "ksize")
-    if fn is ops.PoolFn.MAX and window[1] > 1 and math.prod(window) == window[1] and tuple(ksize) == tuple(steps):
+    if recipe is max_pool and window[1] > 1 and math.prod(window) == window[1] and tuple(ksize) == tuple(steps):
         node.ignore("padding", "explicit_paddings")  # the windows must tile the channels, so nothing is padded
         groups = b.reshape(data, (data.shape[0], -1, window[1], *data.shape[2:]))
         return layout.leave(b.reduce(ReduceFn.MAX, groups, [2], keep_dims=False))
     kernel, strides = layout.spatial(ksize, "ksize"), layout.spatial(steps, "strides")
     if node.text("padding") == "SAME":  # from this size on, every window holds the whole axis
         kernel = tuple(min(k, 2 * size - 1) for k, size in zip(kernel, data.shape[2:]))
-    dilations = (1,) * len(kernel)
-    pads = layout.pads(data.shape[2:], kernel, strides, dilations)
-    return layout.leave(b.emit(ops.Pool(fn, kernel, strides, pads, dilations), data))
+    return layout.leave(recipe(b, data, layout.window(data.shape[2:], kernel, strides)))

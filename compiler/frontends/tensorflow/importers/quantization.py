@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.recipes.quantization import fake_quantized, symmetrically_quantized
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import (
-    importer,
-    known_integer,
-)
+from ncc.compiler.frontends.tensorflow.registry import importer, known_integer
 from ncc.compiler.frontends.tensorflow.tensors import storage_type
 from ncc.compiler.graph import Array, DType, Value
-from ncc.compiler.ops import BinaryFn, UnaryFn
 
 _F = np.float32
-_FP16_BITS = 11  # a finer grid than this cannot be told from none in fp16, where its step numbers would overflow
 
 
 @importer("FakeQuantWithMinMaxArgs")
@@ -27,22 +22,8 @@ def fake_quant_args(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 def fake_quant(b: Builder, node: Node, x: Value, minimum: Value, maximum: Value) -> Value:
-    """The range is first nudged, so that zero is one of the levels."""
     low, high = _range(b, minimum, maximum)
-    bits = _bits(node.integer("num_bits", 8), 16)
-    first, last = _F(node.flag("narrow_range")), _F(2**bits - 1)
-    if not low.any() and not high.any():
-        return b.zeros(x.shape)
-    if (low >= high).any():
-        raise NodeError("its minimum is not below its maximum")
-    step = (high - low) / (last - first)
-    zero = np.floor(np.clip(first - low / step, first, last) + np.float64(0.5)).astype(_F)
-    low, high = (first - zero) * step, (last - zero) * step
-    x = _clip(b, x, low, high)
-    if bits > _FP16_BITS and x.data is None:
-        return x
-    levels = b.unary(UnaryFn.FLOOR, b.add(b.mul(b.sub(x, low), 1 / step), 0.5))
-    return b.add(b.mul(levels, step), low)
+    return fake_quantized(b, x, low, high, _bits(node.integer("num_bits", 8), 16), node.flag("narrow_range"))
 
 
 @importer("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
@@ -58,20 +39,9 @@ def quantize_and_dequantize(
         others = tuple(other for other in range(x.rank) if other != axis)
         low, high = data.min(others, keepdims=True), data.max(others, keepdims=True)
     narrow = node.flag("narrow_range")
-    first, last = (
-        (narrow - 2 ** (bits - 1), 2 ** (bits - 1) - 1) if node.flag("signed_input", True) else (0, 2**bits - 1)
-    )
-    most = np.finfo(_F).max
-    from_low = np.where(first * low > 0, _F(first) / low, most)
-    from_high = np.where(last * high > 0, _F(last) / high, most)
-    scale = np.minimum(from_low, from_high)
-    low, high = np.where(from_low < from_high, low, first / scale), np.where(from_low < from_high, last / scale, high)
+    bounds = (narrow - 2 ** (bits - 1), 2 ** (bits - 1) - 1) if node.flag("signed_input", True) else (0, 2**bits - 1)
     half_up = node.choice("round_mode", "HALF_TO_EVEN", "HALF_UP") == "HALF_UP"
-    x = _clip(b, x, low, high)
-    if bits > _FP16_BITS and x.data is None:
-        return x
-    scaled = b.mul(x, scale)
-    return b.mul(b.unary(UnaryFn.FLOOR, b.add(scaled, 0.5)) if half_up else b.unary(UnaryFn.ROUND, scaled), 1 / scale)
+    return symmetrically_quantized(b, x, low, high, bounds, half_up)
 
 
 @importer("Dequantize")
@@ -103,11 +73,3 @@ def _along(values: Array, axis: int, x: Value) -> Array:
     if axis == -1:
         return values.reshape(())
     return values.reshape(x.shape[axis], *[1] * (x.rank - 1 - normalize_axis(axis, x.rank)))
-
-
-def _clip(b: Builder, x: Value, low: Array, high: Array) -> Value:
-    if ops.broadcast_shapes(x.shape, low.shape) != x.shape:
-        raise NodeError(f"its range of shape {list(low.shape)} does not suit an input of {list(x.shape)}")
-    if low.size == 1:
-        return b.emit(ops.Clip(low.item(), high.item()), x)
-    return b.binary(BinaryFn.MIN, b.binary(BinaryFn.MAX, x, low), high)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
-from ncc.compiler import limits, ops
+from ncc.compiler import limits
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.tensorflow.importers.movement import padded, stack, unstack
+from ncc.compiler.frontends.importing.operands import require_rank
+from ncc.compiler.frontends.recipes.recurrent import gru_output, lstm_step
+from ncc.compiler.frontends.recipes.shapes import padded, stack, unstack
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integer, require_rank
+from ncc.compiler.frontends.tensorflow.registry import importer, known_integer
 from ncc.compiler.graph import Value
 from ncc.compiler.ops import UnaryFn
 
@@ -19,11 +22,8 @@ def lstm_cell(b: Builder, node: Node, x: Value, state: Value, hidden: Value, *we
     """Return the input gate, the new state, the forget and output gates, the candidate, tanh(state) and the output."""
     kernel, input_peephole, forget_peephole, output_peephole, bias = weights
     newer = node.op == "BlockLSTMV2"
-    peepholes, clip = node.flag("use_peephole"), node.number("cell_clip", 0.0 if newer else 3.0)
-
-    def gate(total: Value, seen: Value, peephole: Value) -> Value:
-        return b.unary(UnaryFn.SIGMOID, b.add(total, b.mul(seen, peephole)) if peepholes else total)
-
+    peepholes = [input_peephole, output_peephole, forget_peephole] if node.flag("use_peephole") else []
+    clip = node.number("cell_clip", 0.0 if newer else 3.0)
     require_rank(x, "input", 2)
     totals = b.add(b.matmul(b.concat([x, hidden], 1), kernel), bias)
     entering, candidate, forgetting, leaving = unstack(b, b.reshape(totals, (x.shape[0], 4, state.shape[1])), 1)
@@ -31,13 +31,10 @@ def lstm_cell(b: Builder, node: Node, x: Value, state: Value, hidden: Value, *we
         candidate, forgetting = forgetting, candidate
     elif forget_bias := node.number("forget_bias", 1.0):
         forgetting = b.add(forgetting, forget_bias)
-    entering, forgetting = gate(entering, state, input_peephole), gate(forgetting, state, forget_peephole)
-    candidate = b.unary(UnaryFn.TANH, candidate)
-    state = b.add(b.mul(entering, candidate), b.mul(forgetting, state))
-    if 0 < clip < math.inf:
-        state = b.emit(ops.Clip(-clip, clip), state)
-    leaving, squashed = gate(leaving, state, output_peephole), b.unary(UnaryFn.TANH, state)
-    return [entering, state, forgetting, leaving, candidate, squashed, b.mul(leaving, squashed)]
+    sigmoid, tanh = partial(b.unary, UnaryFn.SIGMOID), partial(b.unary, UnaryFn.TANH)
+    gates, limit = (entering, leaving, forgetting), clip if clip > 0 else math.inf
+    step = lstm_step(b, gates, tanh(candidate), state, sigmoid, tanh, peepholes, state_limit=limit)
+    return [step.admit, step.state, step.forget, step.emit, step.candidate, step.squashed, step.output]
 
 
 @importer("BlockLSTM", "BlockLSTMV2")
@@ -52,7 +49,7 @@ def lstm(b: Builder, node: Node, length: Value, x: Value, state: Value, hidden: 
         history.append(lstm_cell(b, node, item, state, hidden, *weights))
         state, hidden = history[-1][1], history[-1][-1]
     results = [stack(b, list(series), 0) for series in zip(*history)]
-    rest = ops.Pad(((0, x.shape[0] - steps), (0, 0), (0, 0)))
+    rest = (0, x.shape[0] - steps), (0, 0), (0, 0)
     return [padded(b, series, rest) for series in results]
 
 
@@ -64,4 +61,4 @@ def gru_cell(b: Builder, node: Node, x: Value, hidden: Value, *weights: Value) -
     gates = b.unary(UnaryFn.SIGMOID, b.add(b.matmul(b.concat([x, hidden], 1), gate_kernel), gate_bias))
     reset, update = unstack(b, b.reshape(gates, (x.shape[0], 2, hidden.shape[1])), 1)
     candidate = b.unary(UnaryFn.TANH, b.add(b.matmul(b.concat([x, b.mul(hidden, reset)], 1), kernel), bias))
-    return [reset, update, candidate, b.add(b.mul(update, b.sub(hidden, candidate)), candidate)]
+    return [reset, update, candidate, gru_output(b, hidden, candidate, update)]

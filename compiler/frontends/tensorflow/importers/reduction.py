@@ -7,15 +7,13 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.einsum import einsum
-from ncc.compiler.frontends.safe_sums import log_softmax, norm
+from ncc.compiler.frontends.importing.operands import require_least_rank, require_rank
+from ncc.compiler.frontends.recipes.cumulative import cumulative
+from ncc.compiler.frontends.recipes.einsum import einsum
+from ncc.compiler.frontends.recipes.safe_sums import log_softmax, norm
+from ncc.compiler.frontends.recipes.shapes import squeezed, swapped
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import (
-    importer,
-    known_integer,
-    known_integers,
-    require_rank,
-)
+from ncc.compiler.frontends.tensorflow.registry import importer, known_integer, known_integers
 from ncc.compiler.frontends.tensorflow.tensors import storage_type
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import ReduceFn
@@ -44,8 +42,8 @@ def reduce(b: Builder, node: Node, x: Value, axes: Value) -> Value:
 @importer("EuclideanNorm")
 def euclidean_norm(b: Builder, node: Node, x: Value, axes: Value) -> Value:
     chosen = known_integers(b, axes, "axis")
-    # The axes have size 1 after the norm, so this sum only drops them.
-    return b.reduce(ReduceFn.SUM, norm(b, x, 2, chosen), chosen, node.flag("keep_dims"))
+    length = norm(b, x, 2, chosen)
+    return length if node.flag("keep_dims") else squeezed(b, length, chosen)
 
 
 @importer("L2Loss")
@@ -59,7 +57,7 @@ def arg_extreme(b: Builder, node: Node, x: Value, dimension: Value) -> Value:
     if x.shape[axis] - 1 > np.iinfo(storage_type(node.dtype("output_type", "int64"))).max:
         raise NodeError(f"its output type cannot hold an index into {x.shape[axis]:,} elements")
     found = b.emit(ops.TopK(axis, 1, largest=node.op == "ArgMax", indices=True), x)
-    return b.reshape(found, x.shape[:axis] + x.shape[axis + 1 :])
+    return squeezed(b, found, [axis])
 
 
 @importer("TopK", "TopKV2")
@@ -69,15 +67,10 @@ def top_k(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Valu
     return [b.emit(ops.TopK(normalize_axis(-1, x.rank), count, True, indices), x) for indices in (False, True)]
 
 
-@importer("Cumsum", may_wrap=True)
-def cumsum(b: Builder, node: Node, x: Value, dimension: Value) -> Value:
-    axis = normalize_axis(known_integer(b, dimension, "axis"), x.rank)
-    direction = -1 if node.flag("reverse") else 1
-    x = b.slice(x, axis, None, None, direction)
-    if node.flag("exclusive"):
-        shifted = b.emit(ops.Pad(tuple((int(other == axis), 0) for other in range(x.rank))), x)
-        x = b.slice(shifted, axis, None, -1)
-    return b.slice(b.emit(ops.CumSum(axis), x), axis, None, None, direction)
+@importer("Cumsum", "Cumprod", may_wrap=True)
+def running_total(b: Builder, node: Node, x: Value, axis: Value) -> Value:
+    fn = ReduceFn.SUM if node.op == "Cumsum" else ReduceFn.PROD
+    return cumulative(b, x, fn, known_integer(b, axis, "axis"), node.flag("exclusive"), node.flag("reverse"))
 
 
 @importer("Softmax")
@@ -105,11 +98,10 @@ def batch_matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
 
 
 def _matrices(b: Builder, x: Value, transposed: bool) -> Value:
-    if x.rank < 2:
-        raise NodeError(f"its operand of shape {list(x.shape)} is not a matrix")
+    require_least_rank(x, "operand", 2)
     if x.dtype is DType.UINT8:
         x = b.cast(x, DType.INT)
-    return b.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2)) if transposed else x
+    return swapped(b, x) if transposed else x
 
 
 @importer("Einsum", may_wrap=True)

@@ -7,15 +7,9 @@ from collections.abc import Sequence
 from ncc.compiler import limits
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.tensorflow.importers.movement import stack, unstack
+from ncc.compiler.frontends.recipes.shapes import stack, unstack
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import (
-    Operand,
-    TensorList,
-    importer,
-    known_integer,
-    known_integers,
-)
+from ncc.compiler.frontends.tensorflow.registry import Operand, TensorList, importer, known_integer, known_integers
 from ncc.compiler.graph import Value
 
 

@@ -1,7 +1,7 @@
 """Pooling that remembers where each maximum was, and the unpooling of SegNet and ENet that puts values back there.
 
-The device cannot write at indices that it computes. But each of these indices can only point into its own window,
-so the write is an upsampling times a mask. People build the indices in many ways, so that is proved, not assumed.
+A scatter at run-time indices compares every place with every index. But each of these can only point into its own
+window, so the write is an upsampling times a mask. People build the indices in many ways, so that is proved.
 """
 
 from __future__ import annotations
@@ -12,10 +12,9 @@ import numpy as np
 
 from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.tensorflow.importers.constants import counting
+from ncc.compiler.frontends.recipes.image_resizing import resize_images
+from ncc.compiler.frontends.recipes.shapes import counting
 from ncc.compiler.frontends.tensorflow.importers.pooling import pool
-from ncc.compiler.frontends.tensorflow.importers.resizing import Grid, nearest, resize_images
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import Array, DType, Shape, Value, ancestors
@@ -41,21 +40,20 @@ def pool_with_indices(b: Builder, node: Node, x: Value) -> list[Value]:
     index = b.add(b.mul(places, channels), b.mul(b.div(places, side), row_pitch - side * channels))
     for axis, pitch in enumerate((with_batch * x.size // batch, side * row_pitch, side * channels, 1)):
         if pitch and maxima.shape[axis] > 1:
-            index = b.add(index, b.reshape(b.mul(counting(b, maxima.shape[axis]), pitch), (-1, *[1] * (3 - axis))))
+            index = b.add(index, b.reshape(b.mul(counting(b, (maxima.shape[axis],)), pitch), (-1, *[1] * (3 - axis))))
     return [maxima, index]
 
 
-def unpooled(b: Builder, indices: Value, updates: Value, shape: Shape) -> Value:
-    """Return what ScatterNd does with indices that are computed at run time, or refuse them."""
+def unpooled(b: Builder, indices: Value, updates: Value, shape: Shape) -> Value | None:
+    """Return what ScatterNd does with these indices, or None if they are not those of unpooling."""
     places = _nearest_argmax(indices)
     side = math.isqrt(places.inputs[0].shape[-1]) if places else 0
     if not (places and updates.dtype is DType.FLOAT and _fills_windows(indices, places, side, updates.size, shape)):
-        raise NodeError("its indices are computed at run time, and are not those of unpooling a MaxPoolWithArgmax")
+        return None
     pooled = places.shape[:4]
-    size = b.constant([pooled[1] * side, pooled[2] * side])
+    size = pooled[1] * side, pooled[2] * side
     spread, chosen = (
-        resize_images(b, b.cast(b.reshape(x, pooled), DType.FLOAT), size, nearest, Grid(False, False))
-        for x in (updates, places)
+        resize_images(b, b.cast(b.reshape(x, pooled), DType.FLOAT), size, "nearest") for x in (updates, places)
     )
     own_places = np.tile(np.arange(side * side).reshape(side, side), pooled[1:3])[:, :, None]
     return b.reshape(b.mul(spread, b.cast(b.binary(BinaryFn.EQUAL, chosen, own_places), DType.FLOAT)), shape)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ncc.compiler import limits
+from ncc.compiler import limits, ops
 from ncc.compiler.errors import ModelError, UnsupportedError
 from tests.compiler.frontends.tensorflow.text_graphs import (
     const,
@@ -41,7 +41,7 @@ BYTES = placeholder("bytes", [2], "uint8")
         ([node("y", "PartitionedCall", "x", f=func("lost"))], "'lost', which is not in the file"),
         ([const("n", [2]), node("y", "RFFT", "x", "n")], "complex tensor, so it cannot be an output"),
         ([const("n", [2]), node("z", "RFFT", "x", "n"), node("y", "Neg", "z")], "must be a real tensor"),
-        ([const("i", [[0], [0]]), node("y", "TensorScatterAdd", "x", "i", "x")], "one place twice"),
+        ([const("i", [[0], [0]]), node("y", "TensorScatterAdd", "x", "i", "x")], "updates has the shape"),
         ([const("f", [[[0.0, 0]], [[1, 0]]]), node("y", "Dilation2D", "x", "f")], "not flat"),
         ([node("y", "Assert", "x")], "gives no tensor"),
     ],
@@ -82,16 +82,16 @@ def test_every_unsupported_node_is_reported_in_order_even_inside_functions():
         [placeholder("other", [8, 1], "int32"), node("moved", "Add", "flat", "other")],
     ],
 )
-def test_scatter_that_only_resembles_unpooling_is_refused(moved):
+def test_scatter_that_only_resembles_unpooling_is_not_taken_for_it(moved):
     def unpool(*indices):
         pool = node("pool", "MaxPoolWithArgmax", "x", **POOL | {"strides": [1, 2, 2, 1]})
         flat = const("column", [8, 1]), node("flat", "Reshape", "pool:1", "column")
         values = const("row", [8]), node("values", "Reshape", "pool", "row"), const("size", [32])
-        return load(X, pool, *flat, *values, *indices, node("y", "ScatterNd", "moved", "values", "size"))
+        graph = load(X, pool, *flat, *values, *indices, node("y", "ScatterNd", "moved", "values", "size"))
+        return any(isinstance(value.op, ops.Interpolate) for value in graph.nodes)
 
-    assert unpool(node("moved", "Identity", "flat")).outputs[0].value.shape == (32,)
-    with pytest.raises(UnsupportedError, match="not those of unpooling"):
-        unpool(*moved)
+    assert unpool(node("moved", "Identity", "flat"))
+    assert not unpool(*moved)
 
 
 def test_many_variables_make_one_refusal():

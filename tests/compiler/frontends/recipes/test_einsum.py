@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.einsum import einsum
+from ncc.compiler.frontends.recipes.einsum import einsum
 
 SIZES = {"a": 2, "b": 3, "c": 4, "D": 1, "E": 5}
 

@@ -12,6 +12,7 @@ from ncc.compiler.graph import Value
 from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 
+FINITE = ops.Clip(-3.4e38, 3.4e38)  # for a maximum that is to be subtracted, since inf - inf is NaN
 _LONGEST_SUM = 2**15  # of numbers up to 1, that stays well inside fp16
 
 
@@ -35,7 +36,7 @@ def norm(b: Builder, x: Value, p: int, axes: Sequence[int], total: Callable[[Val
     return b.mul(b.binary(BinaryFn.POW, total(b.binary(BinaryFn.POW, ratios, p)), 1 / p), divisor)
 
 
-def log_sum_exp(b: Builder, shifted: Value, axes: Sequence[int]) -> Value:
+def _shifted_log_sum_exp(b: Builder, shifted: Value, axes: Sequence[int]) -> Value:
     """The operand's maximum is 0."""
     powers, count = b.unary(UnaryFn.EXP, shifted), math.prod(shifted.shape[axis] for axis in axes)
     if count <= _LONGEST_SUM:
@@ -47,4 +48,9 @@ def log_sum_exp(b: Builder, shifted: Value, axes: Sequence[int]) -> Value:
 def log_softmax(b: Builder, x: Value, axis: int) -> Value:
     """The logarithm of a softmax in fp16 would be infinite for every unlikely class."""
     shifted = b.sub(x, b.reduce(ReduceFn.MAX, x, [axis]))
-    return b.sub(shifted, log_sum_exp(b, shifted, [axis]))
+    return b.sub(shifted, _shifted_log_sum_exp(b, shifted, [axis]))
+
+
+def log_sum_exp(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    top = b.emit(FINITE, b.reduce(ReduceFn.MAX, x, axes))
+    return b.add(_shifted_log_sum_exp(b, b.sub(x, top), axes), top)
