@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ncc.compiler import limits, ops
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.fold_work import fold_steps
 from ncc.compiler.graph import Array, DType, Op, Origin, Shape, Value
@@ -23,8 +24,8 @@ class Builder:
         self._folded_elements = 0
         self._spare_steps = limits.MAX_FOLDING_STEPS
 
-    def input(self, shape: Sequence[int], dtype: DType = DType.FLOAT) -> Value:
-        return Value(_checked(tuple(map(int, shape))), dtype, origins=self.origins)
+    def input(self, shape: Sequence[int], dtype: DType = DType.FLOAT, promised: Bounds | None = None) -> Value:
+        return Value(_checked(tuple(map(int, shape))), dtype, origins=self.origins, promised=promised)
 
     def constant(self, data: ArrayLike, dtype: DType | None = None) -> Value:
         """Wrap an array, without a copy if it already has its dtype's host type."""

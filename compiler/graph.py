@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ncc.compiler.bounds import Bounds
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
@@ -30,6 +32,21 @@ class DType(Enum):
         if dtype == np.uint8:
             return cls.UINT8
         return {"b": cls.BOOL, "i": cls.INT, "u": cls.INT}.get(dtype.kind, cls.FLOAT)
+
+
+_TYPE_BOUNDS = {
+    DType.FLOAT: Bounds(),
+    DType.INT: Bounds(whole=True),
+    DType.UINT8: Bounds(0, 255, whole=True),
+    DType.BOOL: Bounds(0, 1, whole=True),
+}
+
+
+class Statistics(NamedTuple):
+    """What a batch norm's result was like in training. An estimate: it may choose a scale, but never a rewrite."""
+
+    mean: Array
+    deviation: Array
 
 
 class Origin(NamedTuple):
@@ -50,12 +67,17 @@ class Op:
         """Return the op's meaning in float32."""
         raise NotImplementedError
 
+    def bounds(self, *inputs: Value) -> Bounds:
+        """Return what the operands' bounds prove of the result. Read it as `Value.bounds`."""
+        return Bounds()
+
 
 @dataclass(eq=False, repr=False, slots=True)
 class Value:
     """A tensor: the result of `op`, a constant (`data`), or else a graph input. Never changed once built.
 
-    `origins` are the user's nodes that the value stands for, the chief one first.
+    `origins` are the user's nodes that the value stands for, the chief one first. `promised` narrows an input's
+    range to less than its dtype's, as a 16-bit sensor does.
     """
 
     shape: Shape
@@ -64,6 +86,9 @@ class Value:
     inputs: tuple[Value, ...] = ()
     data: Array | None = None
     origins: tuple[Origin, ...] = ()
+    promised: Bounds | None = None
+    statistics: Statistics | None = None
+    _bounds: Bounds | None = field(default=None, init=False)
 
     __match_args__ = ("op", "inputs")
 
@@ -78,6 +103,24 @@ class Value:
     @property
     def name(self) -> str:
         return self.origins[0].name if self.origins else ""
+
+    @property
+    def bounds(self) -> Bounds:
+        """What holds on every input, and so may license a rewrite. Worked out when first asked for, and kept."""
+        if self._bounds is None:
+            for value in ancestors([self], lambda node: [x for x in node.inputs if x.op and x._bounds is None]):
+                value._bounds = value._prove()
+        assert self._bounds is not None
+        return self._bounds
+
+    def _prove(self) -> Bounds:
+        if self.data is not None:
+            return Bounds.of(self.data)
+        widest = _TYPE_BOUNDS[self.dtype]
+        found = self.op.bounds(*self.inputs) if self.op else self.promised or widest
+        if not found.within(widest.low, widest.high):
+            return widest  # bytes wrap around
+        return Bounds(found.low, found.high, found.whole or widest.whole)
 
     def __repr__(self) -> str:
         source = self.op or ("input" if self.data is None else "constant")

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 from ncc.compiler import ops
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.graph import DType, Op, Value
 from ncc.compiler.ops import BinaryFn
 from ncc.passes import views
@@ -22,10 +23,8 @@ def activated(b: Rewriter, x: Value, activation: ops.Activation | None) -> Value
     return b.emit(activation, x) if activation else x
 
 
-def _bounds(op: Op | None) -> tuple[float, float] | None:
-    if isinstance(op, ops.Clip):
-        return min(op.low, op.high), op.high
-    return (0, math.inf) if op == ops.RELU else None
+def _clip_range(op: Op | None) -> Bounds | None:
+    return op.image(Bounds()) if isinstance(op, ops.Clip | ops.Unary) and is_fusable(op) else None
 
 
 @rule(ops.Binary)
@@ -44,15 +43,16 @@ def simplify_clip(b: Rewriter, op: ops.Activation, x: Value) -> Value | None:
     """Two clips are one, which is how `min(relu(x), 6)` becomes Relu6."""
     if x.dtype is not DType.FLOAT:
         return None
-    outer, inner = _bounds(op), _bounds(x.op)
+    outer, inner = _clip_range(op), _clip_range(x.op)
     if outer and inner:
-        return b.emit(ops.Clip(*(min(max(bound, outer[0]), outer[1]) for bound in inner)), *x.inputs)
+        both = op.image(inner)
+        return b.emit(ops.Clip(both.low, both.high), *x.inputs)
     match op:
         case ops.Clip(0, math.inf) | ops.LeakyRelu(0):
             return b.emit(ops.RELU, x)
         case ops.LeakyRelu(1):
             return x
-    return x if outer == (-math.inf, math.inf) else None
+    return x if outer == Bounds() else None
 
 
 @rule(ops.Clip)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ncc.compiler import ops
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
@@ -32,6 +33,10 @@ class Affine(Op):
     def evaluate(self, *inputs: Array) -> Array:
         x, scale, shift = inputs
         return x * scale + shift
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        x, scale, shift = inputs
+        return x.bounds * scale.bounds + shift.bounds
 
 
 def affine(b: Builder, x: Value, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Value:

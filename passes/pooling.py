@@ -85,16 +85,11 @@ def fold_pad_into_pool(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
         return None
     constant = pad.value if pad.mode is PadMode.CONSTANT else math.nan
     if op.fn is PoolFn.MAX:
-        exact = pad.mode is PadMode.EDGE or constant <= _least(source)
+        exact = pad.mode is PadMode.EDGE or constant <= max(source.bounds.low, -FP16_MAX)
         return b.emit(replace(op, pads=pads), source) if exact else None
     if constant == 0 and (op.fn is PoolFn.MEAN_WITH_PADS or not any(map(any, op.pads))):
         return b.emit(replace(op, fn=PoolFn.MEAN_WITH_PADS, pads=pads), source)
     return None
-
-
-def _least(x: Value) -> float:
-    op = x.op.activation if isinstance(x.op, ops.Conv | ops.Binary) else x.op
-    return min(op.low, op.high) if isinstance(op, ops.Clip) else 0 if op == ops.RELU else -FP16_MAX
 
 
 @rule(ops.Pool)

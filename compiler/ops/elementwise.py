@@ -11,6 +11,7 @@ from itertools import zip_longest
 
 import numpy as np
 
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 
@@ -129,6 +130,10 @@ _UNARY: dict[UnaryFn, Callable[[Array], Array]] = {
     UnaryFn.ATANH: np.arctanh,
 }
 _ON_INTEGERS = {UnaryFn.RELU, UnaryFn.NEG, UnaryFn.ABS, UnaryFn.SIGN}
+_TO_WHOLE = {UnaryFn.FLOOR, UnaryFn.CEIL, UnaryFn.ROUND, UnaryFn.ROUND_AWAY, UnaryFn.SIGN}
+_PERIODIC = {UnaryFn.SIN: Bounds(-1, 1), UnaryFn.COS: Bounds(-1, 1), UnaryFn.TAN: Bounds()}
+_LOWEST_AT = {UnaryFn.HSWISH: -1.5, UnaryFn.MISH: -1.19243121, UnaryFn.GELU: -0.75179152}
+_SWISH_LOWEST_AT = -1.27846454
 
 
 class Activation(Op):
@@ -137,6 +142,13 @@ class Activation(Op):
     def infer(self, *inputs: Value) -> tuple[Shape, DType]:
         (x,) = inputs
         return x.shape, require_float(x)
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        return self.image(inputs[0].bounds)
+
+    def image(self, x: Bounds) -> Bounds:
+        """Return the bounds of the function's results on numbers within `x`."""
+        return x.through(self.evaluate)
 
 
 @dataclass(frozen=True)
@@ -153,6 +165,10 @@ class Unary(Activation):
 
     def evaluate(self, *inputs: Array) -> Array:
         return _UNARY[self.fn](*inputs)
+
+    def image(self, x: Bounds) -> Bounds:
+        found = _PERIODIC.get(self.fn) or x.through(self.evaluate, _LOWEST_AT.get(self.fn, 0))
+        return Bounds(found.low, found.high, self.fn in _TO_WHOLE or (x.whole and self.fn in _ON_INTEGERS))
 
 
 @dataclass(frozen=True)
@@ -181,6 +197,9 @@ class Swish(Activation):
         (x,) = inputs
         return x * _sigmoid(self.beta * x)
 
+    def image(self, x: Bounds) -> Bounds:
+        return x.through(self.evaluate, _SWISH_LOWEST_AT / self.beta if self.beta else 0)
+
 
 @dataclass(frozen=True)
 class Clip(Activation):
@@ -191,6 +210,10 @@ class Clip(Activation):
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.minimum(np.maximum(inputs[0], self.low), self.high)
+
+    def image(self, x: Bounds) -> Bounds:
+        low, high = (Bounds(end, end, math.isinf(end) or float(end).is_integer()) for end in (self.low, self.high))
+        return x.maximum(low).minimum(high)
 
 
 @dataclass(frozen=True)
@@ -203,6 +226,13 @@ class Power(Activation):
 
     def evaluate(self, *inputs: Array) -> Array:
         return (inputs[0] * self.scale + self.bias) ** self.exponent
+
+    def image(self, x: Bounds) -> Bounds:
+        base = x * Bounds.of(self.scale) + Bounds.of(self.bias)
+        if not float(self.exponent).is_integer():
+            base = base.maximum(Bounds(0, 0))  # a negative base gives NaN
+        found = base.through(lambda points: points**self.exponent)
+        return Bounds(found.low, found.high, base.whole and self.exponent >= 0)
 
 
 RELU = Unary(UnaryFn.RELU)
@@ -219,6 +249,10 @@ class PRelu(Op):
         x, slope = inputs
         return np.where(x < 0, x * slope, x)
 
+    def bounds(self, *inputs: Value) -> Bounds:
+        x, slope = (operand.bounds for operand in inputs)
+        return Bounds.hull([x.maximum(Bounds(0, 0)), x.minimum(Bounds(0, 0)) * slope])
+
 
 @dataclass(frozen=True)
 class ScaleShift(Op):
@@ -232,6 +266,10 @@ class ScaleShift(Op):
     def evaluate(self, *inputs: Array) -> Array:
         x, scale, shift = inputs
         return x * scale + shift
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        x, scale, shift = inputs
+        return x.bounds * scale.bounds + shift.bounds
 
 
 class BinaryFn(Enum):
@@ -294,6 +332,37 @@ COMPARISONS = frozenset(
 )
 
 
+def _binary_bounds(fn: BinaryFn, left: Value, right: Value) -> Bounds:
+    a, b = left.bounds, right.bounds
+    match fn:
+        case BinaryFn.ADD:
+            return a + b
+        case BinaryFn.SUB:
+            return a - b
+        case BinaryFn.MUL:
+            return a.squared() if left is right else a * b
+        case BinaryFn.DIV if left.dtype is DType.FLOAT:
+            return a / b
+        case BinaryFn.DIV | BinaryFn.FLOOR_DIV:
+            quotient = a / b  # rounded outwards, since 49 * (1 / 49) falls short of 1
+            return Bounds(float(np.floor(quotient.low)), float(np.ceil(quotient.high)), whole=True)
+        case BinaryFn.MAX:
+            return a.maximum(b)
+        case BinaryFn.MIN:
+            return a.minimum(b)
+        case BinaryFn.POW if b.low == b.high and left.dtype is DType.FLOAT:
+            return Power(exponent=b.low).image(a)
+        case BinaryFn.POW if a.low >= 0:
+            return Bounds(0, math.inf)
+        case BinaryFn.SQUARED_DIFF:
+            return (a - b).squared()
+        case BinaryFn.FLOOR_MOD | BinaryFn.TRUNC_MOD:
+            signs, whole = b if fn is BinaryFn.FLOOR_MOD else a, a.whole and b.whole
+            most = max(b.peak - whole, 0)
+            return Bounds(-most if signs.low < 0 else 0, most if signs.high > 0 else 0, whole)
+    return Bounds()
+
+
 @dataclass(frozen=True)
 class Binary(Op):
     """`fn(a, b)`, then `activation`, which only fusion sets."""
@@ -311,6 +380,10 @@ class Binary(Op):
         result = _BINARY[self.fn](*inputs)
         return self.activation.evaluate(result) if self.activation else result
 
+    def bounds(self, *inputs: Value) -> Bounds:
+        result = _binary_bounds(self.fn, *inputs)
+        return self.activation.image(result) if self.activation else result
+
 
 @dataclass(frozen=True)
 class AddN(Op):
@@ -319,6 +392,9 @@ class AddN(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         return reduce(np.add, inputs)
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        return sum((x.bounds for x in inputs[1:]), inputs[0].bounds)
 
 
 @dataclass(frozen=True)
@@ -334,6 +410,9 @@ class Select(Op):
         condition, a, b = inputs
         return np.where(condition, a, b)
 
+    def bounds(self, *inputs: Value) -> Bounds:
+        return Bounds.hull(x.bounds for x in inputs[1:])
+
 
 @dataclass(frozen=True)
 class Cast(Op):
@@ -346,3 +425,8 @@ class Cast(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         return inputs[0].astype(self.to.value)
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        if self.to is DType.BOOL:
+            return Bounds()
+        return inputs[0].bounds if self.to is DType.FLOAT else inputs[0].bounds.through(np.trunc)

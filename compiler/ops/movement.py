@@ -8,13 +8,19 @@ from enum import Enum
 
 import numpy as np
 
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.elementwise import common_dtype
 
 
+class _Movement(Op):
+    def bounds(self, *inputs: Value) -> Bounds:
+        return inputs[0].bounds
+
+
 @dataclass(frozen=True)
-class Reshape(Op):
+class Reshape(_Movement):
     shape: Shape
 
     def infer(self, *inputs: Value) -> tuple[Shape, DType]:
@@ -28,7 +34,7 @@ class Reshape(Op):
 
 
 @dataclass(frozen=True)
-class Transpose(Op):
+class Transpose(_Movement):
     perm: tuple[int, ...]
 
     def infer(self, *inputs: Value) -> tuple[Shape, DType]:
@@ -42,7 +48,7 @@ class Transpose(Op):
 
 
 @dataclass(frozen=True)
-class Slice(Op):
+class Slice(_Movement):
     """The indices to keep along every axis. Steps may be negative."""
 
     ranges: tuple[range, ...]
@@ -74,6 +80,9 @@ class Concat(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, self.axis)
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        return Bounds.hull(part.bounds for part in inputs)
 
 
 class PadMode(Enum):
@@ -109,9 +118,13 @@ class Pad(Op):
             return np.pad(inputs[0], self.widths, constant_values=self.value)
         return np.pad(inputs[0], self.widths, self.mode.value)
 
+    def bounds(self, *inputs: Value) -> Bounds:
+        inside = inputs[0].bounds
+        return Bounds.hull([inside, Bounds.of(self.value)]) if self.mode is PadMode.CONSTANT else inside
+
 
 @dataclass(frozen=True)
-class Tile(Op):
+class Tile(_Movement):
     repeats: tuple[int, ...]
 
     def infer(self, *inputs: Value) -> tuple[Shape, DType]:
@@ -125,7 +138,7 @@ class Tile(Op):
 
 
 @dataclass(frozen=True)
-class Gather(Op):
+class Gather(_Movement):
     """`numpy.take`. Operands: data, and integer indices in [0, size): importers resolve negative ones."""
 
     axis: int

@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.elementwise import broadcast_shapes, common_dtype, require_float
+
+
+def weighted_sums(x: Bounds, weights: Array, axes: tuple[int, ...], bias: Array | float = 0) -> Bounds:
+    """Return the bounds of `(x * weights).sum(axes) + bias`."""
+    if math.isinf(x.peak):
+        return Bounds()
+    centre = weights.sum(axes, np.float64) * ((x.high + x.low) / 2) + bias
+    radius = np.abs(weights).sum(axes, np.float64) * ((x.high - x.low) / 2)
+    return Bounds.of(np.stack([centre - radius, centre + radius])).fractional()
+
+
+def _around_zero(peak: float) -> Bounds:
+    return Bounds(-peak, peak)
 
 
 class ReduceFn(Enum):
@@ -36,6 +51,17 @@ class Reduce(Op):
     def evaluate(self, *inputs: Array) -> Array:
         return getattr(np, self.fn.value)(inputs[0], axis=self.axes, keepdims=True)
 
+    def bounds(self, *inputs: Value) -> Bounds:
+        (x,) = inputs
+        match self.fn:
+            case ReduceFn.SUM:
+                return x.bounds * Bounds.of(math.prod(x.shape[axis] for axis in self.axes))
+            case ReduceFn.MEAN:
+                return x.bounds.fractional()
+            case ReduceFn.PROD:
+                return Bounds(0, 1, x.bounds.whole) if x.bounds.within(0, 1) else Bounds()
+        return x.bounds
+
 
 @dataclass(frozen=True)
 class CumSum(Op):
@@ -46,6 +72,9 @@ class CumSum(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.cumsum(inputs[0], self.axis)
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        return inputs[0].bounds * Bounds(1, inputs[0].shape[self.axis], whole=True)
 
 
 @dataclass(frozen=True)
@@ -58,6 +87,9 @@ class Softmax(Op):
     def evaluate(self, *inputs: Array) -> Array:
         powers = np.exp(inputs[0] - inputs[0].max(self.axis, keepdims=True))
         return powers / powers.sum(self.axis, keepdims=True)
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        return Bounds(0, 1)
 
 
 @dataclass(frozen=True)
@@ -80,6 +112,9 @@ class Standardize(Op):
             x = x - x.mean(self.axes, keepdims=True)
         return x / np.sqrt(np.square(x).mean(self.axes, keepdims=True) + self.epsilon)
 
+    def bounds(self, *inputs: Value) -> Bounds:
+        return _around_zero(math.sqrt(math.prod(inputs[0].shape[axis] for axis in self.axes)))
+
 
 @dataclass(frozen=True)
 class Mvn(Op):
@@ -94,6 +129,9 @@ class Mvn(Op):
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
         return (x - x.mean((2, 3), keepdims=True)) / (x.std((2, 3), keepdims=True) + self.epsilon)
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        return _around_zero(math.sqrt(math.prod(inputs[0].shape[2:])))
 
 
 @dataclass(frozen=True)
@@ -110,6 +148,9 @@ class Normalize(Op):
     def evaluate(self, *inputs: Array) -> Array:
         x, scales = inputs
         return x * scales / np.sqrt(np.square(x).sum(1, keepdims=True) + self.epsilon)
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        return _around_zero(inputs[1].bounds.peak)
 
 
 @dataclass(frozen=True)
@@ -133,6 +174,9 @@ class TopK(Op):
         order = np.argsort(-keys if self.largest else keys, self.axis, kind="stable").take(range(self.k), self.axis)
         return order if self.indices else np.take_along_axis(x, order, self.axis)
 
+    def bounds(self, *inputs: Value) -> Bounds:
+        return Bounds(0, inputs[0].shape[self.axis] - 1) if self.indices else inputs[0].bounds
+
 
 @dataclass(frozen=True)
 class MatMul(Op):
@@ -147,3 +191,11 @@ class MatMul(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         return inputs[0] @ inputs[1]
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        a, b = inputs
+        if b.data is not None:
+            return weighted_sums(a.bounds, b.data, (-2,))
+        if a.data is not None:
+            return weighted_sums(b.bounds, a.data, (-1,))
+        return a.bounds * b.bounds * Bounds.of(a.shape[-1])

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.elementwise import require_float
+from ncc.compiler.ops.reduction import weighted_sums
 
 
 class Taps(NamedTuple):
@@ -43,6 +45,12 @@ class Interpolate(Op):
         for table in self.tables:
             x = table.apply(x)
         return x
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        found = inputs[0].bounds
+        for table in self.tables:
+            found = weighted_sums(found, table.weights, (1,))
+        return found
 
     def __repr__(self) -> str:
         return f"Interpolate({', '.join(f'axis {t.axis} by {t.indices.shape[1]} taps' for t in self.tables)})"
@@ -85,3 +93,6 @@ class Resize(Op):
         for axis, new in enumerate(self.size, 2):
             x = self.mode.taps(axis, x.shape[axis], new).apply(x)
         return x
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        return inputs[0].bounds.fractional()

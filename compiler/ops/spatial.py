@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -10,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.elementwise import Activation, require_float
+from ncc.compiler.ops.reduction import weighted_sums
 
 Pads = tuple[tuple[int, int], ...]
 
@@ -49,6 +52,10 @@ def _taps(
 
 def _per_channel(vector: Array, rank: int) -> Array:
     return vector.reshape(-1, *[1] * (rank - 2))
+
+
+def _with_zeros(x: Value) -> Bounds:
+    return Bounds.hull([x.bounds, Bounds(0, 0)])
 
 
 @dataclass(frozen=True)
@@ -90,6 +97,17 @@ class Conv(Op):
         result = np.reshape(total, (batch, -1, *counts)) + _per_channel(bias, x.ndim)
         return self.activation.evaluate(result) if self.activation else result
 
+    def bounds(self, *inputs: Value) -> Bounds:
+        sums = self.sum_bounds(*inputs)
+        return self.activation.image(sums) if self.activation else sums
+
+    def sum_bounds(self, x: Value, weights: Value, bias: Value) -> Bounds:
+        """Return the bounds before the activation."""
+        read = _with_zeros(x) if any(map(any, self.pads)) else x.bounds
+        if weights.data is None or bias.data is None:
+            return read * weights.bounds * Bounds.of(math.prod(weights.shape[1:])) + bias.bounds
+        return weighted_sums(read, weights.data, tuple(range(1, weights.rank)), bias.data)
+
 
 @dataclass(frozen=True)
 class ConvTranspose(Op):
@@ -128,6 +146,10 @@ class ConvTranspose(Op):
         kept = (slice(max(a, 0), size - max(b, 0)) for (a, b), size in zip(self.crops, grown.shape[2:]))
         return grown[:, :, *kept] + _per_channel(bias, x.ndim)
 
+    def bounds(self, *inputs: Value) -> Bounds:
+        x, weights, bias = inputs
+        return _with_zeros(x) * weights.bounds * Bounds.of(weights.size // bias.size) + bias.bounds
+
 
 class PoolFn(Enum):
     MAX = auto()  # ignores padding
@@ -156,6 +178,14 @@ class Pool(Op):
             return self._combine(x, np.maximum, -np.inf)
         total = self._combine(x, np.add, 0)
         return total / (self.real_elements(x.shape) if self.fn is PoolFn.MEAN else np.float32(np.prod(self.kernel)))
+
+    def bounds(self, *inputs: Value) -> Bounds:
+        (x,) = inputs
+        if self.fn is PoolFn.MAX:
+            return x.bounds
+        return (
+            _with_zeros(x) if self.fn is PoolFn.MEAN_WITH_PADS and any(map(any, self.pads)) else x.bounds.fractional()
+        )
 
     def real_elements(self, x: Shape) -> Array:
         """Count the elements that are not padding in each window, as [1, 1, *spatial]."""

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ncc.compiler import ops
-from ncc.compiler.evaluator import evaluate
-from ncc.compiler.graph import Array, Graph, Value, ancestors
-from ncc.compiler.graph import Port as GraphPort
+from ncc.compiler.graph import Array, Graph
+from ncc.compiler.ranges import excess_over_training
 from ncc.options import Options
 from ncc.reports.wording import quoted
 from ncc.runtime.ports import Port
@@ -32,12 +30,11 @@ def seeded_inputs(ports: Sequence[Port], model: Graph, options: Options) -> tupl
         return between(0, 1), "a seeded input"
     stated = [*options.preprocessing.mean, *options.preprocessing.scale]
     low, high, reason = 0.0, 255 if max(map(abs, stated), default=0) > 2 else 1.0, ""
-    if not stated and (norm := _first_batch_norm(model)):
-        spread = _response(model, norm, between(0, 1), between(0, 0))
-        # A model that expects values this small has had them normalised, which centres them too.
-        if _MOST_NORMALIZED_SPREAD < spread < np.inf:
-            high = float(f"{0.5 / spread:.1g}")
-            low, reason = -high, f" (the statistics of {quoted(norm.name)} suggest that range)"
+    excess = None if stated else excess_over_training(model, between(0, 1))
+    # A model that expects values this small has had them normalised, which centres them too.
+    if excess and _MOST_NORMALIZED_SPREAD < excess.factor < np.inf:
+        high = float(f"{0.5 / excess.factor:.1g}")
+        low, reason = -high, f" (the statistics of {quoted(excess.node)} suggest that range)"
     return between(low, high), f"a seeded input from {low:g} to {high:g}{reason}"
 
 
@@ -45,27 +42,6 @@ def _stretched(unit: Array, port: Port, low: float, high: float) -> Array:
     if port.dtype.kind == "f":
         return (low + (high - low) * unit).astype(port.dtype)
     return (unit * (255 if port.dtype == np.uint8 else 1)).round().astype(port.dtype)
-
-
-def _first_batch_norm(model: Graph) -> Value | None:
-    """Find the batch normalisation of the first layer, whose statistics show the range that the model expects."""
-    parts = [node for node in model.nodes if node.origins and "BatchNorm" in node.origins[0].op_type]
-    if not parts:
-        return None
-    norm = [node for node in parts if node.name == parts[0].name][-1]
-    layers = sum(isinstance(value.op, ops.Conv | ops.MatMul) for value in ancestors([norm]))
-    return norm if layers <= 1 else None
-
-
-def _response(model: Graph, value: Value, *inputs: dict[str, Array]) -> float:
-    """Return the RMS difference that two inputs make to a value."""
-    start = Graph(model.inputs, (GraphPort("", value),))
-    first, second = (
-        evaluate(start, {port.name: arrays[port.name].reshape(port.value.shape) for port in model.inputs})[""]
-        for arrays in inputs
-    )
-    with np.errstate(all="ignore"):
-        return float(np.sqrt(np.mean(np.square(first - second, dtype=np.float64))))
 
 
 def _picture(random: np.random.Generator, port: Port) -> Array:

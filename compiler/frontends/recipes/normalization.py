@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
@@ -11,7 +12,7 @@ from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import distinct_axes, require_least_rank, require_rank
 from ncc.compiler.frontends.recipes.safe_sums import norm, peak
 from ncc.compiler.frontends.recipes.shapes import per_channel, to_channels_first, to_channels_last
-from ncc.compiler.graph import Value
+from ncc.compiler.graph import Statistics, Value
 from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 
@@ -51,7 +52,12 @@ def batch_norm(
     deviation = b.unary(UnaryFn.SQRT, b.add(shaped(variance, "variance"), epsilon))
     factor = b.mul(gain, b.div(1.0, deviation)) if by_reciprocal else b.div(gain, deviation)
     shift = b.sub(shaped(offset, "offset") if offset else 0.0, b.mul(shaped(mean, "mean"), factor))
-    return scale_and_shift(b, x, factor, shift)
+    result = scale_and_shift(b, x, factor, shift)
+    if result is x or result.op is None or factor.data is None or shift.data is None:
+        return result
+    spread = b.mul(b.unary(UnaryFn.ABS, factor), b.unary(UnaryFn.SQRT, shaped(variance, "variance")))
+    centre = shaped(offset, "offset") if offset else b.constant(0.0)
+    return replace(result, statistics=Statistics(b.known(centre, "offset"), b.known(spread, "variance")))
 
 
 def standardized(b: Builder, x: Value, axes: Iterable[int], epsilon: float, center: bool = True) -> Value:
