@@ -1,6 +1,5 @@
 """The ONNX frontend."""
 
-from ncc.compiler.frontends.onnx.ports import import_model
-from ncc.compiler.frontends.onnx.summary import side_files, summarize, supported_ops
+from ncc.compiler.frontends.onnx.network import import_model, side_files, summarize, supported_ops
 
 __all__ = ["import_model", "side_files", "summarize", "supported_ops"]

@@ -54,6 +54,7 @@ class Element(Enum):
 
 
 _BY_CODE = {element.code: element for element in Element}
+_BY_LABEL = {element.label: element for element in Element}
 _UNUSABLE = {0: "undefined", 8: "string", 14: "complex64", 15: "complex128"}
 USUAL = {DType.FLOAT: Element.FLOAT, DType.INT: Element.INT64, DType.BOOL: Element.BOOL}
 
@@ -62,7 +63,11 @@ def type_name(code: int) -> str:
     return _BY_CODE[code].label if code in _BY_CODE else _UNUSABLE.get(code, f"type {code}")
 
 
+def element_named(label: str) -> Element:
+    if label not in _BY_LABEL:
+        raise NodeError(f"the device cannot hold {label} tensors" if label else "it is not declared as a tensor")
+    return _BY_LABEL[label]
+
+
 def element_of(code: int) -> Element:
-    if code not in _BY_CODE:
-        raise NodeError(f"the device cannot hold {type_name(code)} tensors")
-    return _BY_CODE[code]
+    return element_named(type_name(code))

@@ -12,7 +12,7 @@ def with_masked_fills(graph: GraphDef) -> GraphDef:
     nodes = [_masked_fill(graph, node) or node for node in graph.nodes]
     if all(new is old for new, old in zip(nodes, graph.nodes)):
         return graph
-    return GraphDef(nodes, graph.inputs, graph.outputs, graph.initializers.values())
+    return GraphDef(nodes, graph.inputs, graph.outputs, graph.constants.values())
 
 
 def _masked_fill(graph: GraphDef, node: NodeDef) -> NodeDef | None:
@@ -27,7 +27,7 @@ def _masked_fill(graph: GraphDef, node: NodeDef) -> NodeDef | None:
     if not turned or ("perm" in turned.attributes and turned.attributes["perm"].value != (1, 0)):
         return None
     places, spread = maker(turned.inputs[0], "NonZero"), maker(flat.inputs[0] if flat else updates, "Expand")
-    number = graph.initializers.get(spread.inputs[0]) if spread else None
+    number = graph.constants.get(spread.inputs[0]) if spread else None
     if not places or not number or set(number.shape) - {1}:
         return None
     attributes = {**node.attributes, BY_MASK: Attribute(Kind.INT, 1, "", memoryview(b""))}

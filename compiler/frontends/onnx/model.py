@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from ncc.compiler import limits
-from ncc.compiler.errors import ModelError, printable
+from ncc.compiler.errors import ModelError
+from ncc.compiler.frontends.importing.topology import Topology, check_node_count
+from ncc.compiler.frontends.onnx.elements import type_name
 from ncc.compiler.frontends.onnx.message import Message, damaged
 from ncc.compiler.frontends.onnx.tensors import SparseTensor, StoredTensor
-from ncc.compiler.frontends.summary import OpenShape
+from ncc.compiler.frontends.summary import TensorSummary
+from ncc.compiler.graph import Origin
 
 
 class Kind(IntEnum):
@@ -48,6 +51,10 @@ class NodeDef(NamedTuple):
         return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
 
     @property
+    def origin(self) -> Origin:
+        return Origin(self.name, self.qualified_type)
+
+    @property
     def function_key(self) -> tuple[str, str, str]:
         return self.domain, self.op_type, self.overload
 
@@ -61,37 +68,19 @@ class NodeDef(NamedTuple):
         return [name for name in self.inputs if name] + [name for graph in self.subgraphs for name in graph.captures]
 
 
-class Declaration(NamedTuple):
-    """A tensor's recorded type."""
-
-    name: str
-    type_code: int
-    shape: OpenShape
-
-
-class GraphDef:
+class GraphDef(Topology[NodeDef, StoredTensor]):
     """A graph, a subgraph or a function's body."""
 
     def __init__(
         self,
-        nodes: list[NodeDef],
-        inputs: list[Declaration],
-        outputs: list[Declaration],
+        nodes: Sequence[NodeDef],
+        inputs: Sequence[TensorSummary],
+        outputs: Sequence[TensorSummary],
         initializers: Iterable[StoredTensor] = (),
     ) -> None:
-        self.nodes = nodes
-        self.inputs = inputs
-        self.outputs = outputs
-        self.initializers = {tensor.name: tensor for tensor in initializers}
-        self.producers: dict[str, int] = {}
-        given = {*self.initializers, *(port.name for port in inputs)}
-        for index, node in enumerate(nodes):
-            for name in filter(None, node.outputs):
-                if name in self.producers or name in given:
-                    raise ModelError(f"the model defines tensor '{printable(name)}' twice")
-                self.producers[name] = index
+        super().__init__(nodes, inputs, outputs, {tensor.name: tensor for tensor in initializers})
         used = [name for node in nodes for name in node.reads] + [port.name for port in outputs]
-        self.captures = [name for name in dict.fromkeys(used) if name not in self.producers and name not in given]
+        self.captures = [name for name in dict.fromkeys(used) if name not in self.producers and name not in self.given]
 
     def all_nodes(self) -> Iterator[NodeDef]:
         """Yield the nodes, those of subgraphs included."""
@@ -102,37 +91,11 @@ class GraphDef:
 
     def all_tensors(self) -> Iterator[StoredTensor]:
         """Yield the stored tensors, those of attributes and subgraphs included."""
-        yield from self.initializers.values()
+        yield from self.constants.values()
         for node in self.nodes:
             yield from (item.value for item in node.attributes.values() if isinstance(item.value, StoredTensor))
             for graph in node.subgraphs:
                 yield from graph.all_tensors()
-
-    def needed(self, outputs: Iterable[str], given: Collection[str] = ()) -> list[NodeDef]:
-        """Return the nodes between `given` and `outputs`, each after its inputs, and otherwise in the file's order."""
-        sources: dict[int, list[int]] = {}
-        pending = self._makers(outputs, given)
-        while pending:
-            index = pending.pop()
-            if index not in sources:
-                sources[index] = self._makers(self.nodes[index].reads, given)
-                pending += sources[index]
-        done: dict[int, None] = {}
-        entered: set[int] = set()
-        stack = sorted(sources, reverse=True)
-        while stack:
-            index = stack[-1]
-            waiting = [source for source in sources[index] if source not in done]
-            if not waiting:
-                done[stack.pop()] = None
-            elif index in entered:
-                raise ModelError(f"the graph has a cycle through node '{printable(self.nodes[index].name)}'")
-            entered.add(index)
-            stack += waiting
-        return [self.nodes[index] for index in done]
-
-    def _makers(self, names: Iterable[str], given: Collection[str]) -> list[int]:
-        return [self.producers[name] for name in names if name in self.producers and name not in given]
 
 
 class Function(NamedTuple):
@@ -146,7 +109,7 @@ class Model(NamedTuple):
     graph: GraphDef
     opset: int | None
     functions: Mapping[tuple[str, str, str], Function]
-    declarations: Mapping[str, Declaration]
+    declarations: Mapping[str, TensorSummary]
     metadata: Mapping[str, str]
 
 
@@ -165,7 +128,7 @@ def read_model(data: bytes) -> Model:
 
 
 def read_function(message: Message) -> Function:
-    inputs, outputs = ([Declaration(name, 0, None) for name in message.texts(field)] for field in (4, 5))
+    inputs, outputs = ([TensorSummary(name, None, "") for name in message.texts(field)] for field in (4, 5))
     defaults = read_attributes(message.messages(11))
     body = GraphDef(_read_nodes(message, 7, 0), inputs, outputs)
     return Function(body, _default_opset(message.messages(9)), frozenset({*message.texts(6), *defaults}), defaults)
@@ -188,8 +151,7 @@ def _read_graph(message: Message, depth: int) -> GraphDef:
 
 
 def _read_nodes(parent: Message, field: int, depth: int) -> list[NodeDef]:
-    if parent.count(field) > limits.MAX_NODES:
-        raise ModelError(f"the model has {parent.count(field):,} nodes; the limit is {limits.MAX_NODES:,}")
+    check_node_count(parent.count(field))
     nodes = []
     for item in parent.messages(field):
         outputs, attributes = item.texts(2), read_attributes(item.messages(5), depth)
@@ -200,13 +162,13 @@ def _read_nodes(parent: Message, field: int, depth: int) -> list[NodeDef]:
     return nodes
 
 
-def _read_declaration(message: Message) -> Declaration:
+def _read_declaration(message: Message) -> TensorSummary:
     tensor = message.message(2).message(1)
     shape = None
     if tensor.count(2):
         sizes = (dim.integer(1) for dim in tensor.message(2).messages(1))
         shape = tuple(size if size > 0 else None for size in sizes)  # exporters write 0 and -1 for "any"
-    return Declaration(message.text(1), tensor.integer(1), shape)
+    return TensorSummary(message.text(1), shape, type_name(code) if (code := tensor.integer(1)) else "")
 
 
 # For each kind, the field that holds the value and how to read it.

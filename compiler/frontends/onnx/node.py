@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-from ncc.compiler import limits
-from ncc.compiler.errors import NodeError, printable
+from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.importing.attributes import Attributes, Form, wrong_type
+from ncc.compiler.frontends.importing.registry import Importer, Registry
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.model import Attribute, GraphDef, Kind
 from ncc.compiler.frontends.onnx.tensors import StoredTensor
 from ncc.compiler.graph import Value
 
 TensorList = tuple[Value, ...]  # an ONNX sequence, whose length is known at compile time
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class Typed(NamedTuple):
@@ -32,30 +33,23 @@ class Narrow(Enum):
     REFUSED = auto()
 
 
-class Importer(NamedTuple):
-    translate: Callable[..., Any]
-    narrow: Narrow
-    takes_lists: bool
-    most_operands: int | None
+@dataclass(frozen=True)
+class OnnxImporter(Importer):
+    narrow: Narrow = Narrow.REFUSED
+    takes_lists: bool = False
 
 
-IMPORTERS: dict[str, Importer] = {}
-
-
-def importer(
-    *op_types: str, narrow: Narrow = Narrow.REFUSED, takes_lists: bool = False, most_operands: int | None = None
-) -> Callable[[_F], _F]:
-    """Register `translate(b, node, *operands)`, which returns a value, or a list with one for each output.
-
-    An optional operand has the default None. `most_operands` stands in for the signature of an importer that takes
-    them all as `*operands`, any of which may then be None.
-    """
-
-    def register(translate: _F) -> _F:
-        IMPORTERS.update(dict.fromkeys(op_types, Importer(translate, narrow, takes_lists, most_operands)))
-        return translate
-
-    return register
+IMPORTERS = Registry(OnnxImporter)
+importer = IMPORTERS.importer
+_KINDS = {
+    Form.INTEGER: Kind.INT,
+    Form.REAL: Kind.FLOAT,
+    Form.FLAG: Kind.INT,
+    Form.TEXT: Kind.STRING,
+    Form.INTEGERS: Kind.INTS,
+    Form.REALS: Kind.FLOATS,
+    Form.TEXTS: Kind.STRINGS,
+}
 
 
 class Surroundings(Protocol):
@@ -64,14 +58,12 @@ class Surroundings(Protocol):
     opset: int
     notes: dict[Value, Any]  # what an importer leaves for the importer of a later node
 
-    def load(self, tensor: StoredTensor) -> Typed: ...
+    def load(self, stored: StoredTensor) -> Typed: ...
 
     def run_subgraph(self, graph: GraphDef, arguments: Sequence[Typed]) -> list[Typed]: ...
 
 
-class Node:
-    """Each attribute has to be read, so that none can be ignored. One read without a default is required."""
-
+class Node(Attributes):
     def __init__(
         self,
         op_type: str,
@@ -80,13 +72,12 @@ class Node:
         wanted: Sequence[bool],
         scope: Surroundings,
     ) -> None:
+        super().__init__(attributes)
         self.op_type = op_type
         self.opset = scope.opset
         self.scope = scope
         self.operands = operands
         self.output_count = len(wanted)
-        self.unread = dict.fromkeys(attributes)
-        self._attributes = attributes
         self._wanted = wanted
 
     def wants(self, output: int) -> bool:
@@ -97,71 +88,22 @@ class Node:
         assert typed is not None
         return typed.element
 
-    def has(self, name: str) -> bool:
-        return name in self._attributes
-
-    def accept(self, *names: str) -> None:
-        """Take attributes that cannot change the result of inference in fp16, whatever their value."""
-        for name in names:
-            self.unread.pop(name, None)
-
-    def integer(self, name: str, default: int | None = None) -> int:
-        return self._read(name, Kind.INT, default)
-
-    def flag(self, name: str, default: bool = False) -> bool:
-        return bool(self.option(name, (0, 1), default))
-
-    def option(self, name: str, options: Collection[int], default: int) -> int:
-        return _one_of(name, self.integer(name, default), options)
-
-    def real(self, name: str, default: float | None = None) -> float:
-        return self._read(name, Kind.FLOAT, default)
-
-    def text(self, name: str, default: str | None = None) -> str:
-        return self._read(name, Kind.STRING, default)
-
-    def choice(self, name: str, options: Collection[str], default: str | None = None) -> str:
-        return _one_of(name, self.text(name, default), options)
-
-    def integers(self, name: str, default: Sequence[int] | None = None) -> tuple[int, ...]:
-        return tuple(self._read(name, Kind.INTS, default))
-
-    def reals(self, name: str, default: Sequence[float] | None = None) -> tuple[float, ...]:
-        return tuple(self._read(name, Kind.FLOATS, default))
-
-    def texts(self, name: str, default: Sequence[str] | None = None) -> tuple[str, ...]:
-        return tuple(self._read(name, Kind.STRINGS, default))
-
     def tensor(self, name: str, kind: Kind = Kind.TENSOR) -> Typed:
-        return self.scope.load(self._read(name, kind, None))
+        return self.scope.load(self._of_kind(name, kind))
 
     def graph(self, name: str) -> GraphDef:
-        return self._read(name, Kind.GRAPH, None)
+        return self._of_kind(name, Kind.GRAPH)
 
-    def _read(self, name: str, kind: Kind, default: Any) -> Any:
-        if name not in self._attributes:
-            if default is None:
-                raise NodeError(f"it lacks the attribute '{name}'")
-            return default
-        self.accept(name)
-        if self._attributes[name].kind != kind:
-            raise NodeError(f"its attribute '{name}' must be of type {kind.name}")
-        return self._attributes[name].value
+    def convert(self, stored: Attribute, form: Form) -> Any:
+        if stored.kind != _KINDS[form]:
+            return None
+        return super().convert(stored.value, form) if form is Form.FLAG else stored.value
 
+    def not_understood(self, name: str) -> NodeError:
+        return NodeError(f"its attribute '{name}' is not known at opset {self.opset}")
 
-def _one_of(name: str, value: Any, options: Collection[Any]) -> Any:
-    if value not in options:
-        known = ", ".join(map(str, options))
-        raise NodeError(f"its attribute '{name}' is '{printable(str(value))}', and must be one of {known}")
-    return value
-
-
-def check_table(elements: int) -> None:
-    """Refuse, before it is allocated, a table that an importer would compute."""
-    if elements > limits.MAX_FOLDED_ELEMENTS:
-        raise NodeError(f"it needs a table of {elements:,} elements; the limit is {limits.MAX_FOLDED_ELEMENTS:,}")
-
-
-def check_unrolling(nodes: float) -> None:
-    if nodes > limits.MAX_NODES:
-        raise NodeError(f"unrolled, it passes the limit of {limits.MAX_NODES:,} nodes")
+    def _of_kind(self, name: str, kind: Kind) -> Any:
+        attribute = self.stored(name)
+        if attribute.kind != kind:
+            raise wrong_type(name, kind.name.lower())
+        return attribute.value

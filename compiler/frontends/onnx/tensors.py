@@ -10,7 +10,7 @@ import numpy as np
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, NodeError, printable
 from ncc.compiler.frontends.model_file import ModelFile
-from ncc.compiler.frontends.onnx.elements import Element, element_of
+from ncc.compiler.frontends.onnx.elements import Element, element_of, type_name
 from ncc.compiler.frontends.onnx.message import Message, damaged
 from ncc.compiler.graph import Array, Shape
 from ncc.compiler.numerics import ceil_div
@@ -27,6 +27,10 @@ class StoredTensor:
         self.name = message.text(_NAME)
         self.type_code = message.integer(_TYPE)
         self.shape = self._checked(message.integers(_DIMS))
+
+    @property
+    def dtype(self) -> str:
+        return type_name(self.type_code)
 
     def _checked(self, dims: Array) -> Shape:
         shape = tuple(dims[: limits.MAX_TENSOR_RANK + 1].tolist())

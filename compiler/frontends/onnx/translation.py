@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
-
-import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.errors import NodeError, printable
+from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.onnx.elements import USUAL, Element
-from ncc.compiler.frontends.onnx.node import Importer, Narrow, Node, Typed
+from ncc.compiler.frontends.onnx.node import Narrow, Node, OnnxImporter, Typed
 from ncc.compiler.graph import DType, Value
 
 
-def translate(b: Builder, importer: Importer, node: Node) -> list[Typed | None]:
-    operands = _fitted(importer, node.operands)
+def translate(b: Builder, importer: OnnxImporter, node: Node) -> list[Typed | None]:
+    operands = importer.fitted(node.operands)
+    if not importer.takes_lists and any(operand and not isinstance(operand.value, Value) for operand in operands):
+        raise NodeError("it is given a sequence, and needs a tensor")
     if importer.narrow is not Narrow.KEPT:
         operands = [operand and _widened(b, operand, importer.narrow) for operand in operands]
-    try:
-        with np.errstate(all="ignore"):
-            results = importer.translate(b, node, *(operand and operand.value for operand in operands))
-    except (ValueError, IndexError, ArithmeticError) as error:
-        # NumPy and unpacking reject the many ways in which ranks and list lengths can contradict each other.
-        shapes = ", ".join(str(list(x.value.shape)) for x in operands if x and isinstance(x.value, Value))
-        raise NodeError(f"its attributes and operands ({shapes}) do not suit each other: {error}") from None
-    if node.unread:
-        raise NodeError(f"its attribute '{printable(next(iter(node.unread)))}' is not known at opset {node.opset}")
-    listed = results if isinstance(results, list) else [results]
-    return [_typed(b, result, operands, importer.narrow) if isinstance(result, Value) else result for result in listed]
+    results = importer.run(b, node, [operand and operand.value for operand in operands])
+    return [_typed(b, result, operands, importer.narrow) if isinstance(result, Value) else result for result in results]
 
 
 def wrap(b: Builder, x: Value, element: Element) -> Value:
@@ -39,23 +29,6 @@ def wrap(b: Builder, x: Value, element: Element) -> Value:
         rest = b.binary(ops.BinaryFn.FLOOR_MOD, b.sub(x, low) if low else x, 2**element.bits)
         x = b.add(rest, low) if low else rest
     return b.cast(x, element.carrier)
-
-
-def _fitted(importer: Importer, given: Sequence[Typed | None]) -> list[Typed | None]:
-    """Hold the operands to the importer's signature."""
-    operands, code = list(given), importer.translate.__code__
-    while operands and operands[-1] is None:
-        operands.pop()
-    named = code.co_argcount - 2
-    least, most = named - len(importer.translate.__defaults__ or ()), importer.most_operands or named
-    open_ended = code.co_flags & inspect.CO_VARARGS and not importer.most_operands
-    if len(operands) < least or (len(operands) > most and not open_ended):
-        raise NodeError(f"it has {len(operands)} input(s), which is not a number that the op takes")
-    if None in operands[:least] or None in operands[most:]:
-        raise NodeError("an input that it needs is left out")
-    if not importer.takes_lists and any(operand and not isinstance(operand.value, Value) for operand in operands):
-        raise NodeError("it is given a sequence, and needs a tensor")
-    return operands
 
 
 def _widened(b: Builder, operand: Typed, narrow: Narrow) -> Typed:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
-from ncc.compiler.errors import ModelError, Refusal, printable
+from ncc.compiler.errors import ModelError, Refusal
+from ncc.compiler.frontends.importing.advice import end_before, flags, is_layer
+from ncc.compiler.frontends.importing.refusals import CUT_EITHER, CUT_INPUT, CUT_OUTPUT
 from ncc.compiler.frontends.tensorflow.control_flow import is_live
 from ncc.compiler.frontends.tensorflow.graph_def import GraphFile
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
 from ncc.compiler.frontends.tensorflow.ports import SHAPE_READERS, recorded_type
-from ncc.compiler.frontends.tensorflow.refusals import CUT_EITHER, CUT_INPUT, CUT_OUTPUT, SWITCH_OFF_TRAINING
+from ncc.compiler.frontends.tensorflow.refusals import SWITCH_OFF_TRAINING
 from ncc.compiler.frontends.tensorflow.tensors import is_numeric
 from ncc.compiler.frontends.tensorflow.walk import Walk
 from ncc.compiler.graph import DType, Value
 
-_LAYER_WORDS = ("Conv", "MatMul", "Einsum", "PartitionedCall")
 _PREPROCESSING = ("Identity", "Cast", "ExpandDims", "Squeeze", "Reshape", "Resize", "Add", "Sub", "Mul", "RealDiv")
 _SUMS = ("Add", "AddV2")
 _MAX_PREPROCESSING_STEPS = 16
@@ -26,7 +26,7 @@ def with_flags(walk: Walk, outputs: Sequence[Ref], refusals: Sequence[Refusal]) 
     """Name the tensors to cut at, and the settings that turn dropout off, wherever the graph shows them."""
     file = walk.file
     needed = {ref.node for ref in file.upstream(outputs, walk.feeds)}
-    layers = [Ref(name, 0) for name in needed & file.nodes.keys() if _is_layer(file.nodes[name].op)]
+    layers = [Ref(name, 0) for name in needed & file.nodes.keys() if is_layer(file.nodes[name].op)]
     after_layers = file.downstream(layers) | {ref.node for ref in layers}
     before_layers = {ref.node for ref in file.upstream(layers, walk.feeds)} - after_layers
     cuttable = (CUT_INPUT, CUT_EITHER, CUT_OUTPUT)
@@ -39,7 +39,7 @@ def with_flags(walk: Walk, outputs: Sequence[Ref], refusals: Sequence[Refusal]) 
         if refusal.node in early and starts:
             return f"start the graph after it with {starts}, and do the earlier steps on the host"
         if refusal.fix in (CUT_EITHER, CUT_OUTPUT) and ends:
-            return f"end the graph before it with {ends}, and do the rest on the host"
+            return end_before(ends)
         if "Normal" in refusal.op_type and refusal.fix == SWITCH_OFF_TRAINING and refusal.node in file.nodes:
             return f"put its mean in its place with {_flags('--set', [f'{refusal.node}=0'])}"
         if refusal.fix == SWITCH_OFF_TRAINING and settings:
@@ -84,10 +84,6 @@ def _chain(file: GraphFile, ref: Ref, operand: int, through: Sequence[str]) -> I
         ref = node.inputs[operand]
 
 
-def _is_layer(op_type: str) -> bool:
-    return any(word in op_type for word in _LAYER_WORDS)
-
-
 def _starts(file: GraphFile, refused: set[str], needed: set[str]) -> list[Ref]:
     """Return the tensors that the network proper starts from: past the refused nodes and the scaling after them."""
     kept = needed - {ref.node for ref in file.upstream([Ref(name, 0) for name in refused], ())}
@@ -127,5 +123,5 @@ def _ends(walk: Walk, outputs: Sequence[Ref], after_layers: set[str]) -> list[Re
 
 
 def _flags(option: str, words: Iterable[object]) -> str:
-    listed = list(dict.fromkeys(map(str, words)))
-    return "" if len(listed) > _MAX_SUGGESTED else " ".join(f"{option} {shlex.quote(printable(x))}" for x in listed)
+    listed = dict.fromkeys(words)
+    return "" if len(listed) > _MAX_SUGGESTED else flags(option, listed)

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import ModelError, NodeError, Refusal, UnsupportedError, printable
-from ncc.compiler.frontends import cut
+from ncc.compiler.frontends.importing import cut
+from ncc.compiler.frontends.importing.refusals import CUT_INPUT
 from ncc.compiler.frontends.model_file import LoadedModel, ModelFile
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import OpenShape
@@ -18,7 +19,7 @@ from ncc.compiler.frontends.tensorflow.graph_def import GraphFile, parse_ref
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
 from ncc.compiler.frontends.tensorflow.overview import weight_bytes
 from ncc.compiler.frontends.tensorflow.probe import implied_shape, infer_types
-from ncc.compiler.frontends.tensorflow.refusals import CUT_INPUT, Failure, collect
+from ncc.compiler.frontends.tensorflow.refusals import Failure, collect
 from ncc.compiler.frontends.tensorflow.registry import KIND_NAMES
 from ncc.compiler.frontends.tensorflow.tensors import graph_type, is_numeric
 from ncc.compiler.frontends.tensorflow.walk import Scope, Tensor, Walk
@@ -46,7 +47,7 @@ def build_graph(file: GraphFile, request: ImportRequest) -> Graph:
         raise ModelError("the graph has no node that looks like an output", fix="name the outputs with -on")
     needed = file.upstream(outputs, {*named, *fixed})
     if idle := [ref for ref in named if ref not in needed]:
-        raise ModelError(f"-in names '{printable(str(idle[0]))}', which the outputs do not depend on")
+        raise cut.idle_input(str(idle[0]))
     inputs = _inputs(b, file, [*named, *(ref for ref in free if ref in needed)], request, fixed)
 
     walk = Walk(file, b, {**inputs, **fixed}, RULES)

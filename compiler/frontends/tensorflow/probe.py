@@ -7,6 +7,7 @@ from functools import partial
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import ModelError, NodeError
+from ncc.compiler.frontends.importing.operands import known_integers
 from ncc.compiler.frontends.summary import OpenShape
 from ncc.compiler.frontends.tensorflow.control_flow import RULES
 from ncc.compiler.frontends.tensorflow.graph_def import GraphFile
@@ -14,7 +15,6 @@ from ncc.compiler.frontends.tensorflow.importers import IMPORTERS
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
 from ncc.compiler.frontends.tensorflow.ports import PLACEHOLDERS, SHAPE_READERS, recorded_shape, recorded_type
 from ncc.compiler.frontends.tensorflow.refusals import DECODERS, Failure
-from ncc.compiler.frontends.tensorflow.registry import known_integers
 from ncc.compiler.frontends.tensorflow.tensors import graph_type
 from ncc.compiler.frontends.tensorflow.walk import Scope, Steps, Tensor, Walk, output_at
 from ncc.compiler.graph import DType, Origin, Value

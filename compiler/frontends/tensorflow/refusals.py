@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ncc.compiler.errors import ModelError, NodeError, Refusal
+from ncc.compiler.frontends.importing import refusals
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import Operand
 
@@ -17,13 +18,8 @@ PIPELINES = frozenset(
     | {f"QueueDequeue{kind}{version}" for kind in ("", "Many", "UpTo") for version in ("", "V2")}
 )
 _FREEZE = "freeze the graph, so that its variables become constants (see docs/tensorflow.md)"
-CUT_INPUT = "start the graph at a later, numeric tensor with -in NODE, and do the earlier steps on the host"
-CUT_OUTPUT = "end the graph before it with -on NODE, and do the rest on the host"
-CUT_EITHER = "cut it off with -on or -in, and compute it on the host"
 SWITCH_OFF_TRAINING = "if this is dropout, turn it off with --set, as in --set keep_prob=1 or --set is_training=false"
-_NAME_OUTPUTS = "name the model's own outputs with -on"
 _USE_FLOATS = "compile the float graph"
-_MAX_ALIKE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,25 +45,21 @@ def no_importer(node: Node) -> NodeError:
     if op_type in PIPELINES:
         return NodeError("it reads from an input pipeline", fix="name it with -in, and give its --input-shape")
     if op_type in DECODERS or op_type.startswith(("Decode", "Parse", "ReadFile", "String")):
-        return NodeError("it works on strings, which the device cannot hold", fix=CUT_INPUT)
+        return NodeError("it works on strings, which the device cannot hold", fix=refusals.CUT_INPUT)
     if "Random" in op_type or op_type in ("TruncatedNormal", "Multinomial"):
-        return NodeError("it draws random numbers, which the device cannot do", fix=SWITCH_OFF_TRAINING)
+        return refusals.random_numbers(SWITCH_OFF_TRAINING)
     if "NonMaxSuppression" in op_type or op_type in ("Unique", "UniqueV2", "TFLite_Detection_PostProcess"):
-        return data_dependent_size()
+        return refusals.data_dependent_size()
     if re.search(r"Grad(V\d)?$|BackpropFilter|CrossEntropy|Summary|Apply[A-Z]", op_type) or _is_gradient(node):
-        return NodeError("it belongs to training", fix=_NAME_OUTPUTS)
+        return refusals.for_training()
     if op_type.startswith(("Quantize", "Requantiz")):
         return NodeError("it is 8-bit arithmetic, and the device works in fp16", fix=_USE_FLOATS)
-    return NodeError("ncc has no lowering for this op", fix=CUT_EITHER)
+    return refusals.no_lowering()
 
 
 def _is_gradient(node: Node) -> bool:
     """Whether the node lies in a scope that tf.gradients makes, such as `gradients/MatMul_grad/`."""
     return "_grad/" in node.name and "gradients" in node.name
-
-
-def data_dependent_size() -> NodeError:
-    return NodeError("the size of its result depends on the data, and a blob has fixed sizes", fix=CUT_OUTPUT)
 
 
 def collect(failures: Iterable[Failure]) -> list[Refusal]:
@@ -84,20 +76,4 @@ def collect(failures: Iterable[Failure]) -> list[Refusal]:
         elif failure not in seen:
             seen.add(failure)
             stack += [(failure, True), *((cause, False) for cause in reversed(failure.causes))]
-    return _without_repeats(list(found))
-
-
-def _without_repeats(refusals: list[Refusal]) -> list[Refusal]:
-    """Hundreds of variables, or a suppression for each of 90 classes, have one cure. The first speaks for the rest."""
-    groups: dict[object, list[Refusal]] = {}
-    for refusal in refusals:
-        whole_graph = refusal.fix in (_FREEZE, _NAME_OUTPUTS, _USE_FLOATS)
-        key = refusal.fix if whole_graph else refusal[1:] if refusal.fix == CUT_OUTPUT else refusal
-        groups.setdefault(key, []).append(refusal)
-    shown: dict[Refusal, Refusal] = {}
-    for first, *rest in groups.values():
-        if len(rest) < _MAX_ALIKE:
-            shown.update({refusal: refusal for refusal in (first, *rest)})
-        else:
-            shown[first] = first._replace(reason=f"{first.reason}; the same holds for {len(rest)} more")
-    return [shown[refusal] for refusal in refusals if refusal in shown]
+    return refusals.grouped(found, (_FREEZE, _USE_FLOATS))

@@ -11,12 +11,12 @@ import numpy as np
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, UsageError, printable
+from ncc.compiler.frontends.importing.refusals import listed, quoted
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import OpenShape
 from ncc.compiler.graph import Array, DType, Shape
 
 _IMPORT_PREFIX = "import/"  # what tf.import_graph_def adds, and so what TensorBoard shows
-_MAX_LISTED = 8
 _MAX_COMPARED = 20_000  # names; difflib is slow
 
 
@@ -34,14 +34,14 @@ def resolve_request(
             if not name and option != "--input-shape":
                 raise UsageError(f"{option} needs the name of a tensor")
             if name in found[:position]:
-                raise UsageError(f"{option} names {_quoted(name)} twice")
+                raise UsageError(f"{option} names {quoted(name)} twice")
         return found
 
     shaped = resolve_all(request.input_shapes, "--input-shape", "inputs", inputs)
     fixed = resolve_all(request.fixed, "--set", "inputs", inputs)
     cut = resolve_all(request.inputs, "-in", "inputs", inputs)
     if both := [name for name in cut if name in fixed]:
-        raise UsageError(f"{_quoted(both[0])} is named by both -in and --set")
+        raise UsageError(f"{quoted(both[0])} is named by both -in and --set")
     return replace(
         request,
         inputs=tuple(cut),
@@ -67,13 +67,13 @@ def requested_shapes(
     if "" in given:
         if len(declared) != 1:
             raise ModelError(
-                f"--input-shape has no name, and the model has {len(declared)} inputs: {_listed(declared)}",
+                f"--input-shape has no name, and the model has {len(declared)} inputs: {listed(declared)}",
                 fix="write --input-shape NAME=SHAPE for each input that needs it",
             )
         given.setdefault(next(iter(declared)), given.pop(""))
     if strangers := [name for name in given if name not in declared]:
         raise ModelError(
-            f"--input-shape names {_quoted(strangers[0])}, which is not an input; the inputs are {_listed(declared)}",
+            f"--input-shape names {quoted(strangers[0])}, which is not an input; the inputs are {listed(declared)}",
             fix=f"to start the graph there, add -in {_word(strangers[0])}",
         )
     images = [
@@ -89,7 +89,7 @@ def requested_shapes(
         if name in given:
             if shape is not None and len(shape) != len(given[name]):
                 raise ModelError(
-                    f"input {_quoted(name)} has the shape {format_shape(shape)}, "
+                    f"input {quoted(name)} has the shape {format_shape(shape)}, "
                     f"but --input-shape gives {format_shape(given[name])}, which has another rank"
                 )
             shape = given[name]
@@ -103,12 +103,12 @@ def fixed_value(name: str, value: Array, shape: OpenShape, dtype: DType | None) 
     """Return the `--set` value of a tensor in its declared type and shape. One number fills the whole tensor."""
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
-        raise UsageError(f"--set gives {_quoted(name)} a value that is not a number, true or false")
+        raise UsageError(f"--set gives {quoted(name)} a value that is not a number, true or false")
     dtype = dtype or DType.of(array.dtype)
     with np.errstate(all="ignore"):
         cast = array.astype(dtype.value)
     if dtype is not DType.FLOAT and not np.array_equal(cast, array):
-        raise ModelError(f"{_quoted(name)} is of type {dtype.value}, which cannot hold the value that --set gives it")
+        raise ModelError(f"{quoted(name)} is of type {dtype.value}, which cannot hold the value that --set gives it")
     if shape is None:
         return cast
     if cast.ndim == len(shape) and all(want in (None, have) for want, have in zip(shape, cast.shape)):
@@ -118,7 +118,11 @@ def fixed_value(name: str, value: Array, shape: OpenShape, dtype: DType | None) 
         return cast.reshape(dims)
     if cast.size == 1 and len(dims) <= limits.MAX_TENSOR_RANK and math.prod(dims) <= limits.MAX_FOLDED_ELEMENTS:
         return np.broadcast_to(cast.reshape(()), dims)
-    raise ModelError(f"{_quoted(name)} has the shape {format_shape(shape)}, but --set gives it {cast.size} value(s)")
+    raise ModelError(f"{quoted(name)} has the shape {format_shape(shape)}, but --set gives it {cast.size} value(s)")
+
+
+def idle_input(name: str) -> ModelError:
+    return ModelError(f"-in names {quoted(name)}, which the outputs do not depend on")
 
 
 def format_shape(shape: OpenShape) -> str:
@@ -130,11 +134,11 @@ def _resolve(typed: str, names: Collection[str], option: str, role: str, offered
         for spelling in (stem, stem.removeprefix(_IMPORT_PREFIX), _IMPORT_PREFIX + stem, stem + ":0"):
             if spelling in names:
                 return spelling
-    message = f"{option} names {_quoted(typed)}, but the model has no such tensor"
+    message = f"{option} names {quoted(typed)}, but the model has no such tensor"
     if offered:
-        message += f"; its {role} are {_listed(offered)}"
+        message += f"; its {role} are {listed(offered)}"
     similar = _similar(typed.removesuffix(":0").removeprefix(_IMPORT_PREFIX), [*offered, *names])
-    raise ModelError(message, fix=f"did you mean {' or '.join(map(_quoted, similar))}?" if similar else None)
+    raise ModelError(message, fix=f"did you mean {' or '.join(map(quoted, similar))}?" if similar else None)
 
 
 def _similar(typed: str, names: Sequence[str]) -> list[str]:
@@ -167,7 +171,7 @@ def closed_shape(name: str, shape: OpenShape, channels_last: bool) -> Shape:
     if shape is not None and None not in shape[1:]:
         dims = tuple(1 if dim is None else dim for dim in shape)
         if min(dims, default=1) < 1:
-            raise ModelError(f"input {_quoted(name)} has the shape {format_shape(shape)}, which holds no elements")
+            raise ModelError(f"input {quoted(name)} has the shape {format_shape(shape)}, which holds no elements")
         return dims
     image = (1, 224, 224, 3) if channels_last else (1, 3, 224, 224)
     usual = image if shape is None or len(shape) == 4 else (1, *[128] * (len(shape) - 1))
@@ -176,19 +180,10 @@ def closed_shape(name: str, shape: OpenShape, channels_last: bool) -> Shape:
     example = ",".join(str(dim or default) for dim, default in zip(shape or usual, usual))
     state = "no shape in the file" if shape is None else f"the shape {format_shape(shape)}"
     raise ModelError(
-        f"input {_quoted(name)} has {state}, and a blob needs every size fixed",
+        f"input {quoted(name)} has {state}, and a blob needs every size fixed",
         fix=f"give the shape in the model's own layout, for example --input-shape {_word(f'{name}={example}')}",
     )
 
 
-def _quoted(name: str) -> str:
-    return f"'{printable(name)}'"
-
-
 def _word(text: str) -> str:
     return shlex.quote(printable(text))
-
-
-def _listed(names: Collection[str]) -> str:
-    shown = ", ".join(map(_quoted, list(names)[:_MAX_LISTED])) or "none"
-    return shown if len(names) <= _MAX_LISTED else f"{shown} and {len(names) - _MAX_LISTED} more"

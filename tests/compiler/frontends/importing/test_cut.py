@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ncc.compiler.errors import ModelError, UsageError
-from ncc.compiler.frontends.cut import fixed_value, input_shapes, resolve_request
+from ncc.compiler.frontends.importing.cut import fixed_value, input_shapes, resolve_request
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.graph import DType
 
