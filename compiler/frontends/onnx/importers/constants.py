@@ -9,11 +9,10 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import check_table, require_rank
+from ncc.compiler.frontends.importing.operands import check_table, known_integers, known_number, require_rank
 from ncc.compiler.frontends.onnx.elements import Element, element_of
 from ncc.compiler.frontends.onnx.model import Kind
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
-from ncc.compiler.frontends.onnx.operands import integers, scalar
 from ncc.compiler.frontends.onnx.tensors import exotic_dtype
 from ncc.compiler.frontends.onnx.translation import wrap
 from ncc.compiler.graph import Array, DType, Value
@@ -36,7 +35,7 @@ def constant(b: Builder, node: Node) -> Value | Typed:
 def constant_of_shape(b: Builder, node: Node, shape: Value) -> Typed:
     fill, element = node.tensor("value") if node.has("value") else Typed(b.constant(0.0), Element.FLOAT)
     assert isinstance(fill, Value)
-    return Typed(b.broadcast(b.reshape(fill, ()), integers(b, shape, "shape")), element)
+    return Typed(b.broadcast(b.reshape(fill, ()), known_integers(b, shape, "shape")), element)
 
 
 @importer("Shape", narrow=Narrow.KEPT)
@@ -53,7 +52,11 @@ def size_of(b: Builder, node: Node, x: Value) -> Typed:
 @importer("Range")
 def arange(b: Builder, node: Node, start: Value, limit: Value, delta: Value) -> Value:
     node.accept("stash_type")
-    first, last, step = scalar(b, start, "start"), scalar(b, limit, "limit"), scalar(b, delta, "delta")
+    first, last, step = (
+        known_number(b, start, "start"),
+        known_number(b, limit, "limit"),
+        known_number(b, delta, "delta"),
+    )
     count = max(math.ceil((last - first) / step), 0)
     check_table(count)
     return b.constant(first + np.arange(count) * step, start.dtype)

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import check_unrolling
+from ncc.compiler.frontends.importing.operands import check_unrolling, known_integer
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.importers.sequences import as_tensor
 from ncc.compiler.frontends.onnx.node import Narrow, Node, TensorList, Typed, importer
-from ncc.compiler.frontends.onnx.operands import integer
 from ncc.compiler.frontends.recipes.shapes import stack, unstack
 from ncc.compiler.graph import Value
 
@@ -22,7 +21,7 @@ def _holds(b: Builder, condition: Value | TensorList) -> bool:
             "its condition is computed at run time, and a blob cannot branch",
             fix="if the condition comes from an input, fix that with --set NAME=VALUE",
         )
-    return bool(integer(b, as_tensor(condition), "condition"))
+    return bool(known_integer(b, as_tensor(condition), "condition"))
 
 
 def _stacked(b: Builder, results: Sequence[Typed], axis: int) -> Typed:
@@ -40,7 +39,7 @@ def loop(
     b: Builder, node: Node, trips: Value | None = None, condition: Value | None = None, *carried: Value
 ) -> list[Typed]:
     body, states = node.graph("body"), [typed for typed in node.operands[2:] if typed]
-    limit = math.inf if trips is None else integer(b, as_tensor(trips), "trip count")
+    limit = math.inf if trips is None else known_integer(b, as_tensor(trips), "trip count")
     going = Typed(b.constant(True) if condition is None else condition, Element.BOOL)
     rounds: list[list[Typed]] = []
     while len(rounds) < limit and (condition is None or _holds(b, going.value)):

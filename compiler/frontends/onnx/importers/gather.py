@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from ncc.compiler.builder import Builder, normalize_axis
-from ncc.compiler.frontends.importing.operands import require_shape
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers, require_shape
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
-from ncc.compiler.frontends.onnx.operands import integer, integers
 from ncc.compiler.frontends.recipes.gather import gather_elements, gather_rows, look_up, one_hot, reversed_sequences
 from ncc.compiler.graph import Value
 
@@ -39,11 +38,11 @@ def compress(b: Builder, node: Node, data: Value, condition: Value) -> Value:
 @importer("OneHot", narrow=Narrow.KEPT)
 def one_hot_op(b: Builder, node: Node, indices: Value, depth: Value, values: Value) -> Typed:
     require_shape(values, "pair of values", (2,))
-    hot = one_hot(b, indices, integer(b, depth, "depth"), node.integer("axis", -1), from_end=node.opset >= 11)
+    hot = one_hot(b, indices, known_integer(b, depth, "depth"), node.integer("axis", -1), from_end=node.opset >= 11)
     return Typed(b.select(hot, b.slice(values, 0, 1, 2), b.slice(values, 0, 0, 1)), node.element(2))
 
 
 @importer("ReverseSequence", narrow=Narrow.KEPT)
 def reverse_sequence(b: Builder, node: Node, x: Value, lengths: Value) -> Value:
     time, batch = node.option("time_axis", (0, 1), 0), node.option("batch_axis", (0, 1), 1)
-    return reversed_sequences(b, x, integers(b, lengths, "sequence_lens"), time, batch)
+    return reversed_sequences(b, x, known_integers(b, lengths, "sequence_lens"), time, batch)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import require_least_rank, require_rank
+from ncc.compiler.frontends.importing.operands import known_integer, require_least_rank, require_rank
 from ncc.compiler.frontends.onnx.node import Node, importer
-from ncc.compiler.frontends.onnx.operands import integer
 from ncc.compiler.frontends.recipes import spectra
 from ncc.compiler.frontends.recipes.einsum import einsum
 from ncc.compiler.frontends.recipes.shapes import swapped
@@ -48,10 +47,14 @@ def einstein_sum(b: Builder, node: Node, first: Value, *rest: Value) -> Value:
 @importer("DFT")
 def dft(b: Builder, node: Node, x: Value, dft_length: Value | None = None, axis_operand: Value | None = None) -> Value:
     require_least_rank(x, "input", 2)
-    stated = integer(b, axis_operand, "axis") if axis_operand else -2 if node.opset >= 20 else node.integer("axis", 1)
+    stated = (
+        known_integer(b, axis_operand, "axis") if axis_operand else -2 if node.opset >= 20 else node.integer("axis", 1)
+    )
     axis, inverse, one_sided = normalize_axis(stated, x.rank), node.flag("inverse"), node.flag("onesided")
     usual = 2 * x.shape[axis] - 2 if inverse and one_sided else x.shape[axis]
-    return spectra.dft(b, x, axis, integer(b, dft_length, "dft_length") if dft_length else usual, inverse, one_sided)
+    return spectra.dft(
+        b, x, axis, known_integer(b, dft_length, "dft_length") if dft_length else usual, inverse, one_sided
+    )
 
 
 @importer("STFT")
@@ -60,8 +63,8 @@ def stft(
 ) -> Value:
     require_rank(signal, "signal", 2, 3)
     signal = b.reshape(signal, (*signal.shape[:2], -1))
-    total, hop = signal.shape[1], integer(b, step, "frame_step")
-    length = integer(b, frame_length, "frame_length") if frame_length else window.size if window else total
+    total, hop = signal.shape[1], known_integer(b, step, "frame_step")
+    length = known_integer(b, frame_length, "frame_length") if frame_length else window.size if window else total
     frames = framed(b, signal, 1, length, hop)
     frames = b.mul(frames, b.reshape(window, (length, 1))) if window else frames
     return spectra.dft(b, frames, 2, length, one_sided=node.flag("onesided", True))

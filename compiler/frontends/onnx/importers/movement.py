@@ -7,9 +7,15 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import check_table, distinct_axes, require_least_rank
+from ncc.compiler.frontends.importing.operands import (
+    check_table,
+    distinct_axes,
+    known_integer,
+    known_integers,
+    require_least_rank,
+)
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
-from ncc.compiler.frontends.onnx.operands import integer, integers, moved_list
+from ncc.compiler.frontends.onnx.operands import moved_list
 from ncc.compiler.frontends.recipes import blocks
 from ncc.compiler.frontends.recipes.shapes import flattened, padded, split_by, squeezed, tiled, unsqueezed
 from ncc.compiler.graph import Value
@@ -23,7 +29,7 @@ def identity(b: Builder, node: Node, x: Value) -> Typed | None:
 
 @importer("Reshape", narrow=Narrow.KEPT)
 def reshape(b: Builder, node: Node, x: Value, shape: Value) -> Value:
-    dims = integers(b, shape, "shape")
+    dims = known_integers(b, shape, "shape")
     if not node.flag("allowzero"):
         dims = [dim or x.shape[axis] for axis, dim in enumerate(dims)]
     return b.reshape(x, dims)
@@ -55,12 +61,12 @@ def transpose(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("Expand", narrow=Narrow.KEPT)
 def expand(b: Builder, node: Node, x: Value, shape: Value) -> Value:
-    return b.broadcast(x, integers(b, shape, "shape"))
+    return b.broadcast(x, known_integers(b, shape, "shape"))
 
 
 @importer("Tile", narrow=Narrow.KEPT)
 def tile(b: Builder, node: Node, x: Value, repeats: Value) -> Value:
-    return tiled(b, x, integers(b, repeats, "repeats"))
+    return tiled(b, x, known_integers(b, repeats, "repeats"))
 
 
 @importer("Concat", narrow=Narrow.KEPT)
@@ -96,7 +102,7 @@ def strided_slice(
     if firsts is None or lasts is None:
         raise NodeError("it needs both starts and ends")
     chosen = distinct_axes(moved_list(b, node, "axes", axes, since=10) or range(len(firsts)), x.rank)
-    strides = integers(b, steps, "steps") if steps else [1] * len(firsts)
+    strides = known_integers(b, steps, "steps") if steps else [1] * len(firsts)
     ranges = [range(dim) for dim in x.shape]
     for axis, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
         # Unlike Python, ONNX clamps a start that lies before the axis to its first element.
@@ -110,7 +116,7 @@ def pad(
 ) -> Value:
     mode = ops.PadMode(node.choice("mode", ("constant", "edge", "reflect", "wrap"), "constant"))
     amounts = moved_list(b, node, "pads", pads, since=11) or []
-    chosen = distinct_axes(integers(b, axes, "axes") if axes else range(x.rank), x.rank)
+    chosen = distinct_axes(known_integers(b, axes, "axes") if axes else range(x.rank), x.rank)
     if len(amounts) != 2 * len(chosen):
         raise NodeError(f"it has {len(amounts)} pads for {len(chosen)} axes")
     pairs = dict(zip(chosen, zip(amounts, amounts[len(chosen) :])))
@@ -127,7 +133,7 @@ def pad(
 def center_crop_pad(b: Builder, node: Node, x: Value, shape: Value) -> Value:
     widths = [(0, 0)] * x.rank
     axes = distinct_axes(node.integers("axes", range(x.rank)), x.rank)
-    for axis, size in zip(axes, integers(b, shape, "shape"), strict=True):
+    for axis, size in zip(axes, known_integers(b, shape, "shape"), strict=True):
         change = size - x.shape[axis]
         widths[axis] = (int(change / 2), change - int(change / 2))
     return padded(b, x, widths)
@@ -142,7 +148,7 @@ def shuffle(b: Builder, node: Node, x: Value) -> Value:
 @importer("Trilu", narrow=Narrow.KEPT)
 def trilu(b: Builder, node: Node, x: Value, k: Value | None = None) -> Value:
     require_least_rank(x, "input", 2)
-    (rows, columns), diagonal = x.shape[-2:], integer(b, k, "k") if k else 0
+    (rows, columns), diagonal = x.shape[-2:], known_integer(b, k, "k") if k else 0
     check_table(rows * columns)
     kept = (
         ~np.tri(rows, columns, diagonal - 1, bool)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
+from ncc.compiler.frontends.importing.operands import known_integer
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
-from ncc.compiler.frontends.onnx.operands import integer, moved_list
+from ncc.compiler.frontends.onnx.operands import moved_list
 from ncc.compiler.frontends.recipes.cumulative import cumulative, cumulative_log_sum_exp
 from ncc.compiler.frontends.recipes.safe_sums import log_softmax, log_sum_exp, norm
 from ncc.compiler.frontends.recipes.shapes import counting, flattened, squeezed
@@ -79,7 +80,7 @@ def arg_extreme(b: Builder, node: Node, x: Value) -> Typed:
 def top_k(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value | Typed]:
     node.flag("sorted", True)  # a sorted result serves either way
     axis, largest = normalize_axis(node.integer("axis", -1), x.rank), node.flag("largest", True)
-    count = integer(b, k, "k") if k else node.integer("k")
+    count = known_integer(b, k, "k") if k else node.integer("k")
     values, indices = (b.emit(ops.TopK(axis, count, largest, indices), x) for indices in (False, True))
     return [values, Typed(indices, Element.INT64)]
 
@@ -87,7 +88,7 @@ def top_k(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Valu
 @importer("CumSum", "CumProd")
 def running_total(b: Builder, node: Node, x: Value, axis: Value) -> Value:
     fn = ReduceFn.SUM if node.op_type == "CumSum" else ReduceFn.PROD
-    return cumulative(b, x, fn, integer(b, axis, "axis"), node.flag("exclusive"), node.flag("reverse"))
+    return cumulative(b, x, fn, known_integer(b, axis, "axis"), node.flag("exclusive"), node.flag("reverse"))
 
 
 @importer("LogCumSumExp")

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import distinct_axes
+from ncc.compiler.frontends.importing.operands import distinct_axes, known_integers
 from ncc.compiler.frontends.onnx.node import Narrow, Node, importer
-from ncc.compiler.frontends.onnx.operands import integers
 from ncc.compiler.frontends.recipes.resizing import (
     CROP,
     ROUNDINGS,
@@ -50,7 +49,7 @@ def resize(
     if scales and not sizes:
         axes = by_scales(x, chosen, b.known(scales, "scales").ravel().tolist())
     elif sizes and not scales:
-        axes = by_sizes(x, chosen, integers(b, sizes, "sizes"), policy)
+        axes = by_sizes(x, chosen, known_integers(b, sizes, "sizes"), policy)
     else:
         raise NodeError("it needs either scales or sizes")
     if method.transform == CROP and roi and roi.size:

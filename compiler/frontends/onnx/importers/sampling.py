@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.importing.operands import known_integers
 from ncc.compiler.frontends.onnx.importers.windows import stated_window, weights_kernel
 from ncc.compiler.frontends.onnx.node import Node, importer
-from ncc.compiler.frontends.onnx.operands import integers
 from ncc.compiler.frontends.recipes import sampling
 from ncc.compiler.graph import Value
 from ncc.compiler.ops import ReduceFn
@@ -21,7 +21,7 @@ def grid_sample(b: Builder, node: Node, x: Value, grid: Value) -> Value:
 
 @importer("AffineGrid")
 def affine_grid(b: Builder, node: Node, theta: Value, size: Value) -> Value:
-    batch, _, *extent = integers(b, size, "size")
+    batch, _, *extent = known_integers(b, size, "size")
     return sampling.affine_grid(b, theta, batch, extent, node.flag("align_corners"))
 
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import check_table, require_shape
+from ncc.compiler.frontends.importing.operands import check_table, known_integers, require_shape
 from ncc.compiler.frontends.onnx.masking import BY_MASK
 from ncc.compiler.frontends.onnx.node import Narrow, Node, importer
-from ncc.compiler.frontends.onnx.operands import integers
 from ncc.compiler.frontends.recipes.scatter import COMBINE, scatter_elements, scatter_flat, scatter_rows
 from ncc.compiler.graph import DType, Value
 
@@ -51,7 +50,7 @@ def tensor_scatter(b: Builder, node: Node, cache: Value, update: Value, starts: 
     size, steps = cache.shape[axis], update.shape[axis]
     require_shape(update, "update", (*cache.shape[:axis], steps, *cache.shape[axis + 1 :]))
     check_table(math.prod(update.shape[: axis + 1]))
-    firsts = np.array(integers(b, starts, "write_indices") if starts else [0] * cache.shape[0])
+    firsts = np.array(known_integers(b, starts, "write_indices") if starts else [0] * cache.shape[0])
     places = firsts.reshape(cache.shape[0], *[1] * axis) + np.arange(steps)
     if node.choice("mode", ("linear", "circular"), "linear") == "circular":
         places %= size

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import check_unrolling
+from ncc.compiler.frontends.importing.operands import check_unrolling, known_integer, known_integers
 from ncc.compiler.frontends.onnx.elements import Element, element_of
 from ncc.compiler.frontends.onnx.node import Narrow, Node, TensorList, Typed, importer
-from ncc.compiler.frontends.onnx.operands import integer, integers
 from ncc.compiler.frontends.recipes.shapes import split_by, stack, unstack
 from ncc.compiler.graph import Value
 
@@ -25,7 +24,7 @@ def _as_list(operand: Value | TensorList) -> TensorList:
 
 
 def _position(b: Builder, operand: Value | TensorList, items: TensorList, last: int) -> int:
-    position = integer(b, as_tensor(operand), "position")
+    position = known_integer(b, as_tensor(operand), "position")
     if not -len(items) <= position <= last:
         raise NodeError(f"position {position} lies outside a sequence of {len(items)} tensors")
     return position + len(items) if position < 0 else position
@@ -46,7 +45,7 @@ def split_to_sequence(b: Builder, node: Node, x: Value, split: Value | None = No
     axis, keep = normalize_axis(node.integer("axis", 0), x.rank), node.flag("keepdims", True)
     if not split and not keep:
         return Typed(tuple(unstack(b, x, axis)), node.element(0))
-    sizes = integers(b, split, "split") if split else [1]
+    sizes = known_integers(b, split, "split") if split else [1]
     if not split or not split.rank:
         whole, rest = divmod(x.shape[axis], sizes[0])
         check_unrolling(whole)

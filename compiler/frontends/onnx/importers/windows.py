@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import require_least_rank, require_rank, require_shape
+from ncc.compiler.frontends.importing.operands import known_integers, require_least_rank, require_rank, require_shape
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
-from ncc.compiler.frontends.onnx.operands import integers
 from ncc.compiler.frontends.recipes import pooling
 from ncc.compiler.frontends.recipes.convolution import blocks_to_image, convolve, convolve_transposed
 from ncc.compiler.frontends.recipes.safe_sums import norm
@@ -122,7 +121,7 @@ def max_pool(b: Builder, node: Node, x: Value) -> list[Value | Typed]:
 def max_unpool(b: Builder, node: Node, x: Value, indices: Value, output_shape: Value | None = None) -> Value:
     window = stated_window(node, node.integers("kernel_shape"))
     usual = (*x.shape[:2], *(whole - sum(pad) for whole, pad in zip(window.covered(x.shape[2:]), window.pads)))
-    shape = tuple(integers(b, output_shape, "output_shape")) if output_shape else usual
+    shape = tuple(known_integers(b, output_shape, "output_shape")) if output_shape else usual
     require_shape(indices, "index tensor", x.shape)
     if isinstance(winners := node.scope.notes.get(indices), pooling.Winners):
         return pooling.unpool(b, x, winners, shape)
@@ -131,5 +130,5 @@ def max_unpool(b: Builder, node: Node, x: Value, indices: Value, output_shape: V
 
 @importer("Col2Im")
 def col2im(b: Builder, node: Node, x: Value, image_shape: Value, block_shape: Value) -> Value:
-    window = stated_window(node, tuple(integers(b, block_shape, "block_shape")))
-    return blocks_to_image(b, x, integers(b, image_shape, "image_shape"), window)
+    window = stated_window(node, tuple(known_integers(b, block_shape, "block_shape")))
+    return blocks_to_image(b, x, known_integers(b, image_shape, "image_shape"), window)

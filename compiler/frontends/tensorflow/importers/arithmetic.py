@@ -80,7 +80,7 @@ def relu6(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("LeakyRelu")
 def leaky_relu(b: Builder, node: Node, x: Value) -> Value:
-    return b.emit(ops.LeakyRelu(node.number("alpha", 0.2)), x)
+    return b.emit(ops.LeakyRelu(node.real("alpha", 0.2)), x)
 
 
 @importer("Elu")
@@ -129,7 +129,7 @@ def clip_by_value(b: Builder, node: Node, x: Value, low: Value, high: Value) -> 
 @importer(*_WRAPPING, may_wrap=True)
 @importer(*(_BINARY.keys() - _WRAPPING.keys()))
 def binary(b: Builder, node: Node, x: Value, y: Value) -> Value:
-    node.ignore("incompatible_shape_error")
+    node.accept("incompatible_shape_error")
     return b.binary(_BINARY[node.op], x, y)
 
 
@@ -159,7 +159,7 @@ def x_log_y(b: Builder, node: Node, x: Value, y: Value) -> Value:
 @importer("Bucketize")
 def bucketize(b: Builder, node: Node, x: Value) -> Value:
     """Counts the boundaries that each element has reached."""
-    boundaries = node.numbers("boundaries")
+    boundaries = node.reals("boundaries")
     column = b.reshape(x, (*x.shape, 1))
     reached = b.binary(BinaryFn.GREATER_EQUAL, column, boundaries if x.dtype is DType.FLOAT else np.ceil(boundaries))
     return b.reduce(ops.ReduceFn.SUM, b.cast(reached, DType.INT), [-1], keep_dims=False)
@@ -167,7 +167,7 @@ def bucketize(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("AddN", "AccumulateNV2", may_wrap=True)
 def add_n(b: Builder, node: Node, first: Value, *rest: Value) -> Value:
-    node.ignore("shape")
+    node.accept("shape")
     if any(x.shape != first.shape for x in rest):
         raise NodeError(f"its operands have different shapes: {', '.join(str(list(x.shape)) for x in (first, *rest))}")
     return b.emit(ops.AddN(), first, *rest) if rest else first
@@ -189,7 +189,7 @@ def select(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Valu
 def cast(b: Builder, node: Node, x: Value) -> Value:
     name = node.dtype("DstT")
     stored, dtype = storage_type(name), graph_type(name)
-    node.ignore("Truncate")  # moves a float by less than the rounding to fp16 does
+    node.accept("Truncate")  # moves a float by less than the rounding to fp16 does
     if x.data is not None:
         return b.constant(x.data.astype(stored), dtype)
     if stored.kind in "iu" and x.dtype in (DType.INT, DType.UINT8) and name not in ("int32", "int64"):

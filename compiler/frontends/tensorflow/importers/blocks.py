@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ncc.compiler.builder import Builder
+from ncc.compiler.frontends.importing.operands import known_integers, known_pairs
 from ncc.compiler.frontends.recipes.blocks import batch_to_space, depth_to_space, space_to_batch, space_to_depth
 from ncc.compiler.frontends.tensorflow.importers.layout import channel_axis
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integers, known_pairs
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import Value
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers, known_number
+from ncc.compiler.frontends.importing.refusals import data_dependent_size
 from ncc.compiler.frontends.recipes.shapes import counting
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.refusals import data_dependent_size
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integer, known_integers, known_number
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import DType, Value
 
 
@@ -49,7 +50,7 @@ def fill(b: Builder, node: Node, dims: Value, value: Value) -> Value:
 @importer("RandomUniform")
 def random_bounds(b: Builder, node: Node, dims: Value) -> list[Value]:
     """Return the least and greatest draws. The walk refuses the node unless both lead to the same result."""
-    node.ignore("seed", "seed2")
+    node.accept("seed", "seed2")
     size = b.input(known_integers(b, dims, "shape")).shape
     if math.prod(size) > limits.MAX_FOLDED_ELEMENTS:
         raise NodeError(f"it draws more than the limit of {limits.MAX_FOLDED_ELEMENTS:,} elements")

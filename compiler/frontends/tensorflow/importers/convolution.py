@@ -5,13 +5,13 @@ from __future__ import annotations
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import require_rank
+from ncc.compiler.frontends.importing.operands import known_integers, require_rank
 from ncc.compiler.frontends.recipes import convolution
 from ncc.compiler.frontends.recipes.convolution import filter_weights
 from ncc.compiler.frontends.recipes.windows import taps
 from ncc.compiler.frontends.tensorflow.importers.layout import Layout
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integers
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import Value
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError, printable
+from ncc.compiler.frontends.importing.operands import known_integers
 from ncc.compiler.frontends.recipes import normalization
 from ncc.compiler.frontends.recipes.activations import prelu
 from ncc.compiler.frontends.recipes.image_resizing import resize_images
@@ -15,7 +16,7 @@ from ncc.compiler.frontends.tensorflow.importers.movement import mirror_pad
 from ncc.compiler.frontends.tensorflow.importers.normalization import batch_norm
 from ncc.compiler.frontends.tensorflow.importers.reduction import matmul
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integers
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import Op, Value
 from ncc.compiler.ops import UnaryFn
 
@@ -32,7 +33,7 @@ _EXTRA_OPERANDS = {"BiasAdd": 1, "Add": 1, "Prelu": 1, "FusedBatchNorm": 4}
 
 @importer("_FusedConv2D", "_FusedConv3D", "_FusedDepthwiseConv2dNative", "FusedDepthwiseConv2dNative")
 def fused_convolution(b: Builder, node: Node, x: Value, filters: Value, *extra: Value) -> Value:
-    node.choice("filter_format", "HWIO")
+    node.choice("filter_format", ("HWIO",), "HWIO")
     return _finish(b, node, convolve(b, node, x, filters), list(extra))
 
 
@@ -42,9 +43,9 @@ def fused_matmul(b: Builder, node: Node, x: Value, y: Value, *extra: Value) -> V
 
 
 def _finish(b: Builder, node: Node, x: Value, extra: list[Value]) -> Value:
-    steps, axis = node.texts("fused_ops"), channel_axis(node)
-    epsilon, slope = node.number("epsilon", 1e-4), node.number("leakyrelu_alpha", 0.2)
-    node.ignore("num_args", "num_host_args")
+    steps, axis = node.texts("fused_ops", ()), channel_axis(node)
+    epsilon, slope = node.real("epsilon", 1e-4), node.real("leakyrelu_alpha", 0.2)
+    node.accept("num_args", "num_host_args")
     if len(extra) != sum(_EXTRA_OPERANDS.get(step, 0) for step in steps):
         raise NodeError(f"its {len(extra)} extra operand(s) do not suit its fused ops")
     for step in steps:
@@ -70,11 +71,11 @@ def _finish(b: Builder, node: Node, x: Value, extra: list[Value]) -> Value:
 def fused_batch_norm(
     b: Builder, node: Node, x: Value, scale: Value, offset: Value, mean: Value, variance: Value, *sides: Value
 ) -> Value:
-    node.ignore("num_side_inputs")
+    node.accept("num_side_inputs")
     x = batch_norm(b, node, x, scale, offset, mean, variance)
     for side in sides:
         x = b.add(x, side)
-    return b.emit(ops.RELU, x) if node.choice("activation_mode", "Identity", "Relu") == "Relu" else x
+    return b.emit(ops.RELU, x) if node.choice("activation_mode", ("Identity", "Relu"), "Identity") == "Relu" else x
 
 
 @importer("FusedPadConv2D")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import require_rank
+from ncc.compiler.frontends.importing.operands import known_integers, require_rank
 from ncc.compiler.frontends.recipes.image_resizing import crop_images
 from ncc.compiler.frontends.recipes.pooling import max_pool
 from ncc.compiler.frontends.tensorflow.importers.layout import Layout
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integers
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import Value
 from ncc.compiler.ops import ReduceFn
 
@@ -22,7 +22,10 @@ def adjust_contrast(b: Builder, node: Node, x: Value, factor: Value) -> Value:
 
 @importer("CropAndResize")
 def crop_and_resize(b: Builder, node: Node, x: Value, boxes: Value, box_images: Value, size: Value) -> Value:
-    nearest, outside = node.choice("method", "bilinear", "nearest") == "nearest", node.number("extrapolation_value", 0)
+    nearest, outside = (
+        node.choice("method", ("bilinear", "nearest"), "bilinear") == "nearest",
+        node.real("extrapolation_value", 0),
+    )
     corners, sizes = b.known(boxes, "list of boxes").reshape(-1, 2, 2), known_integers(b, size, "size", 2)
     images = known_integers(b, box_images, "list of images", len(corners))
     return crop_images(b, x, corners, images, sizes, nearest, outside)

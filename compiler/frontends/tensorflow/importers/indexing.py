@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers, known_number
 from ncc.compiler.frontends.recipes.gather import batched_gather, gather_rows, one_hot
 from ncc.compiler.frontends.recipes.shapes import counting, masked_subscript, subscript
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integer, known_integers, known_number
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import Value
 from ncc.compiler.ops import BinaryFn
 
@@ -31,7 +32,7 @@ def strided_slice(b: Builder, node: Node, x: Value, begin: Value, end: Value, st
 
 @importer("Gather", "GatherV2", "ResourceGather")
 def gather(b: Builder, node: Node, data: Value, indices: Value, dimension: Value | None = None) -> Value:
-    node.ignore("validate_indices")
+    node.accept("validate_indices")
     batch = node.integer("batch_dims", 0)
     batch += indices.rank if batch < 0 else 0
     axis = batch if dimension is None else known_integer(b, dimension, "axis")
@@ -40,14 +41,14 @@ def gather(b: Builder, node: Node, data: Value, indices: Value, dimension: Value
 
 @importer("GatherNd")
 def gather_nd(b: Builder, node: Node, data: Value, indices: Value) -> Value:
-    node.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
+    node.choice("bad_indices_policy", ("", "DEFAULT", "ERROR"), "")
     return gather_rows(b, data, indices, from_end=False)
 
 
 @importer("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 def matrix_diag(b: Builder, node: Node, diagonal: Value, *options: Value) -> Value:
     """Only the main diagonal of a square matrix, which is what tf.eye needs."""
-    node.ignore("align")  # of several diagonals
+    node.accept("align")  # of several diagonals
     size = diagonal.shape[-1]
     if options:
         offset, rows, columns, filler = (known_number(b, option, "option") for option in options)
@@ -61,7 +62,7 @@ def matrix_diag(b: Builder, node: Node, diagonal: Value, *options: Value) -> Val
 def matrix_diag_part(
     b: Builder, node: Node, x: Value, offset: Value | None = None, filler: Value | None = None
 ) -> Value:
-    node.ignore("align")
+    node.accept("align")
     if offset is not None and known_integer(b, offset, "offset"):
         raise NodeError("only the main diagonal can be read")
     *batch, rows, columns = x.shape

@@ -17,7 +17,7 @@ _Item = TypeVar("_Item")
 
 
 def channel_axis(node: Node) -> int:
-    return 1 if node.choice("data_format", "NHWC", "NCHW", "NDHWC", "NCDHW").startswith("NC") else -1
+    return 1 if node.choice("data_format", ("NHWC", "NCHW", "NDHWC", "NCDHW"), "NHWC").startswith("NC") else -1
 
 
 class Layout:
@@ -57,7 +57,7 @@ class Layout:
     def window(self, size: Shape, kernel: Shape, strides: Shape, dilations: Shape | None = None) -> Window:
         """Return the window with the node's pads, for an input of spatial size `size`."""
         window = Window.of(kernel, strides, dilations=dilations)
-        padding = self._node.choice("padding", "VALID", "SAME", "EXPLICIT", required=True)
+        padding = self._node.choice("padding", ("VALID", "SAME", "EXPLICIT"))
         listed = self._node.integers("explicit_paddings", ())
         if listed and padding != "EXPLICIT":
             raise NodeError(f"it has explicit_paddings, but its padding is {padding}")

@@ -5,16 +5,11 @@ from __future__ import annotations
 from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers, known_number, known_pairs
 from ncc.compiler.frontends.recipes.gather import reversed_sequences
 from ncc.compiler.frontends.recipes.shapes import padded, split_by, squeezed, stack, tiled, unsqueezed, unstack
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import (
-    importer,
-    known_integer,
-    known_integers,
-    known_number,
-    known_pairs,
-)
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import Value
 
 
@@ -100,7 +95,7 @@ def pad(b: Builder, node: Node, x: Value, paddings: Value, value: Value | None =
 
 @importer("MirrorPad")
 def mirror_pad(b: Builder, node: Node, x: Value, paddings: Value) -> Value:
-    mode = ops.PadMode[node.choice("mode", "REFLECT", "SYMMETRIC", required=True)]
+    mode = ops.PadMode[node.choice("mode", ("REFLECT", "SYMMETRIC"))]
     widths = _widths(b, x, paddings)
     if any(max(pair) > max(dim - (mode is ops.PadMode.REFLECT), 0) for pair, dim in zip(widths, x.shape)):
         raise NodeError(f"its paddings {widths} are too wide to mirror a tensor of shape {list(x.shape)}")

@@ -16,8 +16,8 @@ from ncc.compiler.graph import Value
 def batch_norm(b: Builder, node: Node, x: Value, scale: Value, offset: Value, mean: Value, variance: Value) -> Value:
     """In training mode it uses the statistics of its input. Keras builds layer normalization that way."""
     require_rank(x, "input", 4, 5)
-    axis, epsilon = channel_axis(node) % x.rank, node.number("epsilon", 1e-4)
-    node.ignore("exponential_avg_factor")  # affects only the running statistics
+    axis, epsilon = channel_axis(node) % x.rank, node.real("epsilon", 1e-4)
+    node.accept("exponential_avg_factor")  # affects only the running statistics
     if node.flag("is_training", True):
         return channel_norm(b, x, scale, offset, (other for other in range(x.rank) if other != axis), epsilon, axis)
     return normalization.batch_norm(b, x, scale, offset, mean, variance, epsilon, axis, by_reciprocal=True)
@@ -26,10 +26,10 @@ def batch_norm(b: Builder, node: Node, x: Value, scale: Value, offset: Value, me
 @importer("BatchNormWithGlobalNormalization")
 def old_batch_norm(b: Builder, node: Node, x: Value, mean: Value, variance: Value, beta: Value, gamma: Value) -> Value:
     scale = gamma if node.flag("scale_after_normalization", None) else None
-    return normalization.batch_norm(b, x, scale, beta, mean, variance, node.number("variance_epsilon"), -1)
+    return normalization.batch_norm(b, x, scale, beta, mean, variance, node.real("variance_epsilon"), -1)
 
 
 @importer("LRN")
 def lrn(b: Builder, node: Node, x: Value) -> Value:
-    alpha, beta, bias = node.number("alpha", 1.0), node.number("beta", 0.5), node.number("bias", 1.0)
+    alpha, beta, bias = node.real("alpha", 1.0), node.real("beta", 0.5), node.real("bias", 1.0)
     return summed_lrn(b, x, node.integer("depth_radius", 5), alpha, beta, bias)

@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 
 from ncc.compiler.builder import Builder
+from ncc.compiler.frontends.importing.operands import known_integers
 from ncc.compiler.frontends.recipes.pooling import average_pool, max_pool
 from ncc.compiler.frontends.tensorflow.importers.layout import Layout
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integers
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import Value
 from ncc.compiler.ops import ReduceFn
 
@@ -30,7 +31,7 @@ def _pool(b: Builder, node: Node, x: Value, ksize: Sequence[int], steps: Sequenc
     recipe = max_pool if node.op.startswith("Max") else average_pool
     window = layout.ordered(ksize, "ksize")
     if recipe is max_pool and window[1] > 1 and math.prod(window) == window[1] and tuple(ksize) == tuple(steps):
-        node.ignore("padding", "explicit_paddings")  # the windows must tile the channels, so nothing is padded
+        node.accept("padding", "explicit_paddings")  # the windows must tile the channels, so nothing is padded
         groups = b.reshape(data, (data.shape[0], -1, window[1], *data.shape[2:]))
         return layout.leave(b.reduce(ReduceFn.MAX, groups, [2], keep_dims=False))
     kernel, strides = layout.spatial(ksize, "ksize"), layout.spatial(steps, "strides")

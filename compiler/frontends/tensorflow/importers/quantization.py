@@ -6,9 +6,10 @@ import numpy as np
 
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.importing.operands import known_integer
 from ncc.compiler.frontends.recipes.quantization import fake_quantized, symmetrically_quantized
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integer
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.frontends.tensorflow.tensors import storage_type
 from ncc.compiler.graph import Array, DType, Value
 
@@ -17,7 +18,7 @@ _F = np.float32
 
 @importer("FakeQuantWithMinMaxArgs")
 def fake_quant_args(b: Builder, node: Node, x: Value) -> Value:
-    return fake_quant(b, node, x, b.constant(node.number("min", -6.0)), b.constant(node.number("max", 6.0)))
+    return fake_quant(b, node, x, b.constant(node.real("min", -6.0)), b.constant(node.real("max", 6.0)))
 
 
 @importer("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
@@ -40,7 +41,7 @@ def quantize_and_dequantize(
         low, high = data.min(others, keepdims=True), data.max(others, keepdims=True)
     narrow = node.flag("narrow_range")
     bounds = (narrow - 2 ** (bits - 1), 2 ** (bits - 1) - 1) if node.flag("signed_input", True) else (0, 2**bits - 1)
-    half_up = node.choice("round_mode", "HALF_TO_EVEN", "HALF_UP") == "HALF_UP"
+    half_up = node.choice("round_mode", ("HALF_TO_EVEN", "HALF_UP"), "HALF_TO_EVEN") == "HALF_UP"
     return symmetrically_quantized(b, x, low, high, bounds, half_up)
 
 
@@ -48,7 +49,10 @@ def quantize_and_dequantize(
 def dequantize(b: Builder, node: Node, x: Value, minimum: Value, maximum: Value) -> Value:
     span = np.iinfo(storage_type(node.dtype("T")))
     low, high = (_along(end, node.integer("axis", -1), x) for end in _range(b, minimum, maximum))
-    mode, narrow = node.choice("mode", "MIN_COMBINED", "MIN_FIRST", "SCALED"), node.flag("narrow_range")
+    mode, narrow = (
+        node.choice("mode", ("MIN_COMBINED", "MIN_FIRST", "SCALED"), "MIN_COMBINED"),
+        node.flag("narrow_range"),
+    )
     levels = b.cast(x, DType.FLOAT)
     if mode == "SCALED":
         return b.mul(levels, np.maximum(low / (span.min + narrow), high / span.max) if span.min else high / span.max)

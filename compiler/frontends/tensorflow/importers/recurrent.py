@@ -8,11 +8,11 @@ from functools import partial
 from ncc.compiler import limits
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import require_rank
+from ncc.compiler.frontends.importing.operands import known_integer, require_rank
 from ncc.compiler.frontends.recipes.recurrent import gru_output, lstm_step
 from ncc.compiler.frontends.recipes.shapes import padded, stack, unstack
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integer
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import Value
 from ncc.compiler.ops import UnaryFn
 
@@ -23,13 +23,13 @@ def lstm_cell(b: Builder, node: Node, x: Value, state: Value, hidden: Value, *we
     kernel, input_peephole, forget_peephole, output_peephole, bias = weights
     newer = node.op == "BlockLSTMV2"
     peepholes = [input_peephole, output_peephole, forget_peephole] if node.flag("use_peephole") else []
-    clip = node.number("cell_clip", 0.0 if newer else 3.0)
+    clip = node.real("cell_clip", 0.0 if newer else 3.0)
     require_rank(x, "input", 2)
     totals = b.add(b.matmul(b.concat([x, hidden], 1), kernel), bias)
     entering, candidate, forgetting, leaving = unstack(b, b.reshape(totals, (x.shape[0], 4, state.shape[1])), 1)
     if newer:
         candidate, forgetting = forgetting, candidate
-    elif forget_bias := node.number("forget_bias", 1.0):
+    elif forget_bias := node.real("forget_bias", 1.0):
         forgetting = b.add(forgetting, forget_bias)
     sigmoid, tanh = partial(b.unary, UnaryFn.SIGMOID), partial(b.unary, UnaryFn.TANH)
     gates, limit = (entering, leaving, forgetting), clip if clip > 0 else math.inf

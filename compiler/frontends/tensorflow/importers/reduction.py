@@ -7,13 +7,13 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import require_least_rank, require_rank
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers, require_least_rank, require_rank
 from ncc.compiler.frontends.recipes.cumulative import cumulative
 from ncc.compiler.frontends.recipes.einsum import einsum
 from ncc.compiler.frontends.recipes.safe_sums import log_softmax, norm
 from ncc.compiler.frontends.recipes.shapes import squeezed, swapped
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integer, known_integers
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.frontends.tensorflow.tensors import storage_type
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import ReduceFn
@@ -62,7 +62,7 @@ def arg_extreme(b: Builder, node: Node, x: Value, dimension: Value) -> Value:
 
 @importer("TopK", "TopKV2")
 def top_k(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value]:
-    node.ignore("sorted")  # without it, any order is right
+    node.accept("sorted")  # without it, any order is right
     count = node.integer("k") if k is None else known_integer(b, k, "k")
     return [b.emit(ops.TopK(normalize_axis(-1, x.rank), count, True, indices), x) for indices in (False, True)]
 

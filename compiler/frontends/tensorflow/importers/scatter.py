@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from ncc.compiler.builder import Builder
+from ncc.compiler.frontends.importing.operands import known_integers
 from ncc.compiler.frontends.recipes.scatter import scatter_rows
 from ncc.compiler.frontends.recipes.shapes import unsqueezed
 from ncc.compiler.frontends.tensorflow.importers.unpooling import unpooled
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer, known_integers
+from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import UnaryFn
 
@@ -16,7 +17,7 @@ _REDUCTIONS = {"Update": "none", "Add": "add", "Sub": "add", "Max": "max", "Min"
 
 @importer(*(f"TensorScatter{name}" for name in _REDUCTIONS), may_wrap=True)
 def scatter_into(b: Builder, node: Node, data: Value, indices: Value, updates: Value) -> Value:
-    node.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
+    node.choice("bad_indices_policy", ("", "DEFAULT", "ERROR"), "")
     name = node.op.removeprefix("TensorScatter")
     return _written(b, data, indices, b.unary(UnaryFn.NEG, updates) if name == "Sub" else updates, _REDUCTIONS[name])
 
@@ -24,7 +25,7 @@ def scatter_into(b: Builder, node: Node, data: Value, indices: Value, updates: V
 @importer("ScatterNd", may_wrap=True)
 def scatter_nd(b: Builder, node: Node, indices: Value, updates: Value, shape: Value) -> Value:
     """Updates to one place are summed."""
-    node.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
+    node.choice("bad_indices_policy", ("", "DEFAULT", "ERROR"), "")
     dims = tuple(known_integers(b, shape, "shape"))
     if result := unpooled(b, indices, updates, dims):
         return result
@@ -36,7 +37,7 @@ def scatter_nd(b: Builder, node: Node, indices: Value, updates: Value, shape: Va
 
 @importer("SparseToDense")
 def sparse_to_dense(b: Builder, node: Node, indices: Value, shape: Value, values: Value, default: Value) -> Value:
-    node.ignore("validate_indices")
+    node.accept("validate_indices")
     dense = b.broadcast(b.reshape(default, ()), known_integers(b, shape, "shape"))
     places = b.reshape(indices, (-1, dense.rank))
     return _written(b, dense, places, b.broadcast(values, places.shape[:1]), "none")

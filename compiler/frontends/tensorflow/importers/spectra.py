@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ncc.compiler.builder import Builder
+from ncc.compiler.frontends.importing.operands import known_integer
 from ncc.compiler.frontends.recipes import spectra
 from ncc.compiler.frontends.recipes.spectra import real_dft
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import Complex, importer, known_integer
+from ncc.compiler.frontends.tensorflow.registry import Complex, importer
 from ncc.compiler.graph import Value
 
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from ncc.compiler import limits
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers
 from ncc.compiler.frontends.recipes.shapes import stack, unstack
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import Operand, TensorList, importer, known_integer, known_integers
+from ncc.compiler.frontends.tensorflow.registry import Operand, TensorList, importer
 from ncc.compiler.graph import Value
 
 
@@ -36,7 +37,7 @@ def get_item(b: Builder, node: Node, items: TensorList, index: Value, element_sh
 
 @importer("TensorListSetItem", operand_kinds={0: TensorList})
 def set_item(b: Builder, node: Node, items: TensorList, index: Value, item: Value) -> TensorList:
-    node.ignore("resize_if_index_out_of_bounds")
+    node.accept("resize_if_index_out_of_bounds")
     return _written(items, [known_integer(b, index, "index")], [item])
 
 
@@ -47,7 +48,7 @@ def push_back(b: Builder, node: Node, items: TensorList, item: Value) -> TensorL
 
 @importer("TensorListStack", operand_kinds={0: TensorList})
 def stack_items(b: Builder, node: Node, items: TensorList, element_shape: Value) -> Value:
-    node.ignore("num_elements")
+    node.accept("num_elements")
     return stack(b, [_item(items, index) for index in range(max(len(items.items), 1))], 0)
 
 
@@ -68,7 +69,7 @@ def length(b: Builder, node: Node, items: TensorList) -> Value:
 
 @importer("TensorArrayV3")
 def array(b: Builder, node: Node, size: Value) -> list[Operand]:
-    node.ignore("element_shape", "dynamic_size", "clear_after_read", "identical_element_shapes", "tensor_array_name")
+    node.accept("element_shape", "dynamic_size", "clear_after_read", "identical_element_shapes", "tensor_array_name")
     return [b.constant(0), TensorList((None,) * _length(known_integer(b, size, "length")))]
 
 
@@ -89,13 +90,13 @@ def array_scatter(b: Builder, node: Node, handle: Value, indices: Value, x: Valu
 
 @importer("TensorArrayGatherV3", operand_kinds={2: TensorList})
 def array_gather(b: Builder, node: Node, handle: Value, indices: Value, flow: TensorList) -> Value:
-    node.ignore("element_shape")
+    node.accept("element_shape")
     return stack(b, [_item(flow, index) for index in known_integers(b, indices, "list of indices")], 0)
 
 
 @importer("TensorArrayConcatV3", operand_kinds={1: TensorList})
 def array_concat(b: Builder, node: Node, handle: Value, flow: TensorList) -> list[Value]:
-    node.ignore("element_shape_except0")
+    node.accept("element_shape_except0")
     return concat_items(b, node, flow)
 
 
