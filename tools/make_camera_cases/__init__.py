@@ -1,0 +1,1 @@
+"""The camera cases: small YOLOs and a classifier, each fitted to one picture."""
