@@ -9,6 +9,7 @@ from weakref import WeakSet
 from ncc.compiler.errors import DeviceError, UsageError
 from ncc.runtime.driver import Capabilities, Driver, Memory
 from ncc.runtime.network import BlobSource, Closing, Network, read_blob
+from ncc.runtime.side_thread import SideThread
 
 SIMULATOR = "sim"
 
@@ -19,6 +20,7 @@ class Device(Closing):
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._networks: WeakSet[Network] = WeakSet()
+        self._callbacks: WeakSet[SideThread] = WeakSet()  # those of a network may outlive it
         self._lock = threading.Lock()
         self._is_closed = False
         self.name = driver.name
@@ -35,7 +37,7 @@ class Device(Closing):
     @staticmethod
     def names() -> list[str]:
         """Return the names of the attached sticks that no program has booted."""
-        from ncc.runtime.usb.bus import find_sticks
+        from ncc.runtime.usb.listing import find_sticks
 
         return [stick.name for stick in find_sticks() if not stick.is_booted]
 
@@ -48,9 +50,11 @@ class Device(Closing):
             raise UsageError(f"streams must be at least 1, and is {streams}")
         data, outline = read_blob(blob)
         data = data[: outline.header.file_bytes]
+        self._driver.owner.check()  # first, as a forked child may find the lock taken for ever
         with self._lock:
-            network = Network(self._open_driver().load(data, outline.header, streams), outline)
+            network = Network(self._open_driver().load(data, outline.header, streams), outline, self._driver.owner)
             self._networks.add(network)
+            self._callbacks.add(network._callbacks)
         return network
 
     def temperature(self) -> float | None:
@@ -68,14 +72,18 @@ class Device(Closing):
         return self._open_driver().memory()
 
     def close(self) -> None:
-        """Unload every network and reset the stick, so that it can be opened again."""
+        """Unload every network and reset the stick, so that it can be opened again. A forked child leaves it alone."""
+        if not self._driver.owner.is_here:
+            return
         with self._lock, ExitStack() as steps:
             if not self._is_closed:
                 self._is_closed = True
                 steps.callback(self._driver.close)
                 steps.push(self._hurry_if_interrupted)
                 for network in self._networks:
-                    steps.callback(network.close)
+                    steps.callback(network._unload)
+        for callbacks in self._callbacks:  # outside the lock, since they may call the device
+            callbacks.finish()
 
     def __str__(self) -> str:
         return "the simulator" if self.name == SIMULATOR else f"stick {self.name} ({self.chip})"
@@ -85,7 +93,7 @@ class Device(Closing):
         super().__exit__(kind, *details)
 
     def _hurry_if_interrupted(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind is KeyboardInterrupt:
+        if kind is KeyboardInterrupt and self._driver.owner.is_here:
             self._driver.interrupt()
 
     def _capabilities(self) -> Capabilities | None:
@@ -93,6 +101,7 @@ class Device(Closing):
         return self._open_driver().capabilities()
 
     def _open_driver(self) -> Driver:
+        self._driver.owner.check()
         if self._is_closed:
             raise DeviceError(f"the device {self.name} is closed")
         return self._driver

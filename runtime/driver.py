@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from array import array
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ncc.backends.myriad.format import Header
-from ncc.compiler.errors import NccError
+from ncc.compiler.errors import DeviceError, NccError
 
 # The one kind of buffer that pyusb moves without a copy. The type takes a parameter only from Python 3.12 on.
 if TYPE_CHECKING:
@@ -50,6 +51,24 @@ class Timings(NamedTuple):
     measured: bool  # false on the simulator, which has no timers and lists no stages
 
 
+class Owner:
+    """The process that has opened a device. A forked child has none of the threads that serve a stick."""
+
+    def __init__(self, *, survives_fork: bool = False) -> None:
+        self._pid = None if survives_fork else os.getpid()
+
+    @property
+    def is_here(self) -> bool:
+        return self._pid is None or self._pid == os.getpid()
+
+    def check(self) -> None:
+        if not self.is_here:
+            raise DeviceError(
+                f"the stick was opened by process {self._pid}, and a forked child cannot use it",
+                fix='open the stick in the child, and start that with multiprocessing.get_context("spawn")',
+            )
+
+
 class Loaded(Protocol):
     """A blob on a device. Any thread may call it."""
 
@@ -64,12 +83,16 @@ class Loaded(Protocol):
     def unload(self) -> None:
         """Finish the inferences in flight, and free the device's memory."""
 
+    def discard(self) -> None:
+        """Have it unloaded soon. The collector calls this, in any thread, so it neither waits nor takes a lock."""
+
 
 class Driver(Protocol):
     """An open device. Any thread may call it."""
 
     name: str
     chip: str
+    owner: Owner
 
     def load(self, blob: bytes, header: Header, streams: int | None) -> Loaded: ...
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Self, SupportsBytes
+from typing import Any, Self, SupportsBytes
 
 from ncc.backends.myriad.format import HEADER_BYTES, Outline, looks_like_blob, read_outline
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.compiler.errors import BlobError, DeviceError, InputError, NccError, printable
-from ncc.runtime.driver import Bytes, Loaded, Timings
+from ncc.runtime.driver import Bytes, Loaded, Owner, Timings
 from ncc.runtime.ports import Inputs, Outputs, PortArea
+from ncc.runtime.side_thread import SideThread
 
 BlobSource = bytes | bytearray | memoryview | str | os.PathLike[str] | SupportsBytes
 
@@ -59,47 +61,67 @@ class Closing:
             self.close()
 
 
+class _Inference(Future[Outputs]):
+    """The thread that reads a stick sets the result. A callback that ran there would stop the link, so none does."""
+
+    def __init__(self, callbacks: SideThread, owner: Owner) -> None:
+        super().__init__()
+        self._side_thread = callbacks
+        self._owner = owner
+        self.set_running_or_notify_cancel()  # the device cannot take an inference back
+
+    def result(self, timeout: float | None = None) -> Outputs:
+        self._owner.check()
+        return super().result(timeout)
+
+    def add_done_callback(self, fn: Callable[[Future[Outputs]], object]) -> None:
+        def call_when_done() -> None:
+            self.exception()
+            Future.add_done_callback(self, fn)  # calls it at once, and logs what it raises
+
+        if self.done() and self._side_thread.is_idle:
+            call_when_done()
+        else:
+            self._side_thread.submit(call_when_done)
+
+
 class Network(Closing):
     """A blob on a device, as `Device.load` and `Pool.load` return it. Any thread may call it.
 
-    `inputs` and `outputs` describe its ports, and `streams` is how many inferences run side by side.
+    `inputs` and `outputs` describe its ports, and `streams` is how many inferences run side by side. A network that
+    nothing refers to is unloaded.
     """
 
-    def __init__(self, loaded: Loaded, outline: Outline) -> None:
+    def __init__(self, loaded: Loaded, outline: Outline, owner: Owner) -> None:
         self._loaded = loaded
+        self._owner = owner
         self._input_area = PortArea(outline.inputs, outline.header.batch)
         self._output_area = PortArea(outline.outputs, outline.header.batch)
         self._latest: deque[Future[Outputs]] = deque()
         self._lock = threading.Lock()
         self._is_closed = False
+        self._callbacks = SideThread("ncc callbacks")
+        self._starter = SideThread("ncc starter")  # waits for room in place of an event loop
         self.inputs = self._input_area.ports
         self.outputs = self._output_area.ports
         self.streams = loaded.streams
+        weakref.finalize(self, loaded.discard).atexit = False
 
     def infer(self, inputs: Inputs) -> Outputs:
         """Run one inference. `inputs` maps port names to arrays; with one input, the bare array will do."""
         return self.submit(inputs).result()
 
+    def infer_async(self, inputs: Inputs) -> Coroutine[Any, Any, Outputs]:
+        """Like `infer`, to be awaited. The arrays are copied at once, and the event loop never waits for the device."""
+        self._check_open()
+        return self._awaited(self._input_area.pack(inputs))
+
     def submit(self, inputs: Inputs) -> Future[Outputs]:
-        """Start an inference, first waiting for room if the device's queue is full. The arrays are copied."""
-        area = self._input_area.pack(inputs)
-        future: Future[Outputs] = Future()
-        future.set_running_or_notify_cancel()  # the device cannot take an inference back
+        """Start an inference, first waiting for room if the device's queue is full. The arrays are copied.
 
-        def done(result: Bytes | NccError) -> None:
-            if isinstance(result, NccError):
-                future.set_exception(result)
-            else:
-                future.set_result(self._output_area.unpack(result))
-
-        with self._lock:
-            self._check_open()
-            while len(self._latest) >= self._loaded.capacity:
-                self._latest[0].exception()
-                self._latest.popleft()
-            self._loaded.submit(area, done)
-            self._latest.append(future)
-        return future
+        The future's callbacks run in the order in which they were added, and may call the device.
+        """
+        return self._start(self._input_area.pack(inputs))
 
     def stream(self, frames: Iterable[Inputs]) -> Iterator[Outputs]:
         """Yield each frame's outputs in order, with several inferences in flight. `frames` may be endless.
@@ -120,13 +142,50 @@ class Network(Closing):
             return self._loaded.timings()
 
     def close(self) -> None:
-        """Finish the inferences in flight and unload the blob. Closing the device does this too."""
+        """Finish the inferences in flight and their callbacks, and unload the blob. Closing the device does so too."""
+        if self._owner.is_here:
+            self._unload()
+            self._callbacks.finish()
+
+    @property
+    def _is_full(self) -> bool:
+        """Whether `submit` would wait. For mvncapi, whose scripts ask."""
+        latest = tuple(self._latest)
+        return len(latest) >= self._loaded.capacity and not latest[0].done()
+
+    def _start(self, area: Bytes) -> Future[Outputs]:
+        future, unpack = _Inference(self._callbacks, self._owner), self._output_area.unpack
+
+        def done(result: Bytes | NccError) -> None:  # it must not keep the network alive
+            if isinstance(result, NccError):
+                future.set_exception(result)
+            else:
+                future.set_result(unpack(result))
+
+        self._owner.check()  # first, as a forked child may find the lock taken for ever
+        with self._lock:
+            self._check_open()
+            while len(self._latest) >= self._loaded.capacity:
+                self._latest[0].exception()
+                self._latest.popleft()
+            self._loaded.submit(area, done)
+            self._latest.append(future)
+        return future
+
+    async def _awaited(self, area: Bytes) -> Outputs:
+        from asyncio import wrap_future
+
+        inference = await wrap_future(self._starter.submit(lambda: self._start(area)))
+        return await wrap_future(inference)
+
+    def _unload(self) -> None:
         with self._lock:
             was_closed, self._is_closed = self._is_closed, True
         if not was_closed:
             self._loaded.unload()
 
     def _check_open(self) -> None:
+        self._owner.check()
         if self._is_closed:
             raise DeviceError("the network is closed", fix="keep it and its device open for as long as you use it")
 

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 
 from ncc.backends.myriad.format import Header
 from ncc.compiler.errors import DeviceError, NccError, UsageError
-from ncc.runtime.device import Device, open_driver
-from ncc.runtime.driver import Bytes, Capabilities, Completion, Driver, Loaded, Memory, Thermal, Timings
+from ncc.runtime.device import SIMULATOR, Device, open_driver
+from ncc.runtime.driver import Bytes, Capabilities, Completion, Driver, Loaded, Memory, Owner, Thermal, Timings
 from ncc.runtime.errors import DeviceBusyError, DeviceLostError, DeviceTimeoutError, ProtocolError
 from ncc.runtime.network import BlobSource, Closing, Network
 
@@ -89,6 +89,7 @@ class _Group:
         self._lock = threading.Lock()
         self.working = self._drivers
         self.chip = drivers[0].chip
+        self.owner = Owner(survives_fork=all(driver.name == SIMULATOR for driver in drivers))
 
     def drop(self, driver: Driver, error: NccError) -> bool:
         """Stop using a stick that has failed, unless it is the last. Return whether another can take over."""
@@ -175,6 +176,10 @@ class _Spread:
             for driver, graph in self._graphs.items():
                 steps.enter_context(self._group.going_on_without(driver))
                 steps.callback(graph.unload)
+
+    def discard(self) -> None:
+        for graph in self._graphs.values():
+            graph.discard()
 
     def _load_of(self, driver: Driver) -> tuple[float, bool]:
         """Idle sticks take turns, which spreads the heat."""

@@ -7,13 +7,14 @@ from array import array
 
 from ncc.backends.myriad.format import Header
 from ncc.compiler.errors import NccError
-from ncc.runtime.driver import Bytes, Completion, Timings
+from ncc.runtime.driver import Bytes, Completion, Owner, Timings
 from ncc.runtime.simulator import Simulator
 
 
 class SimulatedDevice:
     name = "sim"
     chip = "simulator"
+    owner = Owner(survives_fork=True)
 
     def load(self, blob: bytes, header: Header, streams: int | None) -> SimulatedGraph:
         return SimulatedGraph(Simulator(blob))
@@ -59,3 +60,6 @@ class SimulatedGraph:
 
     def unload(self) -> None:
         """Nothing is ever in flight."""
+
+    def discard(self) -> None:
+        """The collector frees it."""

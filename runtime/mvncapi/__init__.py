@@ -5,7 +5,7 @@
 Calls in CamelCase are version 1 and the others version 2. Graph files must be compiled again, by ncc.
 """
 
-from ncc.runtime.mvncapi.device import Device, EnumerateDevices, enumerate_devices
+from ncc.runtime.mvncapi.device import Device
 from ncc.runtime.mvncapi.enums import (
     DeviceHwVersion,
     DeviceOption,
@@ -22,6 +22,7 @@ from ncc.runtime.mvncapi.enums import (
 )
 from ncc.runtime.mvncapi.fifo import Fifo
 from ncc.runtime.mvncapi.graph import Graph
+from ncc.runtime.mvncapi.handles import EnumerateDevices, enumerate_devices
 from ncc.runtime.mvncapi.settings import GetGlobalOption, SetGlobalOption, global_get_option, global_set_option
 from ncc.runtime.mvncapi.tensors import TensorDescriptor
 

@@ -11,11 +11,11 @@ import numpy as np
 from ncc.backends.myriad.format import MYRIAD_2
 from ncc.runtime import device as runtime
 from ncc.runtime.driver import Capabilities
-from ncc.runtime.errors import NoDeviceError
 from ncc.runtime.mvncapi.enums import DeviceHwVersion, DeviceOption, DeviceState, Status
 from ncc.runtime.mvncapi.failures import StatusError, as_status, member, not_settable, unsupported
 from ncc.runtime.mvncapi.fifo import Fifo
 from ncc.runtime.mvncapi.graph import Graph
+from ncc.runtime.mvncapi.handles import keeping_place
 
 _THERMAL_READINGS = 25
 _LIMITS: dict[DeviceOption, Callable[[Capabilities], int]] = {
@@ -27,22 +27,11 @@ _THERMAL_SETTINGS = [option for option in DeviceOption if option.value < DeviceO
 _NOT_IN_FIRMWARE = "only NCSDK 1's firmware had it"
 
 
-def enumerate_devices() -> list[str]:
-    """Return a handle for each free stick. A handle is the stick's name, and `Device("sim")` is the simulator."""
-    try:
-        return runtime.Device.names()
-    except NoDeviceError:
-        return []
-
-
-def EnumerateDevices() -> list[str]:
-    return enumerate_devices()
-
-
 class Device:
     def __init__(self, handle: str) -> None:
         self.name = self.handle = handle
         self._device: runtime.Device | None = None
+        self._place = ExitStack()
         self._state = DeviceState.CREATED
         self._graphs: set[Graph] = set()
         self._fifos: set[Fifo] = set()
@@ -54,13 +43,14 @@ class Device:
             raise StatusError(Status.INVALID_PARAMETERS, "the device is open already")
         with as_status():
             self._device = runtime.Device.open(self.name)
+        self._place.enter_context(keeping_place(self._device.name))
         self._state = DeviceState.OPENED
 
     def close(self) -> None:
         """Destroy whatever is still allocated, and reset the stick."""
         if device := self._device:
             self._device, self._state = None, DeviceState.CLOSED
-            with as_status(), ExitStack() as steps:
+            with self._place, as_status(), ExitStack() as steps:
                 steps.callback(device.close)
                 for destroy in [part.destroy for part in self._graphs] + [part.destroy for part in self._fifos]:
                     steps.callback(destroy)
@@ -116,6 +106,8 @@ class Device:
     def _opened(self) -> runtime.Device:
         if not self._device:
             raise StatusError(Status.UNAUTHORIZED, "the device is not open")
+        with as_status():
+            self._device._open_driver()
         return self._device
 
 

@@ -16,6 +16,7 @@ from ncc.runtime.mvncapi import tensors
 from ncc.runtime.mvncapi.enums import FifoDataType, FifoOption, FifoState, FifoType, Status
 from ncc.runtime.mvncapi.failures import StatusError, as_status, member, not_settable, unsupported
 from ncc.runtime.mvncapi.tensors import TensorDescriptor
+from ncc.runtime.network import Network
 from ncc.runtime.ports import Outputs, Port
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Fifo:
         self._changed = threading.Condition()
         self._written: deque[tuple[NDArray[Any], object]] = deque()  # inputs that are not yet queued
         self._running: set[Future[Outputs]] = set()  # the inferences that hold an input of this FIFO
+        self._consumer: tuple[Network, Fifo] | None = None  # where the last input went, and its result
         self._results: deque[tuple[Future[Outputs], Port, object]] = deque()
 
     def allocate(self, device: Device, tensor_desc: TensorDescriptor, n_elem: int) -> None:
@@ -55,7 +57,7 @@ class Fifo:
         with self._changed:
             if self._device:
                 self._device._fifos.discard(self)
-            self._device = None
+            self._device = self._consumer = None
             self._written.clear()
             self._results.clear()
             self._changed.notify_all()
@@ -66,6 +68,8 @@ class Fifo:
 
     def read_elem(self) -> tuple[NDArray[Any], Any]:
         """Return the oldest result with the object that went with its input, first waiting for one."""
+        if self._device:
+            self._device._opened()  # a forked child would wait for ever
         with self._changed:
             self._wait(FifoType.HOST_RO, lambda: self._results)
             future, port, user_obj = self._results.popleft()
@@ -109,12 +113,27 @@ class Fifo:
             self._require(self._type)
             return {
                 FifoOption.RO_CAPACITY: self._capacity,
-                FifoOption.RO_READ_FILL_LEVEL: len(list(takewhile(lambda result: result[0].done(), self._results))),
-                FifoOption.RO_WRITE_FILL_LEVEL: len(self._written) + sum(not f.done() for f in self._running),
+                FifoOption.RO_READ_FILL_LEVEL: self._read_level(),
+                FifoOption.RO_WRITE_FILL_LEVEL: self._write_level(),
                 FifoOption.RO_GRAPH_TENSOR_DESCRIPTOR: replace(self._graph_tensor),
                 FifoOption.RO_ELEMENT_DATA_SIZE: self._host_tensor.totalSize,
                 FifoOption.RW_HOST_TENSOR_DESCRIPTOR: replace(self._host_tensor),
             }[option]
+
+    def _read_level(self) -> int:
+        return min(sum(1 for _ in takewhile(lambda result: result[0].done(), self._results)), self._capacity)
+
+    def _write_level(self) -> int:
+        """As on a stick, an input counts until its result has a place in the output FIFO.
+
+        Scripts queue while this is below the capacity, so it is at the capacity whenever they would have to wait.
+        """
+        held = sum(not future.done() for future in self._running)
+        if self._consumer:
+            network, sink = self._consumer
+            with sink._changed:
+                held = self._capacity if network._is_full else max(held, len(sink._results) - sink._read_level())
+        return min(len(self._written) + held, self._capacity)
 
     def _write(self, tensor: NDArray[Any], user_obj: object, wrong_size: Status) -> None:
         self._require(FifoType.HOST_WO)
@@ -134,8 +153,9 @@ class Fifo:
         with self._changed:
             self._wait(FifoType.HOST_RO, lambda: len(self._results) < limit)
 
-    def _note_running(self, future: Future[Outputs]) -> None:
+    def _note_running(self, future: Future[Outputs], network: Network, sink: Fifo) -> None:
         with self._changed:
+            self._consumer = network, sink
             self._running = {future, *(other for other in self._running if not other.done())}
 
     def _add_result(self, future: Future[Outputs], port: Port, user_obj: object) -> None:

@@ -83,7 +83,7 @@ class Graph:
             output_fifo._wait_for_fewer_results(input_fifo._capacity + output_fifo._capacity)
             values, user_obj = input_fifo._take_input()
             self._latest = network.submit(tensors.to_port(values, source))
-            input_fifo._note_running(self._latest)
+            input_fifo._note_running(self._latest, network, output_fifo)
             output_fifo._add_result(self._latest, sink, user_obj)
 
     def queue_inference_with_fifo_elem(

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import sys
-import tempfile
-import threading
+import logging
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 from typing import NamedTuple
 
 from ncc.compiler.errors import DeviceError, printable
@@ -21,14 +16,17 @@ from ncc.runtime.errors import (
     FirmwareError,
     NoDeviceError,
 )
-from ncc.runtime.usb.bus import Attached, Pipe, find_sticks, stalled
-from ncc.runtime.usb.deadlines import DEADLINES
+from ncc.runtime.usb.bus import HeldError, Pipe, stalled
+from ncc.runtime.usb.deadlines import DEADLINES, polls
 from ncc.runtime.usb.events import ACK, DIALECT_B, FIRST_EVENT_ID, HEADER, Kind
 from ncc.runtime.usb.firmware import Firmware, find_firmware
+from ncc.runtime.usb.listing import Attached, find_flash_booted_cameras, find_sticks
+from ncc.runtime.usb.locks import one_boot_at_a_time
 
-_POLL_SECONDS = 0.02
+FLASH_BOOTED = "an OAK camera that has booted from its flash"
 _ROM_PACKET_BYTES = 512
-_booting = threading.Lock()
+_QUIET_SECONDS = 3.0  # a longer wait for access is announced
+_NOT_YET = (DevicePermissionError, HeldError)  # a device is listed before udev or Windows has set it up
 
 
 class Booted(NamedTuple):
@@ -39,9 +37,8 @@ class Booted(NamedTuple):
 
 def boot(name: str | None) -> Booted:
     """Boot the stick of this name, or the first that can be had."""
-    with _one_boot_at_a_time():
-        sticks = _discover(name)
-        rom, firmware = _claim_first([stick for stick in sticks if _is_wanted(stick, name)])
+    with one_boot_at_a_time():
+        sticks, rom, firmware = _claim_when_allowed(name)
         try:
             _upload(rom, firmware.patched())
         finally:
@@ -56,7 +53,7 @@ def unbooted_names(sticks: list[Attached]) -> set[str]:
 def await_boot_rom(name: str, booted_name: str, unbooted_before: set[str], seconds: float) -> bool:
     """After a reset, wait until the stick can be opened again. Return false if it never even left the bus."""
     has_left = False
-    for _ in _polls(seconds):
+    for _ in polls(seconds):
         sticks = find_sticks()
         is_booted = any(stick.name == booted_name for stick in sticks)
         unbooted = unbooted_names(sticks)
@@ -85,43 +82,8 @@ def reset_abandoned(name: str) -> None:
     finally:
         pipe.close()
     unbooted = unbooted_names(sticks)
-    if not any(unbooted_names(find_sticks()) - unbooted for _ in _polls(DEADLINES.boot_rom)):
+    if not any(unbooted_names(find_sticks()) - unbooted for _ in polls(DEADLINES.boot_rom)):
         raise stalled(stick.name, "it to reset", DEADLINES.boot_rom)
-
-
-def _polls(seconds: float) -> Iterator[None]:
-    """Yield at once, then at short intervals, and last when the time is up, however long this thread was held back."""
-    end = time.monotonic() + seconds
-    while time.monotonic() < end:
-        yield
-        time.sleep(_POLL_SECONDS)
-    yield
-
-
-def _lock_path() -> Path:
-    return Path(tempfile.gettempdir(), "ncc-boot.lock")
-
-
-@contextmanager
-def _one_boot_at_a_time() -> Iterator[None]:
-    """A booted stick is known only by being new, so two that boot together could be taken for each other.
-
-    That is no reason to fail: without the lock file, or after waiting too long for it, we go ahead.
-    """
-    with _booting, ExitStack() as cleanup:
-        if sys.platform != "win32":
-            import fcntl
-
-            with suppress(OSError):
-                path = _lock_path()
-                flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | (0 if path.exists() else os.O_CREAT)
-                descriptor = os.open(path, flags, 0o644)
-                cleanup.callback(os.close, descriptor)
-                for _ in _polls(DEADLINES.boot_lock):
-                    with suppress(BlockingIOError):
-                        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        break
-        yield
 
 
 def _is_wanted(stick: Attached, name: str | None) -> bool:
@@ -129,7 +91,7 @@ def _is_wanted(stick: Attached, name: str | None) -> bool:
 
 
 def _discover(name: str | None) -> list[Attached]:
-    for _ in _polls(DEADLINES.discovery):
+    for _ in polls(DEADLINES.discovery):
         sticks = find_sticks()
         if any(_is_wanted(stick, name) for stick in sticks):
             return sticks
@@ -139,6 +101,12 @@ def _discover(name: str | None) -> list[Attached]:
 def not_found(name: str | None, sticks: list[Attached]) -> DeviceError:
     names = ", ".join(stick.name for stick in sticks)
     booted = [stick.name for stick in sticks if stick.is_booted]
+    cameras = [place for place in find_flash_booted_cameras() if not sticks or place == name]
+    if cameras:
+        return NoDeviceError(
+            f"{'' if sticks else 'no stick is attached; '}{cameras[0]} is {FLASH_BOOTED}",
+            fix="compile with --target oak, and load the blob with DepthAI",
+        )
     if booted:  # a stick changes its name as it boots, so any of these may be the one that is asked for
         which = "every stick is busy" if name is None else f"stick {printable(name)} is busy, or is not attached"
         return DeviceBusyError(
@@ -150,20 +118,34 @@ def not_found(name: str | None, sticks: list[Attached]) -> DeviceError:
     return NoDeviceError("no stick is attached", fix='plug one in, or ask for the simulator, the device named "sim"')
 
 
+def _claim_when_allowed(name: str | None) -> tuple[list[Attached], Pipe, Firmware]:
+    """Return the sticks on the bus, the boot ROM of one of them, and its firmware."""
+    announce_at: float | None = time.monotonic() + _QUIET_SECONDS
+    for _ in polls(DEADLINES.permission):
+        sticks = _discover(name)
+        try:
+            return sticks, *_claim_first([stick for stick in sticks if _is_wanted(stick, name)])
+        except _NOT_YET as error:
+            refusal = error
+        if announce_at and time.monotonic() > announce_at:
+            announce_at = None
+            log = logging.getLogger("ncc.runtime")
+            log.warning(
+                "%s; trying for %g s, as the system may be setting it up", refusal.message, DEADLINES.permission
+            )
+    raise refusal
+
+
 def _claim_first(candidates: list[Attached]) -> tuple[Pipe, Firmware]:
     errors = []
     for stick in sorted(candidates, key=lambda stick: not (stick.chip and stick.chip.has_engine)):
         assert stick.chip is not None
         try:
-            with ExitStack() as undo:
-                pipe = Pipe(stick, stick.name)
-                undo.callback(pipe.close)
-                firmware = find_firmware(stick.chip)
-                undo.pop_all()
-            return pipe, firmware
+            firmware = find_firmware(stick.chip)
+            return Pipe(stick, stick.name), firmware
         except (DeviceBusyError, DeviceLostError, DevicePermissionError, FirmwareError) as error:
             errors.append(error)
-    raise errors[0]
+    raise next((error for error in errors if isinstance(error, _NOT_YET)), errors[0])
 
 
 def _upload(rom: Pipe, image: bytes) -> None:
@@ -174,9 +156,8 @@ def _upload(rom: Pipe, image: bytes) -> None:
 
 
 def _reconnect(name: str, booted_before: set[str], firmware: Firmware) -> Booted:
-    refused_at = None
-    for _ in _polls(DEADLINES.reappearance):
-        busy = None
+    for _ in polls(DEADLINES.reappearance):
+        refusal = None
         sticks = find_sticks()
         names = {stick.name for stick in sticks}
         booted_before &= names
@@ -184,16 +165,12 @@ def _reconnect(name: str, booted_before: set[str], firmware: Firmware) -> Booted
         for stick in new if name not in names else ():
             try:
                 return Booted(Pipe(stick, name), stick.name, firmware)
-            except DeviceBusyError as error:  # perhaps another program's, and ours has yet to show
-                busy = error
+            except (DeviceBusyError, DevicePermissionError) as error:  # another program's, or not yet set up
+                refusal = error
             except DeviceLostError:
                 continue  # not yet ready
-            except DevicePermissionError:
-                refused_at = refused_at or time.monotonic()
-                if time.monotonic() - refused_at > DEADLINES.permission:
-                    raise
-    if busy:
-        raise busy
+    if refusal:
+        raise refusal
     if name in names:
         raise FirmwareError(
             f"stick {name} did not start the firmware {printable(str(firmware.path))}",
@@ -201,5 +178,6 @@ def _reconnect(name: str, booted_before: set[str], firmware: Firmware) -> Booted
         )
     raise DeviceLostError(
         f"stick {name} was unplugged, or stalled as it booted: it did not reappear in {DEADLINES.reappearance:g} s",
-        fix="replug it; a container or virtual machine must also be given the booted stick, USB id 03e7:f63b",
+        fix="replug it; a virtual machine must also be given the booted stick, USB id 03e7:f63b, and a container needs "
+        "-v /dev/bus/usb:/dev/bus/usb --device-cgroup-rule='c 189:* rmw'",
     )

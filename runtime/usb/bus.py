@@ -1,4 +1,4 @@
-"""Sticks on the USB bus, and their bulk endpoints. The only module that uses pyusb.
+"""A stick's bulk endpoints, and what the system means when it refuses them.
 
 It talks to pyusb's backend: an inference makes twenty transfers, and `usb.core.Device` doubles the cost of each.
 """
@@ -7,34 +7,22 @@ from __future__ import annotations
 
 import errno
 import sys
-import threading
 from array import array
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
 
-import usb.backend.libusb1
 import usb.util
 from usb.core import USBError, USBTimeoutError
 
-from ncc.backends.myriad.format import MYRIAD_2, MYRIAD_X, Chip
 from ncc.compiler.errors import DeviceError
 from ncc.runtime.driver import Bytes, zeros
-from ncc.runtime.errors import (
-    DeviceBusyError,
-    DeviceLostError,
-    DevicePermissionError,
-    DeviceTimeoutError,
-    NoDeviceError,
-)
+from ncc.runtime.errors import DeviceBusyError, DeviceLostError, DevicePermissionError, DeviceTimeoutError
 from ncc.runtime.usb.events import MAX_TRANSFER_BYTES
+from ncc.runtime.usb.listing import Attached, Listing
 
-_VENDOR = 0x03E7
-_BOOTED_PRODUCT = 0xF63B
-_BOOT_ROMS = {0x2485: (MYRIAD_X, "ma2480"), 0x2150: (MYRIAD_2, "ma2450")}
 _INTERFACE = 0
 _LINK_OUT, _LINK_IN = 0x01, 0x81
-_SONAME = "libusb-1.0.so.0"
 _USB_2 = 0x200
 _USB_1_TRANSFER_BYTES = 64
 
@@ -46,73 +34,24 @@ _UDEV_FIX = f"""add a udev rule, then log in again and replug the stick:
     echo '{UDEV_RULE}' | sudo tee /etc/udev/rules.d/97-myriad.rules
     sudo udevadm control --reload-rules && sudo udevadm trigger
     sudo usermod -aG users "$USER\""""
-_ACCESS_FIX = _UDEV_FIX if sys.platform == "linux" else "close other programs that use it; Windows needs WinUSB for it"
+_DRIVER_FIX = "install the WinUSB driver for the USB ids 03e7:2485 and 03e7:f63b, for example with Zadig"
 _POWER_FIX = "replug it; if this recurs, use a short cable or a powered hub"
-_loading = threading.Lock()  # two threads could each start libusb, and pyusb would shut down the first one's
 
 
-class Attached(NamedTuple):
-    """A stick as the bus lists it. Once booted it is a new device, often on another bus, that names no chip."""
-
-    name: str  # as Intel's tools have it, such as 1.5-ma2480; a booted stick has no suffix
-    chip: Chip | None
-    device: Any  # the backend's
-
-    @property
-    def is_booted(self) -> bool:
-        return self.chip is None
-
-    def is_named(self, name: str) -> bool:
-        return name.removesuffix("-") in (self.name, self.name.partition("-")[0])
-
-
-def _backend() -> Any:
-    """The system's libusb comes first, because it is the one that follows udev."""
-    get_backend = usb.backend.libusb1.get_backend
-    with _loading:
-        # pyusb's search needs ldconfig's cache or a compiler. The loader also finds it on LD_LIBRARY_PATH without them.
-        backend = get_backend() or get_backend(find_library=lambda _: _SONAME)
-        if backend is None:
-            with suppress(ImportError):
-                import libusb_package
-
-                backend = get_backend(find_library=libusb_package.find_library)
-    if backend is None:
-        raise NoDeviceError(
-            "libusb 1.0 is missing, or cannot start because this system shows no USB bus",
-            fix="sudo apt install libusb-1.0-0, or python -m pip install libusb-package; "
-            "a container also needs /dev/bus/usb",
-        )
-    return backend
-
-
-def find_sticks() -> list[Attached]:
-    """List every Myriad device, booted or not, without opening any."""
-    backend = _backend()
-    try:
-        devices = list(backend.enumerate_devices())
-    except USBError as error:
-        raise NoDeviceError(f"cannot list the USB devices: {error.strerror}") from None
-    sticks = []
-    for device in devices:
-        try:
-            about = backend.get_device_descriptor(device)
-        except USBError:  # it has just left the bus
-            continue
-        place = ".".join(map(str, (about.bus, *(about.port_numbers or [about.port_number or about.address]))))
-        if about.idVendor == _VENDOR and about.idProduct == _BOOTED_PRODUCT:
-            sticks.append(Attached(place, None, device))
-        elif about.idVendor == _VENDOR and about.idProduct in _BOOT_ROMS:
-            chip, suffix = _BOOT_ROMS[about.idProduct]
-            sticks.append(Attached(f"{place}-{suffix}", chip, device))
-    return sorted(sticks, key=lambda stick: stick.name)
+class HeldError(DeviceBusyError):
+    """Windows or macOS says "access": another program has the stick, or the system is still setting it up."""
 
 
 def check_access(stick: Attached) -> None:
-    """Raise `DevicePermissionError` if opening the stick would, without disturbing a program that is using it."""
-    backend = _backend()
-    with suppress(DeviceBusyError, DeviceLostError), _translating(stick.name):
-        backend.close_device(backend.open_device(stick.device))
+    """Raise what opening the stick would, without disturbing a program that is using it."""
+    with _translating(stick.name), closing(Listing()) as listing:
+        listing.backend.close_device(listing.backend.open_device(_device_of(stick, listing)))
+
+
+def _device_of(stick: Attached, listing: Listing) -> Any:
+    if stick not in listing.sticks:
+        raise USBError("No such device", errno=errno.ENODEV)
+    return listing.sticks[stick]
 
 
 class Pipe:
@@ -123,17 +62,19 @@ class Pipe:
 
     def __init__(self, stick: Attached, name: str) -> None:
         self.name = name
-        self._backend = backend = _backend()
         self._out = _LINK_OUT
         self._transfer_bytes = MAX_TRANSFER_BYTES
         with _translating(name), ExitStack() as undo:
-            self._handle = backend.open_device(stick.device)
+            self._listing = undo.enter_context(closing(Listing()))
+            self._backend = backend = self._listing.backend
+            device = _device_of(stick, self._listing)
+            self._handle = backend.open_device(device)
             undo.callback(backend.close_device, self._handle)
-            if stick.is_booted:
+            if not stick.is_booted:
+                self._configure_boot_rom(device)
+            elif sys.platform == "linux":  # macOS binds no driver to a stick, and would enumerate it anew
                 with suppress(USBError, NotImplementedError):
                     backend.detach_kernel_driver(self._handle, _INTERFACE)
-            else:
-                self._configure_boot_rom(stick.device)
             backend.claim_interface(self._handle, _INTERFACE)
             undo.pop_all()
 
@@ -161,7 +102,7 @@ class Pipe:
         except USBTimeoutError:
             sent = 0
         except USBError as error:
-            raise _translated(error, self.name) from None
+            raise _lost(error, self.name) from None
         if sent < size:  # how pyusb reports a timeout that came after some progress
             raise stalled(self.name, "it to accept data", seconds)
 
@@ -173,13 +114,14 @@ class Pipe:
         except USBTimeoutError:
             count = 0
         except USBError as error:
-            raise _translated(error, self.name) from None
+            raise _lost(error, self.name) from None
         return transfer if count == size else transfer[:count]
 
     def close(self) -> None:
         with suppress(USBError):  # it may have left the bus
             self._backend.release_interface(self._handle, _INTERFACE)
         self._backend.close_device(self._handle)
+        self._listing.close()
 
 
 def stalled(name: str, awaited: str, seconds: float, fix: str = _POWER_FIX) -> DeviceTimeoutError:
@@ -194,17 +136,28 @@ def _milliseconds(seconds: float) -> int:
 def _translating(name: str) -> Iterator[None]:
     try:
         yield
-    except (USBError, NotImplementedError) as error:  # the latter is Windows, when it has no driver for the stick
-        raise _translated(error, name) from None
+    except (USBError, NotImplementedError) as error:
+        raise _refusal(error, name) from None
 
 
-def _translated(error: Exception, name: str) -> DeviceError:
+def _refusal(error: Exception, name: str) -> DeviceError:
+    """Say why a stick that is on the bus cannot be opened."""
     number = getattr(error, "errno", None)
-    if number == errno.EACCES or isinstance(error, NotImplementedError):
-        return DevicePermissionError(f"no permission to open stick {name}", fix=_ACCESS_FIX)
-    if number == errno.EBUSY:
-        return DeviceBusyError(f"stick {name} is busy: another program has it open", fix="close that program")
-    if number in (errno.ENODEV, errno.ENOENT):
+    if isinstance(error, NotImplementedError) or (number == errno.ENOENT and sys.platform == "win32"):
+        return DevicePermissionError(f"no permission to open stick {name}: it has no driver", fix=_DRIVER_FIX)
+    if number == errno.EACCES and sys.platform in ("win32", "darwin"):
+        return _busy(HeldError, name)
+    if number == errno.EACCES:
+        return DevicePermissionError(f"no permission to open stick {name}", fix=_UDEV_FIX)
+    return _busy(DeviceBusyError, name) if number == errno.EBUSY else _lost(error, name)
+
+
+def _busy(kind: type[DeviceBusyError], name: str) -> DeviceBusyError:
+    return kind(f"stick {name} is busy: another program has it open", fix="close that program")
+
+
+def _lost(error: Exception, name: str) -> DeviceLostError:
+    if getattr(error, "errno", None) in (errno.ENODEV, errno.ENOENT):
         return DeviceLostError(f"stick {name} was unplugged, or lost power", fix=_POWER_FIX)
     reason = getattr(error, "strerror", error)
     return DeviceLostError(f"stick {name} was unplugged, or its USB link failed: {reason}", fix=_POWER_FIX)

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 from ncc.backends.myriad.format import MYRIAD_X
 from ncc.compiler.errors import DeviceError
-from ncc.runtime.usb.boot import not_found
-from ncc.runtime.usb.bus import Attached, check_access, find_sticks
+from ncc.runtime.errors import DeviceBusyError, DeviceLostError
+from ncc.runtime.usb.boot import FLASH_BOOTED, not_found
+from ncc.runtime.usb.bus import check_access
 from ncc.runtime.usb.firmware import Firmware, find_firmware
+from ncc.runtime.usb.listing import Attached, find_flash_booted_cameras, find_sticks
 
 _READY = "ready"
 
@@ -26,9 +28,9 @@ class Diagnosis:
 
 def diagnose() -> Diagnosis:
     found = Diagnosis()
-    sticks = []
+    sticks, cameras = [], []
     try:
-        sticks = find_sticks()
+        sticks, cameras = find_sticks(), find_flash_booted_cameras()
         if all(stick.is_booted for stick in sticks):
             raise not_found(None, sticks)
     except DeviceError as error:
@@ -40,12 +42,17 @@ def diagnose() -> Diagnosis:
             found.faults.append(error)
     for stick in sticks:
         found.sticks.append((stick.name, stick.chip.name if stick.chip else "Myriad", _state(stick, found)))
+    found.sticks += [(place, MYRIAD_X.name, f"{FLASH_BOOTED}: for DepthAI only") for place in cameras]
     return found
 
 
 def _state(stick: Attached, found: Diagnosis) -> str:
     try:
         check_access(stick)
+    except DeviceBusyError:
+        return "busy: another program has it open"
+    except DeviceLostError:
+        return "listed, but gone or not passed to this container"
     except DeviceError as error:
         if all(fault.fix != error.fix for fault in found.faults):
             found.faults.append(error)

@@ -34,7 +34,7 @@ _FLOAT_BYTES = 4
 
 
 class Graph:
-    """`submit`, `timings` and `unload` are for any thread. The sequences behind them run in the worker."""
+    """`submit`, `timings`, `unload` and `discard` are for any thread. The sequences behind them run in the worker."""
 
     def __init__(
         self, monitors: Monitors, worker: Worker, graph_id: int, header: Header, share: Share, timeout: float
@@ -67,6 +67,13 @@ class Graph:
     def unload(self) -> None:
         if self.is_loaded and not self._link.failure:
             self._worker.call(self.deallocate)
+
+    def discard(self) -> None:
+        def deallocate_if_linked() -> None:
+            if not self._link.failure:
+                self.deallocate()
+
+        self._worker.offer(deallocate_if_linked)
 
     def abandon(self) -> None:
         """Give the link's failure to every inference in flight."""

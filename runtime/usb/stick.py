@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import itertools
 import threading
 import time
@@ -10,14 +11,15 @@ from contextlib import suppress
 
 from ncc.backends.myriad.format import Header, decode
 from ncc.compiler.errors import DeviceError, NccError
-from ncc.runtime.driver import Capabilities, Memory, Thermal
+from ncc.runtime.driver import Capabilities, Memory, Owner, Thermal
 from ncc.runtime.errors import DeviceMemoryError, RefusedError
 from ncc.runtime.usb.boot import Booted, await_boot_rom, boot, unbooted_names
-from ncc.runtime.usb.bus import find_sticks, stalled
+from ncc.runtime.usb.bus import stalled
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.usb.graph import Graph
+from ncc.runtime.usb.listing import find_sticks
 from ncc.runtime.usb.monitors import Monitors
-from ncc.runtime.usb.resources import choose_share, out_of_memory
+from ncc.runtime.usb.resources import Share, choose_share, out_of_memory
 from ncc.runtime.usb.worker import Worker
 from ncc.runtime.usb.xlink import Link
 
@@ -35,6 +37,7 @@ class Stick:
     chip: str
 
     def __init__(self, name: str | None, timeout: float | None) -> None:
+        self.owner = Owner()
         self._timeout = timeout or DEADLINES.inference
         self._graphs: tuple[Graph, ...] = ()  # replaced, never changed, so that any thread can go through it
         self._graph_ids = itertools.count()
@@ -52,6 +55,10 @@ class Stick:
 
     def load(self, blob: bytes, header: Header, streams: int | None) -> Graph:
         decode(blob)  # nobody knows what the firmware does with a damaged blob
+        try:
+            self._worker.call(lambda: self._find_room(header, streams))
+        except RefusedError:
+            gc.collect()  # a network that only garbage refers to may hold the room
         return self._worker.call(lambda: self._load(blob, header, streams))
 
     def thermal(self) -> Thermal:
@@ -69,7 +76,7 @@ class Stick:
 
     def close(self) -> None:
         """Raise only what goes wrong from here on. Ctrl-C skips the courtesies and goes straight to the reset."""
-        if self._worker.is_stopped:
+        if self._worker.is_stopped or not self.owner.is_here:
             return
         try:
             self._worker.call(self._close)
@@ -98,7 +105,8 @@ class Stick:
         self._monitors = Monitors(link, has_async_dma=self._chip.has_engine)
         self._watchdog.start()
 
-    def _load(self, blob: bytes, header: Header, streams: int | None) -> Graph:
+    def _find_room(self, header: Header, streams: int | None) -> tuple[Share, int]:
+        """Return the share that a blob would get, and the bytes that are free."""
         limits = self._monitors.capabilities
         self._graphs = tuple(graph for graph in self._graphs if graph.is_loaded)
         if len(self._graphs) >= min(limits.max_graphs, limits.max_fifos // 2):
@@ -108,13 +116,17 @@ class Stick:
         share = choose_share(header, self._chip, limits.max_executors, free_bytes, streams)
         if share.size_bytes - (share.streams - 1) * header.bss_bytes > free_bytes:  # else the stick is the judge
             raise out_of_memory(self.name, share, free_bytes)
+        return share, free_bytes
+
+    def _load(self, blob: bytes, header: Header, streams: int | None) -> Graph:
+        share, free_bytes = self._find_room(header, streams)
         graph = Graph(self._monitors, self._worker, next(self._graph_ids), header, share, self._timeout)
         try:
             graph.allocate(blob)
         except DeviceMemoryError:
             with suppress(DeviceError):  # Intel's host never asks this, and our own count will do
                 used_before = max(self._monitors.used_bytes() - graph.opened_bytes, 0)
-                free_bytes = max(limits.memory_bytes - used_before, 0)
+                free_bytes = max(self.capabilities().memory_bytes - used_before, 0)
             raise out_of_memory(self.name, share, free_bytes) from None
         self._graphs += (graph,)
         return graph
@@ -162,6 +174,8 @@ class Stick:
                 link.reset()
             seconds = DEADLINES.boot_rom_after_failure if has_failed else DEADLINES.boot_rom
             has_reset = await_boot_rom(self.name, booted.booted_name, unbooted, seconds)
+        if self._worker.unheard:  # from unloading a network that the program had dropped
+            raise self._worker.unheard
         if not has_reset and not has_failed:
             raise stalled(self.name, "it to reset", seconds)
 

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import TypeVar
 
-from ncc.compiler.errors import DeviceError
+from ncc.compiler.errors import DeviceError, NccError
 
 _Result = TypeVar("_Result")
 
@@ -20,18 +20,31 @@ class Worker:
     """A `ThreadPoolExecutor` would not do: it takes no work once the interpreter exits, when a stick needs closing."""
 
     def __init__(self) -> None:
-        self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[Callable[[], NccError | None] | None] = SimpleQueue()
         self._lock = threading.Lock()
         self.is_stopped = False
+        self.unheard: NccError | None = None  # what the last job raised, if nobody was waiting for it
         self._thread = threading.Thread(target=self._work, name="ncc worker", daemon=True)
         self._thread.start()
 
-    def post(self, job: Callable[[], object]) -> None:
+    def post(self, job: Callable[[], None]) -> None:
         """Queue a job that raises nothing."""
         with self._lock:
             if self.is_stopped:
                 raise DeviceError("the device is closed")
             self._jobs.put(job)
+
+    def offer(self, job: Callable[[], object]) -> None:
+        """Like `post`, for a job that can go undone if the worker has stopped. It is safe in a finaliser."""
+
+        def run() -> NccError | None:
+            try:
+                job()
+            except NccError as error:
+                return error
+            return None
+
+        self._jobs.put(run)
 
     def call(self, job: Callable[[], _Result]) -> _Result:
         future: Future[_Result] = Future()
@@ -54,4 +67,4 @@ class Worker:
 
     def _work(self) -> None:
         while job := self._jobs.get():
-            job()
+            self.unheard = job()

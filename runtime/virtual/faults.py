@@ -60,6 +60,8 @@ class Faults:
     # Access
     no_permission: bool = False
     no_permission_once_booted: bool = False  # a udev rule that lacks the booted product id
+    access_s: float = 0.0  # the boot ROM is listed for this long before it can be opened, from the first attempt
+    access_once_booted_s: float = 0.0
     busy: bool = False  # another program holds the interface
 
     # USB quirks

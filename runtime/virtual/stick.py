@@ -64,6 +64,7 @@ class VirtualStick:
         self._firmware: Firmware | None = None
         self._appears_at: float | None = 0.0
         self._starts_booted = booted
+        self._first_opened_at: float | None = None
 
     @property
     def product_id(self) -> int | None:
@@ -84,7 +85,12 @@ class VirtualStick:
 
     @property
     def is_accessible(self) -> bool:
-        return not (self.faults.no_permission or (self.is_booted and self.faults.no_permission_once_booted))
+        """Whether the system lets a host open the stick. A delay runs from the first time that anyone asks."""
+        faults, now = self.faults, time.monotonic()
+        if faults.no_permission or (self.is_booted and faults.no_permission_once_booted):
+            return False
+        self._first_opened_at = self._first_opened_at or now
+        return now - self._first_opened_at >= (faults.access_once_booted_s if self.is_booted else faults.access_s)
 
     @property
     def next_alarm(self) -> float | None:
@@ -190,7 +196,7 @@ class VirtualStick:
     def _leave_bus(self) -> None:
         self.enumeration += 1
         self.is_stalled = self._starts_booted = False
-        self._firmware = None
+        self._firmware = self._first_opened_at = None
         self._image = bytearray()
 
     @contextmanager

@@ -12,7 +12,7 @@ def host(monkeypatch, tmp_path_factory):
     private = tmp_path_factory.mktemp("host")
     monkeypatch.setenv("XDG_CACHE_HOME", str(private))
     monkeypatch.delenv("NCC_FIRMWARE", raising=False)
-    monkeypatch.setattr("ncc.runtime.usb.boot._lock_path", lambda: private / "lock")
+    monkeypatch.setattr("ncc.runtime.usb.locks._lock_path", lambda: private / "lock")
     for name, seconds in (NO_IDLING | PATIENT).items():
         monkeypatch.setattr(DEADLINES, name, seconds)
     before = set(threading.enumerate())

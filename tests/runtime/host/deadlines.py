@@ -1,10 +1,14 @@
 """Time in tests. A stick that is meant to work gets long deadlines, so that a busy machine cannot fail a test."""
 
+import signal
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
 
 from ncc.runtime.usb.deadlines import DEADLINES
+from tests.folders import ROOT
 
 PATIENCE_S = 60
 SHORT_S = 0.1
@@ -35,3 +39,20 @@ def hold_inferences(stick):
         yield gate.set
     finally:
         gate.set()
+
+
+@contextmanager
+def start(script, *arguments):
+    """Run a script in a process that has the tests' deadlines."""
+    prelude = f"from ncc.runtime.usb.deadlines import DEADLINES; vars(DEADLINES).update({NO_IDLING | PATIENT})\n"
+    with subprocess.Popen(
+        [sys.executable, "-c", prelude + script, *arguments],
+        stderr=subprocess.PIPE,
+        text=True,
+        cwd=ROOT,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
+    ) as child:
+        try:
+            yield child
+        finally:
+            child.kill()

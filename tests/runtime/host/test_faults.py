@@ -2,9 +2,6 @@
 
 import re
 import signal
-import subprocess
-import sys
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -23,7 +20,7 @@ from ncc.runtime.usb.deadlines import Deadlines
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
 from ncc.runtime.virtual.faults import PHASES
 from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
-from tests.runtime.host.deadlines import NO_IDLING, PATIENCE_S, PATIENT, SHORT_S, shorten, wait_until
+from tests.runtime.host.deadlines import PATIENCE_S, SHORT_S, shorten, start, wait_until
 from tests.runtime.standin import attach, commands
 
 BOOT_PHASES = ("FIRMWARE", "BOOT")
@@ -182,25 +179,11 @@ def test_a_refused_trigger_never_pairs_a_result_with_the_wrong_input():
 )
 def test_a_stick_that_cannot_be_had(sticks, words, expected, run_arguments, monkeypatch, capsys):
     shorten(monkeypatch, "discovery", "permission")
+    shorten(monkeypatch, "reappearance", seconds=1)
     sticks = [VirtualStick(**settings) for settings in sticks]
     with attach(*sticks):
         assert expected in error_of(["run", *run_arguments, *words], capsys)
     assert not any(commands(stick) for stick in sticks)
-
-
-@contextmanager
-def start(script, *arguments):
-    prelude = f"from ncc.runtime.usb.deadlines import DEADLINES; vars(DEADLINES).update({NO_IDLING | PATIENT})\n"
-    with subprocess.Popen(
-        [sys.executable, "-c", prelude + script, *arguments],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
-    ) as child:
-        try:
-            yield child
-        finally:
-            child.kill()
 
 
 @pytest.mark.parametrize(

@@ -111,3 +111,23 @@ def test_a_first_generation_stick_needs_the_users_image(tmp_path):
 
     assert main(["firmware", "install", "--from", str(tmp_path / "usb-ma2450.mvcmd")]) == 0
     assert (find_firmware(MYRIAD_2).image, find_firmware(MYRIAD_2).dialect.name) == (b"MA2x" + IMAGE, "A")
+
+
+@pytest.mark.parametrize(
+    ("has_venv", "programs", "expected"),
+    [(True, [], "pip-environment"), (False, ["pip3", "uv"], "/bin/pip3 download"), (False, ["uv"], "uv tool run pip")],
+)
+def test_install_in_an_environment_without_pip(has_venv, programs, expected, wheel, monkeypatch):
+    def run(command, **_):
+        if command[1:3] == ["-m", "venv"]:
+            return subprocess.CompletedProcess(command, 0 if has_venv else 1, "", "")
+        assert expected in " ".join(command)
+        Path(command[-1], wheel.name).write_bytes(wheel.read_bytes())
+        return subprocess.CompletedProcess(command, 0, "", "")
+
+    monkeypatch.setattr(subprocess, "run", run)
+    monkeypatch.setattr("shutil.which", lambda name: f"/bin/{name}" if name in programs else None)
+    monkeypatch.setattr(firmware_install, "find_spec", lambda name: None)
+    monkeypatch.setattr(firmware_install, "_WHEEL_SHA256", hashlib.sha256(wheel.read_bytes()).hexdigest())
+
+    assert firmware_install.install_from_index().firmware.image == IMAGE

@@ -152,13 +152,13 @@ def test_a_boot_rom_that_comes_back_on_another_port_is_not_waited_for(monkeypatc
 
 def test_a_device_that_leaves_while_the_bus_is_listed_hides_no_other(monkeypatch):
     with attach(VirtualStick(), VirtualStick()):
-        backend = usb.backend.libusb1.get_backend()
+        backend = type(usb.backend.libusb1.get_backend())
         describe = backend.get_device_descriptor
 
-        def describe_or_fail(device):
-            if describe(device).port_numbers == (5,):
+        def describe_or_fail(self, device):
+            if describe(self, device).port_numbers == (5,):
                 raise USBError("No such device")
-            return describe(device)
+            return describe(self, device)
 
         monkeypatch.setattr(backend, "get_device_descriptor", describe_or_fail)
         assert Device.names() == ["1.6-ma2480"]

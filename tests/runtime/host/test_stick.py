@@ -150,7 +150,8 @@ def test_streams_follow_the_header_and_the_memory():
         shares = [(16, 19), (7, 9), (4, 6), (2, 2)]
         assert [device.load(relu_blob(shaves=a, slices=b)).streams for a, b in shares] == [1, 2, 3, 3]
         assert device.load(relu_blob(), streams=1).streams == 1
-        assert device.load(relu_blob(bss_bytes=640_000)).streams == 1
+        large = device.load(relu_blob(bss_bytes=640_000))
+        assert large.streams == 1
         assert 640_000 < device.memory().used_bytes < device.memory().total_bytes == 10**6
         with pytest.raises(RefusedError, match="can run 2 such, not 3"):
             device.load(relu_blob(), streams=3)
