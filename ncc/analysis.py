@@ -25,7 +25,7 @@ from ncc.runtime import Device
 from ncc.runtime.device import SIMULATOR
 from ncc.runtime.network import read_blob
 from ncc.runtime.ports import Inputs, only_input
-from ncc.runtime.tensor_files import read_inputs
+from ncc.runtime.samples import Feed, read_sample
 
 
 def inspect_file(path: Path, stages: bool) -> BlobInspection | ModelInspection:
@@ -55,7 +55,7 @@ def check_model(
     if given is None:
         inputs, source = seeded_inputs(blob.inputs, graphs["model"], options)
     elif isinstance(given, str | os.PathLike):
-        inputs, source = read_inputs(given, blob.inputs), printable(os.fspath(given))
+        inputs, source = read_sample(given, Feed(blob.inputs, blob.description)).inputs, printable(os.fspath(given))
     else:
         inputs, source = given, "the given input"
     if not isinstance(inputs, Mapping):

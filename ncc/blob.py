@@ -6,9 +6,10 @@ import os
 from pathlib import Path
 
 from ncc.backends.myriad.format import HEADER_BYTES, looks_like_blob, read_outline
+from ncc.backends.myriad.format.description import Description
 from ncc.compiler.errors import UsageError
 from ncc.runtime.files import write_atomically
-from ncc.runtime.ports import Port, PortArea
+from ncc.runtime.ports import Port, input_area, output_area
 
 
 class Blob:
@@ -22,11 +23,16 @@ class Blob:
 
     @property
     def inputs(self) -> tuple[Port, ...]:
-        return PortArea(self._outline.inputs, self._outline.header.batch).ports
+        return input_area(self._outline).ports
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        return PortArea(self._outline.outputs, self._outline.header.batch).ports
+        return output_area(self._outline).ports
+
+    @property
+    def description(self) -> Description:
+        """What the blob says of its target, its pictures and its preprocessing. It is empty if the blob is silent."""
+        return self._outline.description
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file. If that fails, whatever was there before is left as it was."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 from ncc import option_forms as forms
+from ncc.presets import PRESETS
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -16,6 +17,8 @@ FilePath: TypeAlias = str | os.PathLike[str]
 TargetName = Literal["ncs2", "oak", "ncs"]
 InputType = Literal["fp16", "u8", "fp32"]
 InputLayout = Literal["planar", "interleaved"]
+InputOrder = Literal["rgb", "bgr"]
+Resize = Literal["stretch", "crop", "letterbox"]
 
 
 class Option(NamedTuple):
@@ -96,6 +99,33 @@ class PreprocessingKeywords(TypedDict, total=False):
         float | Sequence[float] | None, Option("--scale", forms.NUMBERS, "S[,S...]", "the divisor, likewise")
     ]
     swap_rb: Annotated[bool | None, Option("--swap-rb", forms.SWITCH, None, "exchange red and blue first")]
+    input_order: Annotated[
+        InputOrder | None,
+        Option(
+            "--input-order",
+            forms.one_of(InputOrder),
+            None,
+            "order of the colours that the blob takes (default: bgr for oak with --swap-rb, else rgb)",
+        ),
+    ]
+    resize: Annotated[
+        Resize | None,
+        Option(
+            "--resize",
+            forms.one_of(Resize),
+            None,
+            "how the host fits a picture: stretch it (default), cut its middle out, or pad it with grey",
+        ),
+    ]
+    preprocess: Annotated[
+        FilePath | None,
+        Option(
+            "--preprocess",
+            forms.PRESET,
+            "NAME|FILE",
+            f"set mean, scale, order and resizing: {', '.join(PRESETS)}, or a Hugging Face preprocessor_config.json",
+        ),
+    ]
 
 
 class CompilerKeywords(TypedDict, total=False):

@@ -15,6 +15,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+from ncc.presets import Preset, preset_of
+
 if TYPE_CHECKING:
     from ncc.compiler.graph import Array, Shape
 
@@ -208,6 +210,12 @@ def path_of(what: str) -> Form:
     return Form(check)
 
 
+def _preset(value: object) -> Preset:
+    if not isinstance(value, str | os.PathLike | Preset):
+        raise Unfit(value, "the name of a preset, or the path of a preprocessor_config.json")
+    return value if isinstance(value, Preset) else preset_of(os.fspath(value))
+
+
 SWITCH = Form(_switch, None, {"action": "store_true", "default": None})
 COUNT = Form(_count, int)
 SIZE_BYTES = Form(_size_bytes)
@@ -217,3 +225,4 @@ SHAPE = Form(_shape, _parse_shape)
 WIDTH_AND_HEIGHT = Form(_width_and_height, int, {"nargs": 2})
 CONSTANT = Form(_constant, _parse_constant)
 NUMBERS = Form(_numbers, _parse_numbers)
+PRESET = Form(_preset)

@@ -11,7 +11,7 @@ from ncc.backends.myriad.targets import Target, resolve_target
 from ncc.compiler.errors import UsageError, printable
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.graph import PortType
-from ncc.keywords import OPTIONS, option_name
+from ncc.keywords import OPTIONS, InputOrder, Resize, option_name
 from ncc.option_forms import Unfit
 from ncc.passes import PassOptions
 from ncc.passes.preprocess import Preprocessing
@@ -26,6 +26,8 @@ class Options:
     preprocessing: Preprocessing
     passes: PassOptions
     target: Target
+    input_order: InputOrder | None
+    resize: Resize | None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Options:
@@ -34,7 +36,9 @@ class Options:
             given.get("target", "ncs2"), *(given.get(keyword) for keyword in ("shaves", "slices", "streams", "memory"))
         )
         passes = PassOptions(prices_for(target), upsample_by_pad_add=_lowers_upsample(given))
-        return cls(given, _request(given), _preprocessing(given, target), passes, target)
+        pixels = _with_preset(given, target)
+        order, resize = pixels.get("input_order"), pixels.get("resize")
+        return cls(given, _request(given), _preprocessing(pixels, target), passes, target, order, resize)
 
     def changed(self, changes: Mapping[str, Any]) -> Options:
         """Return the options for a trial, which dumps nothing."""
@@ -75,6 +79,20 @@ def _request(given: Mapping[str, Any]) -> ImportRequest:
         image_size=given.get("input_size"),
         fixed=given.get("set", {}),
     )
+
+
+def _with_preset(given: dict[str, Any], target: Target) -> dict[str, Any]:
+    """Fill in what `--preprocess` sets and the user does not. It knows the model's order, so the swap follows."""
+    if "preprocess" not in given:
+        return given
+    preset = given["preprocess"]
+    other_order = "bgr" if preset.order == "rgb" else "rgb"
+    if "swap_rb" in given:
+        order = other_order if given["swap_rb"] else preset.order
+    else:
+        order = given.get("input_order", "bgr" if target.name == "oak" else preset.order)
+    implied = {"mean": preset.mean or None, "scale": preset.scale or None, "resize": preset.resize}
+    return checked({**implied, "input_order": order, "swap_rb": order != preset.order}) | given
 
 
 def _preprocessing(given: Mapping[str, Any], target: Target) -> Preprocessing:

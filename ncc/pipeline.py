@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple, Unpack
@@ -13,6 +13,7 @@ from typing import NamedTuple, Unpack
 from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.emitter import emit
 from ncc.backends.myriad.format import encoded_size
+from ncc.backends.myriad.format.description import Description
 from ncc.backends.myriad.lowering import lower
 from ncc.backends.myriad.plan import Plan, StageOrigin
 from ncc.backends.myriad.planner import plan
@@ -23,6 +24,7 @@ from ncc.compiler.errors import DoesNotFitError, InternalError, ModelError, NccE
 from ncc.compiler.frontends.formats import load_model, open_model
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.graph import Graph, Port
+from ncc.describing import describe_inputs, suited_to
 from ncc.keywords import Keywords
 from ncc.options import Options
 from ncc.passes import optimize
@@ -46,7 +48,7 @@ class Facts:
     metadata: Mapping[str, str]  # as the model's file has it
     inputs: tuple[Port, ...]  # the model's own, before preprocessing
     weight_bytes: int
-    formulas: Mapping[str, str] = field(default_factory=dict)  # what the model sees of each preprocessed input
+    description: Description  # what the blob will say of itself
 
 
 class Model(NamedTuple):
@@ -58,7 +60,7 @@ class Model(NamedTuple):
     @classmethod
     def of(cls, graph: Graph, metadata: Mapping[str, str]) -> Model:
         weight_bytes = sum(2 * value.size for value in graph.readers if value.data is not None)
-        return cls(graph, Facts(metadata, graph.inputs, weight_bytes))
+        return cls(graph, Facts(metadata, graph.inputs, weight_bytes, Description()))
 
 
 class Planned(NamedTuple):
@@ -128,14 +130,19 @@ class Pipeline:
 
     def optimize(self, model: Model) -> Model:
         """Build the preprocessing in, and run the passes. The result suits any share of the target's chip."""
-        preprocessing = self.options.preprocessing
-        facts = replace(model.facts, formulas=preprocessing.describe(model.graph))
-        handed = [add_preprocessing(model.graph, preprocessing)]  # through a list, so that no name here holds it
+        options, facts = suited_to(model.graph, self.options), model.facts
+        description = replace(
+            facts.description,
+            target=options.target.name,
+            inputs=describe_inputs(model.graph, facts.metadata, options),
+        )
+        facts = replace(facts, description=description)
+        handed = [add_preprocessing(model.graph, options.preprocessing)]  # through a list, so that no name holds it
         del model
         self._observe("preprocess", handed[0])
         self.progress("Optimising the graph")
         with _weighed(facts):
-            return Model(optimize(handed.pop(), self.options.passes, self._observe), facts)
+            return Model(optimize(handed.pop(), options.passes, self._observe), facts)
 
     def plan(self, optimized: Model, target: Target | None = None) -> Planned:
         """Lower, and do all but pack the weights. `target` is another share of the same chip than the options'."""
@@ -143,6 +150,8 @@ class Pipeline:
         self.progress("Planning tiles and memory")
         with _weighed(optimized.facts):
             planned = plan(lower(optimized.graph, target, self._observe))
+        description = replace(optimized.facts.description, streams=self.options.given.get("streams"))
+        planned = replace(planned, executable=planned.executable._replace(description=description))
         ddr = Ddr.of(planned.executable, encoded_size(planned.executable), target)
         return Planned(optimized.graph, optimized.facts, planned, ddr)
 

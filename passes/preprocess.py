@@ -43,22 +43,10 @@ class Preprocessing:
         if not all(math.isfinite(value) and value for value in self.scale):
             raise UsageError("--scale must hold finite numbers other than 0: the input is divided by it")
 
-    def describe(self, graph: Graph) -> dict[str, str]:
-        """Say in words what the model sees of each input whose values change. `graph` is the model as imported."""
-        formulas = {}
-        for port, steps in _assign(graph, self).items():
-            if steps.mean or steps.scale or steps.swap_rb:
-                formula = f"x - {_numbers(steps.mean)}" if steps.mean else "x"
-                if steps.scale:
-                    formula = f"{f'({formula})' if steps.mean else formula} / {_numbers(steps.scale)}"
-                swapped = ", where x is the input with red and blue swapped" * steps.swap_rb
-                formulas[port.name] = f"the model sees {formula}{swapped}"
-        return formulas
-
 
 def add_preprocessing(graph: Graph, preprocessing: Preprocessing) -> Graph:
     """Put the preprocessing in front of the inputs as ordinary ops, which `optimize` folds where that is exact."""
-    assigned = _assign(graph, preprocessing)
+    assigned = assign_steps(graph, preprocessing)
     if all(steps == Preprocessing() for steps in assigned.values()):
         return graph
     ports = []
@@ -71,7 +59,7 @@ def add_preprocessing(graph: Graph, preprocessing: Preprocessing) -> Graph:
     return Graph(tuple(ports), tuple(replace(port, value=new.get(port.value, port.value)) for port in graph.outputs))
 
 
-def _assign(graph: Graph, asked: Preprocessing) -> dict[Port, Preprocessing]:
+def assign_steps(graph: Graph, asked: Preprocessing) -> dict[Port, Preprocessing]:
     """Return the steps for each input. A model without a picture takes type, mean and scale on every float input."""
     floats = [port for port in graph.inputs if port.value.dtype is DType.FLOAT]
     maps = [port for port in graph.inputs if port.value.rank == 4 and port.value.dtype in (DType.FLOAT, DType.UINT8)]
@@ -148,8 +136,3 @@ def _channels(port: Port) -> int:
 
 def _summary(port: Port) -> str:
     return f"input '{printable(port.name)}' ({port.value.dtype.value}{list(port.value.shape)})"
-
-
-def _numbers(values: tuple[float, ...]) -> str:
-    text = ", ".join(f"{value:.7g}" for value in values)
-    return f"[{text}]" if len(values) > 1 else text

@@ -13,12 +13,20 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ncc.runtime.device import Device
     from ncc.runtime.network import Network
+    from ncc.runtime.pictures import PreparedPicture, prepare_picture
     from ncc.runtime.pool import Pool
     from ncc.runtime.ports import Port
 
-__all__ = ["Device", "Network", "Pool", "Port"]
+__all__ = ["Device", "Network", "Pool", "Port", "PreparedPicture", "prepare_picture"]
 
-_HOMES = {"Device": "device", "Network": "network", "Pool": "pool", "Port": "ports"}
+_HOMES = {
+    "Device": "device",
+    "Network": "network",
+    "Pool": "pool",
+    "Port": "ports",
+    "PreparedPicture": "pictures",
+    "prepare_picture": "pictures",
+}
 
 
 def __getattr__(name: str) -> object:

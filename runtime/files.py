@@ -1,15 +1,31 @@
-"""Write a file so that a failure, or Ctrl-C, leaves what was there before."""
+"""Reading a user's file with errors that name it, and writing one so that a failure leaves what was there before."""
 
 from __future__ import annotations
 
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ncc.compiler.errors import NccError, printable
+from ncc.compiler.errors import InputError, NccError, printable
 
 _STANDARD_STREAMS = (1, 2)
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn whatever goes wrong with an input file into an `InputError` that names it."""
+    shown = printable(os.fspath(path))
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{shown}: {error.message}", fix=error.fix) from None
+    except (NccError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, zlib, NumPy and Pillow each have several ways to report a damaged file
+        reason = getattr(error, "strerror", None) or f"it is damaged ({printable(str(error)[:200])})"
+        raise InputError(f"cannot read {shown}: {reason}") from None
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes | bytearray | memoryview) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ncc.backends.myriad.format import BlobPort, order_name
+from ncc.backends.myriad.format import BlobPort, Outline, order_name
 from ncc.backends.myriad.format.container import area_bytes
 from ncc.compiler.errors import InputError, printable
 from ncc.runtime.driver import Bytes, zeros
@@ -32,28 +32,52 @@ class Port(NamedTuple):
 class PortArea:
     """The input area or the output area of a blob: every port's batch items, each port at its offset."""
 
-    def __init__(self, stored: tuple[BlobPort, ...], batch: int) -> None:
+    def __init__(self, stored: tuple[BlobPort, ...], batch: int, booleans: Collection[str] = ()) -> None:
+        self._booleans = booleans
         self.size_bytes = area_bytes(stored, batch)
         self.ports = tuple(_describe(port, batch) for port in stored)
         self._places = [(port.offset, _strides(port, batch)) for port in stored]
 
     def pack(self, inputs: Inputs) -> Bytes:
         """Copy arrays into a new area. A bare array will do where there is one port."""
-        if not isinstance(inputs, Mapping):
-            inputs = {only_input(self.ports, "one array").name: inputs}
-        check_names(inputs, self.ports)
-        arrays = [_as_array(port, inputs[port.name]) for port in self.ports]
+        arrays = named_arrays(inputs, self.ports)
         area = zeros(self.size_bytes)
-        for port, view, array in zip(self.ports, self._views(area), arrays):
-            _cast_into(view, array.reshape(port.shape), port)
+        for port, view in zip(self.ports, self._views(area)):
+            _cast_into(view, arrays[port.name] != 0 if port.name in self._booleans else arrays[port.name], port)
         return area
 
     def unpack(self, area: Bytes) -> Outputs:
-        """Return an array for each port. They may share the memory of `area`, but not with each other."""
-        return {port.name: np.ascontiguousarray(view) for port, view in zip(self.ports, self._views(area))}
+        """Return an array for each port. They may share the memory of `area`, but not with each other.
+
+        Floats become float32: in float16 the area of a box overflows, and OpenCV and Pillow refuse it.
+        """
+        return {
+            name: np.ascontiguousarray(view, np.float32 if view.dtype.kind == "f" else None)
+            for name, view in self.views(area).items()
+        }
+
+    def views(self, area: Bytes) -> dict[str, NDArray[Any]]:
+        return {port.name: view for port, view in zip(self.ports, self._views(area))}
 
     def _views(self, area: Bytes) -> list[NDArray[Any]]:
         return [np.ndarray(port.shape, port.dtype, area, *place) for port, place in zip(self.ports, self._places)]
+
+
+def input_area(outline: Outline) -> PortArea:
+    booleans = {name for name, said in outline.description.inputs.items() if said.boolean}
+    return PortArea(outline.inputs, outline.header.batch, booleans)
+
+
+def output_area(outline: Outline) -> PortArea:
+    return PortArea(outline.outputs, outline.header.batch)
+
+
+def named_arrays(inputs: Inputs, ports: Sequence[Port]) -> dict[str, NDArray[Any]]:
+    """Return an array of each port's shape. A bare array will do where there is one port."""
+    if not isinstance(inputs, Mapping):
+        inputs = {only_input(ports, "one array").name: inputs}
+    check_names(inputs, ports)
+    return {port.name: _as_array(port, inputs[port.name]).reshape(port.shape) for port in ports}
 
 
 def only_input(ports: Sequence[Port], given: str) -> Port:

@@ -17,7 +17,8 @@ from ncc.cli.parser import Parser
 _COMMANDS = {
     "compile_command": ("compile",),
     "report_commands": ("estimate", "check", "inspect"),
-    "device_commands": ("run", "devices", "firmware", "benchmark", "profile"),
+    "run_command": ("run",),
+    "device_commands": ("devices", "firmware", "benchmark", "profile"),
     "selftest": ("selftest",),
 }
 

@@ -45,6 +45,7 @@ def _compile(arguments: argparse.Namespace) -> int:
     from ncc.compiling import compile_model
     from ncc.options import Options
     from ncc.reports.compiled import describe_compiled
+    from ncc.reports.feeding import byte_warnings
 
     options = Options.of(model_options(arguments))
     output = arguments.output or Path(f"{arguments.model.stem}.blob")
@@ -52,9 +53,10 @@ def _compile(arguments: argparse.Namespace) -> int:
     with terminal.progress() as progress:
         compiled = compile_model(arguments.model, options, progress)
     compiled.blob.save(output)
-    report = describe_compiled(compiled, output)
+    report = describe_compiled(compiled, options, output)
     if is_standard_output(output):
         print(report, file=sys.stderr)
     else:
         terminal.show(report, good=True)
+    terminal.warn(byte_warnings(compiled.blob))
     return 0

@@ -1,4 +1,4 @@
-"""The commands that use a stick: `run`, `devices`, `firmware`, `benchmark` and `profile`."""
+"""The commands that use a stick: `devices`, `firmware`, `benchmark` and `profile`."""
 
 from __future__ import annotations
 
@@ -6,37 +6,21 @@ import argparse
 import math
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ncc.cli import terminal
 from ncc.cli.model_options import add_model_options, model_options
-from ncc.cli.outputs import check_output, is_standard_output, output_path
 from ncc.compiler.errors import printable
-from ncc.reports.wording import dims, table
+from ncc.reports.wording import table
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from ncc.cli.parser import Subparsers
 
-_DEVICE_HELP = "a stick from `ncc devices`, or sim for the simulator (default: the first free stick)"
-_INPUT_HELP = "an .npz keyed by input names, an .npy, or a picture"
-_VALUES_SHOWN = 5
+DEVICE_HELP = "a stick from `ncc devices`, or sim for the simulator (default: the first free stick)"
+INPUT_HELP = "an .npz keyed by input names, an .npy, or a picture"
 
 
 def add_commands(subparsers: Subparsers) -> None:
-    run = subparsers.add_parser(
-        "run",
-        help="run a blob on a stick or on the simulator",
-        description="Run one inference, and summarise its outputs. A picture is resized to the input, and given\n"
-        "as RGB values from 0 to 255.",
-    )
-    run.add_argument("blob", type=Path, metavar="BLOB", help="from ncc, or from Intel's compiler")
-    run.add_argument("--input", type=Path, required=True, metavar="FILE", help=_INPUT_HELP)
-    run.add_argument("-o", "--output", type=output_path, metavar="FILE.npz", help="save the outputs under their names")
-    run.add_argument("--device", metavar="NAME", help=_DEVICE_HELP)
-    run.set_defaults(run=_run)
-
     devices = subparsers.add_parser(
         "devices",
         help="list the sticks, and diagnose what keeps them from working",
@@ -62,7 +46,7 @@ def add_commands(subparsers: Subparsers) -> None:
         description="Time single inferences, and then a stream with several in flight.",
     )
     benchmark.add_argument("blob", type=Path, metavar="BLOB", help="from ncc, or from Intel's compiler")
-    benchmark.add_argument("--device", metavar="NAME", help=f"{_DEVICE_HELP}; all pools every free stick")
+    benchmark.add_argument("--device", metavar="NAME", help=f"{DEVICE_HELP}; all pools every free stick")
     benchmark.add_argument("--streams", type=_count, metavar="N", help="on each stick (default: as many as fit)")
     benchmark.add_argument("--count", type=_count, metavar="N", help="inferences in each part (default: 2 s of them)")
     benchmark.set_defaults(run=_benchmark)
@@ -77,15 +61,18 @@ def add_commands(subparsers: Subparsers) -> None:
     )
     profile.add_argument("blob", type=Path, metavar="BLOB|MODEL", help="a model is compiled first")
     profile.add_argument("--model", type=Path, help="the blob's model; give the options that it was compiled with")
-    profile.add_argument("--device", metavar="NAME", help=_DEVICE_HELP)
+    profile.add_argument("--device", metavar="NAME", help=DEVICE_HELP)
     profile.set_defaults(run=_profile)
 
     for parser in (benchmark, profile):
-        parser.add_argument("--input", type=Path, metavar="FILE", help=f"{_INPUT_HELP} (default: zeros)")
+        parser.add_argument("--input", type=Path, metavar="FILE", help=f"{INPUT_HELP} (default: zeros)")
         parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    for parser in (run, benchmark, profile):
-        parser.add_argument("--timeout", type=_seconds, metavar="S", help="allowed for one inference (default: 15)")
+        add_timeout(parser)
     add_model_options(profile)
+
+
+def add_timeout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--timeout", type=_seconds, metavar="S", help="allowed for one inference (default: 15)")
 
 
 def _count(text: str) -> int:
@@ -102,43 +89,6 @@ def _seconds(text: str) -> float:
     if not seconds > 0:
         raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
     return seconds
-
-
-def _run(arguments: argparse.Namespace) -> int:
-    from ncc.runtime import Device
-    from ncc.runtime.network import read_blob
-    from ncc.runtime.tensor_files import inputs_for, write_outputs
-
-    for source in (arguments.blob, arguments.input) if arguments.output else ():
-        check_output(arguments.output, source, "--output")
-    blob, outline = read_blob(arguments.blob)
-    inputs = inputs_for(outline, arguments.input)
-    with Device.open(arguments.device, timeout=arguments.timeout) as device:
-        outputs = device.load(blob).infer(inputs)
-        if arguments.output:
-            write_outputs(arguments.output, outputs)
-        if not (arguments.output and is_standard_output(arguments.output)):
-            rows = [(name, dims(array.shape), array.dtype.name, _glance(array)) for name, array in outputs.items()]
-            print("\n".join(table(rows, "<<<<")))
-    saved = f"; wrote {printable(str(arguments.output))}" if arguments.output else ""
-    print(f"ran on {device}{saved}", file=sys.stderr)
-    return 0
-
-
-def _glance(array: NDArray[Any]) -> str:
-    """Give a few values in full, the largest of a vector such as a classifier's scores, or else the range."""
-    import numpy as np
-
-    values = array.ravel().astype(np.float64)
-    style = ".4g" if array.dtype.kind == "f" else ".0f"
-    if values.size <= _VALUES_SHOWN:
-        return ", ".join(f"{value:{style}}" for value in values)
-    if odd := np.count_nonzero(~np.isfinite(values)):
-        return f"{odd:,} of {values.size:,} values are NaN or infinite; `ncc check MODEL` finds the cause"
-    if values.size == max(array.shape) and array.dtype.kind == "f":
-        largest = np.argsort(-values, kind="stable")[:_VALUES_SHOWN]
-        return "largest: " + ", ".join(f"[{index}] {values[index]:{style}}" for index in largest)
-    return f"from {values.min():{style}} to {values.max():{style}}, mean {values.mean():.4g}"
 
 
 def _devices(arguments: argparse.Namespace) -> int:
@@ -174,10 +124,10 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     from ncc.reports.benchmark import measure
     from ncc.runtime import Device, Pool
     from ncc.runtime.network import read_blob
-    from ncc.runtime.tensor_files import inputs_for
+    from ncc.runtime.samples import sample_for
 
     blob, outline = read_blob(arguments.blob)
-    inputs = inputs_for(outline, arguments.input)
+    inputs = sample_for(outline, arguments.input).inputs
     name, timeout = arguments.device, arguments.timeout
     with Pool.open(timeout=timeout) if name == "all" else Device.open(name, timeout=timeout) as device:
         with terminal.progress() as progress:
@@ -192,11 +142,11 @@ def _profile(arguments: argparse.Namespace) -> int:
     from ncc.reports.profile import measure
     from ncc.runtime import Device
     from ncc.runtime.network import read_blob
-    from ncc.runtime.tensor_files import inputs_for
+    from ncc.runtime.samples import sample_for
 
     with terminal.progress() as progress:
         subject = profile_subject(arguments.blob, arguments.model, model_options(arguments), progress)
-    inputs = inputs_for(read_blob(subject.blob)[1], arguments.input)
+    inputs = sample_for(read_blob(subject.blob)[1], arguments.input).inputs
     with Device.open(arguments.device, timeout=arguments.timeout) as device:
         report = measure(device, subject, inputs)
         print(report.to_json() if arguments.json else report)

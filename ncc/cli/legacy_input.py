@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ncc.backends.myriad.format.description import Description
 from ncc.compiler.errors import InputError, UsageError, printable
 from ncc.compiler.graph import Array
 from ncc.runtime.ports import Outputs, Port, only_input
-from ncc.runtime.tensor_files import read_inputs
+from ncc.runtime.samples import Feed, read_sample
 
 _BGR = "2,1,0"
 _CLASSES_SHOWN = 5
@@ -24,7 +25,7 @@ def prepare_inputs(
         random = np.random.default_rng(0)
         inputs = {port.name: random.random(port.shape).astype(port.dtype) for port in ports}
     else:
-        inputs = read_inputs(file, ports)
+        inputs = read_sample(file, Feed(ports, Description())).inputs
     is_picture = file is not None and Path(file).suffix.lower() not in (".npy", ".npz")
     if (scale, order, mean) == (None, None, None) and not is_picture and not (len(ports) == 1 and _is_colour(ports[0])):
         return inputs

@@ -18,7 +18,7 @@ from ncc.reports import wording
 from ncc.reports.estimate import Estimate, estimate_plan
 from ncc.reports.profile import Subject, measure
 from ncc.runtime import Device
-from ncc.runtime.tensor_files import inputs_for
+from ncc.runtime.samples import sample_for
 
 
 def profile(model: Path, keywords: dict[str, Any], device_name: str | None) -> tuple[str, Estimate]:
@@ -32,7 +32,7 @@ def profile(model: Path, keywords: dict[str, Any], device_name: str | None) -> t
         blob = bytes(ncc.compile(model, **keywords))
         with Device.open(device_name) as device:
             subject = Subject(blob, plan.executable, None, plan.target.streams)
-            report = measure(device, subject, inputs_for(read_outline(blob), None))
+            report = measure(device, subject, sample_for(read_outline(blob), None).inputs)
             if report.measured_on_device:
                 stages_ms = tuple(stage.measured_ms or 0.0 for stage in report.stages)
                 source = f"measured on {device.name}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
@@ -25,6 +25,11 @@ def show(report: str, *, good: bool | None = None) -> None:
     console.print(Text(verdict, {None: "bold", True: "bold green", False: "bold red"}[good]))
     for above, line in zip([verdict, *lines], lines):
         console.print(Text(line, "" if above else "bold"))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
 
 
 @contextmanager

@@ -8,15 +8,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ncc.backends.myriad.format import Executable, decode
+from ncc.backends.myriad.format.description import Description
 from ncc.backends.myriad.format.listing import describe_stages, list_stages
 from ncc.blob import Blob
 from ncc.compiler.errors import printable
 from ncc.compiler.frontends.formats import FORMATS
 from ncc.compiler.frontends.summary import ModelSummary, TensorSummary
+from ncc.reports.feeding import feeding_lines
 from ncc.reports.ports import port_lines
 from ncc.reports.report import Report
 from ncc.reports.wording import counted, dims, megabytes, paragraphs, size, table
 from ncc.runtime.ports import Port
+
+_LABELS_SHOWN = 5
 
 _FORMATS = {each.name: each for each in FORMATS}
 
@@ -70,6 +74,7 @@ class BlobInspection(Report):
     scratch_bytes: int
     stage_count: int
     stage_counts: dict[str, int]
+    description: Description
     blob: Blob = field(repr=False)
     listed: Executable | None = field(repr=False)
 
@@ -90,6 +95,7 @@ class BlobInspection(Report):
         return paragraphs(
             [printable(f"{self.source}: blob of format {self.version}, {size(self.blob_bytes)}")],
             ["Ports", *port_lines(self.blob)],
+            _description_lines(self.description),
             ["Resources", *table(resources, "<<")],
             [stages, *_count_lines(self.stage_counts, {})],
             ["Listing", *list_stages(self.listed)] if self.listed else [],
@@ -116,9 +122,24 @@ def inspect_blob(source: str, data: bytes, with_stages: bool) -> BlobInspection:
         scratch_bytes=executable.bss_bytes,
         stage_count=len(executable.stages),
         stage_counts=dict(Counter(part.name for stage in executable.stages for part in stage.parts)),
+        description=blob.description,
         blob=blob,
         listed=executable if with_stages else None,
     )
+
+
+def _description_lines(description: Description) -> list[str]:
+    if description == Description():
+        return ["It does not describe itself, so pictures are fed as RGB, stretched; see --input-order and --resize"]
+    streams = f", with {counted(description.streams, 'stream')}" if description.streams else ""
+    lines = [printable(f"Compiled for {description.target}{streams}"), *feeding_lines(description)]
+    if labels := description.labels:
+        shown = ", ".join([*labels[:_LABELS_SHOWN], "..."] if len(labels) > _LABELS_SHOWN else labels)
+        lines.append(printable(f"  {counted(len(labels), 'label')}: {shown}"))
+    for title, facts in (("head", description.head), ("also", description.extras)):
+        if facts:
+            lines.append(printable(f"  {title}: {', '.join(f'{key} {value}' for key, value in facts.items())}"))
+    return lines
 
 
 def _facts(port: Port) -> BlobPortFacts:

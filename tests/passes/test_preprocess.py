@@ -57,13 +57,6 @@ def test_a_model_without_a_picture_is_scaled_too():
     assert evaluate(after, {"x0": [3, 9]})["y0"].tolist() == [1, 4]
 
 
-def test_the_formula_in_words():
-    assert Preprocessing(PortType.U8).describe(model(False)) == {}
-    assert Preprocessing(mean=MEAN, scale=(255.0,), swap_rb=True).describe(model(False)) == {
-        "x0": "the model sees (x - [120, 110, 100]) / 255, where x is the input with red and blue swapped"
-    }
-
-
 @pytest.mark.parametrize(
     ("shape", "dtype", "options", "message"),
     [

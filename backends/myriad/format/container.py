@@ -3,6 +3,7 @@
 import struct
 from typing import NamedTuple
 
+from ncc.backends.myriad.format.description import Description
 from ncc.backends.myriad.format.stages import Code, Stage
 from ncc.backends.myriad.format.tensors import BlobPort
 
@@ -61,6 +62,7 @@ class Executable(NamedTuple):
     shaves: int
     slices: int
     batch: int = 1  # the stages run this many times, each time on the next item of every port
+    description: Description = Description()
 
     @property
     def input_bytes(self) -> int:

@@ -20,6 +20,7 @@ from ncc.backends.myriad.format.container import (
     Header,
     area_bytes,
 )
+from ncc.backends.myriad.format.description import Description, decode_description
 from ncc.backends.myriad.format.engine import EngineParams, read_descriptor
 from ncc.backends.myriad.format.params import Opaque, unpack_params
 from ncc.backends.myriad.format.stages import SPECS, Code, Stage, has_integer_params, known_code
@@ -40,6 +41,7 @@ class Outline(NamedTuple):
     header: Header
     inputs: tuple[BlobPort, ...]
     outputs: tuple[BlobPort, ...]
+    description: Description
 
 
 def decode(data: Bytes) -> tuple[Executable, memoryview]:
@@ -144,10 +146,10 @@ class Reader:
         sizes = area_bytes(inputs, header.batch), area_bytes(outputs, header.batch)
         if sizes != (header.input_bytes, header.output_bytes):
             raise _damaged("its ports do not add up to the sizes in its header")
-        self.outline = Outline(header, inputs, outputs)
+        self.outline = Outline(header, inputs, outputs, decode_description(self.constants))
 
     def executable(self) -> Executable:
-        header, inputs, outputs = self.outline
+        header, inputs, outputs, description = self.outline
         cursor = _Cursor(self._data[header.stages_offset : header.constants_offset])
         stages: list[Stage] = []
         try:
@@ -159,7 +161,7 @@ class Reader:
             raise _damaged(f"it has more stages than the {header.stage_count} in its header")
         tensors_end = min((offset for offset, _ in self._tables), default=len(self.constants))
         resources = header.bss_bytes, header.shaves, header.slices
-        return Executable(inputs, outputs, tuple(stages), tensors_end, *resources, header.batch)
+        return Executable(inputs, outputs, tuple(stages), tensors_end, *resources, header.batch, description)
 
     def table(self, offset: int, rank: int) -> tuple[int, ...]:
         """Return the dims or strides at this offset of the constant section."""

@@ -19,6 +19,7 @@ from ncc.backends.myriad.format.container import (
     Executable,
     Header,
 )
+from ncc.backends.myriad.format.description import encode_description
 from ncc.backends.myriad.format.engine import EngineParams, write_descriptor
 from ncc.backends.myriad.format.params import Opaque, pack_params, params_bytes
 from ncc.backends.myriad.format.stages import SPECS, Stage, has_integer_params
@@ -89,9 +90,11 @@ def _lay_out(executable: Executable) -> _Layout:
     for words in writer.sections():
         sections.append((offset, words))
         offset = align(offset + 4 * len(words))
+    record = encode_description(executable.description)
+    record_offset = align(offset + tables.start + 4 * len(tables.words))
     header = Header(
         MAGIC,
-        align(offset + tables.start + 4 * len(tables.words)),
+        record_offset + len(record),
         *VERSION,
         len(executable.inputs),
         len(executable.outputs),
@@ -108,7 +111,8 @@ def _lay_out(executable: Executable) -> _Layout:
         stages_offset=sections[2][0],
         constants_offset=offset,
     )
-    return _Layout(header, [*sections, (offset + tables.start, tables.words)], writer.misfits)
+    sections += [(offset + tables.start, tables.words), (record_offset, list(_words(record)))]
+    return _Layout(header, sections, writer.misfits)
 
 
 def _words(data: bytes) -> tuple[int, ...]:

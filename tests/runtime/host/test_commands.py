@@ -33,7 +33,7 @@ def test_run_saves_the_outputs_and_says_where_it_ran(ncc, option, place):
         status, output, errors = ncc(f"run relu.blob --input in.npz --output out.npz {option}")
 
     assert (status, errors) == (0, f"ran on {place}; wrote out.npz\n")
-    assert output == "  y  [1, 4, 2, 2]  float16  from 0 to 7, mean 1.75\n"
+    assert output == "  y  [1, 4, 2, 2]  float32  from 0 to 7, mean 1.75\n"
     with np.load("out.npz") as saved:
         assert_relu_of_frames([saved], 1)
 

@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ncc.backends.myriad.format.description import Description
 from ncc.compiler.errors import InputError, NccError
 from ncc.runtime import Port
 from ncc.runtime.files import write_atomically
-from ncc.runtime.tensor_files import read_inputs, write_outputs
+from ncc.runtime.samples import Feed, read_sample
+from ncc.runtime.tensor_files import archive_bytes
 
 VALUES = np.arange(6, dtype=np.float32).reshape(1, 2, 3)
 X = Port("x", (1, 2, 3), np.dtype("f2"), "CHW")
@@ -36,7 +38,7 @@ def saved(save, *arguments, **keywords):
 def read(tmp_path):
     def read_content(content, ports=(X,)):
         (tmp_path / "input").write_bytes(content)
-        return read_inputs(tmp_path / "input", ports)
+        return read_sample(tmp_path / "input", Feed(ports, Description())).inputs
 
     return read_content
 
@@ -115,10 +117,10 @@ def test_a_picture_takes_the_ports_layout(read, shape, layout, expected):
     ("picture", "options"),
     [
         (Image.new("L", (9, 5), 200), {}),
-        (Image.new("LA", (9, 5), (200, 9)), {}),
-        (Image.new("RGBA", (9, 5), (200, 200, 200, 9)), {}),
+        (Image.new("LA", (9, 5), (145, 128)), {}),
+        (Image.new("RGBA", (9, 5), (145, 145, 145, 128)), {}),
         (Image.new("I;16", (9, 5), 200 * 257), {}),
-        (Image.new("RGB", (9, 5), (200, 200, 200)).quantize(), {"transparency": b"\x80"}),
+        (Image.new("RGB", (9, 5), (145, 145, 145)).quantize(), {"transparency": b"\x80"}),
     ],
     ids=["grey", "grey and alpha", "alpha", "16 bits", "palette"],
 )
@@ -148,7 +150,7 @@ def test_a_picture_needs_an_image_port_and_pillow(read, monkeypatch):
 def test_any_tensor_name_is_a_key(tmp_path):
     names = ["file", "allow_pickle", "a/b:1", "/abs/../x", "x.npy", "größe"]
 
-    write_outputs(tmp_path / "out", {name: VALUES + index for index, name in enumerate(names)})
+    (tmp_path / "out").write_bytes(archive_bytes({name: VALUES + index for index, name in enumerate(names)}))
 
     with np.load(tmp_path / "out") as found:
         assert list(found) == names

@@ -43,7 +43,8 @@ def test_every_element_lies_at_its_offset(case):
     assert area.pack(arrays).tobytes() == expected
     for name, array in area.unpack(expected).items():
         assert array.flags.c_contiguous and array.flags.writeable
-        np.testing.assert_array_equal(array, arrays[name], strict=True)
+        wanted = np.float32 if arrays[name].dtype.kind == "f" else arrays[name].dtype
+        np.testing.assert_array_equal(array, arrays[name].astype(wanted), strict=True)
 
 
 def test_a_port_has_its_stored_dims_and_the_headers_batch():

@@ -1,0 +1,108 @@
+"""What a blob says of itself, in a record that ends its constant section and that no stage names."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, get_args
+
+from ncc.backends.myriad.format.tensors import align
+from ncc.compiler.errors import BlobError
+
+ColourOrder = Literal["rgb", "bgr"]
+ResizeRule = Literal["stretch", "crop", "letterbox"]
+
+_MARK = b"ncc-desc"
+_VERSION = 1  # readers pass over keys that they do not know, so only a change of meaning needs another
+_TRAILER = struct.Struct(f"<II{len(_MARK)}s")  # the length of the JSON before it, the version, the mark
+
+
+@dataclass(frozen=True)
+class InputDescription:
+    """`order` and `resize` say how to feed a picture. The blob itself applies `swap_rb`, `mean` and `scale`."""
+
+    order: ColourOrder | None = None
+    resize: ResizeRule | None = None
+    swap_rb: bool = False
+    mean: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+    boolean: bool = False  # the port takes 0 and 1, for false and true
+
+
+@dataclass(frozen=True)
+class Description:
+    """A blob without a record has the empty description. `streams` is set only where the user chose them.
+
+    `head` says how to decode the outputs, and `extras` holds further small facts. Both are JSON objects.
+    """
+
+    target: str | None = None
+    streams: int | None = None
+    inputs: Mapping[str, InputDescription] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+    head: Mapping[str, Any] = field(default_factory=dict)
+    extras: Mapping[str, Any] = field(default_factory=dict)
+
+    def input(self, name: str) -> InputDescription:
+        return self.inputs.get(name, InputDescription())
+
+
+def encode_description(description: Description) -> bytes:
+    """Return the record, whose length is a multiple of 64. The empty description has none."""
+    if description == Description():
+        return b""
+    fields = _stated(asdict(description))
+    fields["inputs"] = {name: _stated(asdict(each)) for name, each in description.inputs.items()}
+    text = json.dumps(fields, separators=(",", ":"), allow_nan=False).encode()
+    record = text + _TRAILER.pack(len(text), _VERSION, _MARK)
+    return record.rjust(align(len(record)), b"\0")
+
+
+def decode_description(constants: memoryview) -> Description:
+    """Read the record at the end of a constant section, if there is one."""
+    end = len(constants) - _TRAILER.size
+    if end < 0 or constants[-len(_MARK) :] != _MARK:
+        return Description()
+    length, version, _ = _TRAILER.unpack_from(constants, end)
+    if version > _VERSION:
+        raise BlobError(f"the blob describes itself in version {version}, which is a later ncc's", fix="upgrade ncc")
+    try:
+        return _description(json.loads(bytes(constants[max(end - length, 0) : end])))
+    except (ValueError, RecursionError):
+        raise BlobError("the blob is damaged: its description cannot be read") from None
+
+
+def _stated(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _description(fields: Any) -> Description:
+    _typed(fields, dict)
+    return Description(
+        _typed(fields.get("target"), str | None),
+        _typed(fields.get("streams"), int | None),
+        {name: _input(_typed(each, dict)) for name, each in _typed(fields.get("inputs", {}), dict).items()},
+        _list_of(fields.get("labels", []), str),
+        _typed(fields.get("head", {}), dict),
+        _typed(fields.get("extras", {}), dict),
+    )
+
+
+def _input(fields: Mapping[str, Any]) -> InputDescription:
+    order, resize = fields.get("order"), fields.get("resize")
+    if order not in (None, *get_args(ColourOrder)) or resize not in (None, *get_args(ResizeRule)):
+        raise ValueError(order, resize)
+    mean, scale = (_list_of(fields.get(key, []), int | float) for key in ("mean", "scale"))
+    return InputDescription(order, resize, bool(fields.get("swap_rb")), mean, scale, bool(fields.get("boolean")))
+
+
+def _typed(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise ValueError(value)
+    return value
+
+
+def _list_of(values: Any, kind: Any) -> tuple[Any, ...]:
+    return tuple(_typed(value, kind) for value in _typed(values, list))

@@ -1,0 +1,71 @@
+"""What a blob will say of its inputs, worked out from the model and the options."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ncc.backends.myriad.format import NHWC, order_name, plain_order
+from ncc.backends.myriad.format.description import ColourOrder, InputDescription
+from ncc.compiler.errors import ModelError
+from ncc.compiler.graph import DType, Graph
+from ncc.compiler.graph import Port as GraphPort
+from ncc.keywords import option_name
+from ncc.options import Options
+from ncc.passes.preprocess import assign_steps
+from ncc.runtime.pictures import geometry_of
+from ncc.runtime.ports import Port
+
+MODEL_ORDER_KEY = "ncc.input_order"  # in the metadata of a format whose models usually want BGR
+
+
+def suited_to(model: Graph, options: Options) -> Options:
+    """Drop the swap of red and blue that a preset implies, where the model has no colour picture."""
+    has_colour = any((geometry := geometry_of(host_port(port))) and geometry.channels == 3 for port in model.inputs)
+    is_implied = options.preprocessing.swap_rb and "swap_rb" not in options.given
+    return options.changed({"swap_rb": False}) if is_implied and not has_colour else options
+
+
+def describe_inputs(model: Graph, metadata: Mapping[str, str], options: Options) -> dict[str, InputDescription]:
+    """`model` is the graph before preprocessing. Inputs of which there is nothing to say are left out."""
+    channels = {port: geometry.channels for port in model.inputs if (geometry := geometry_of(host_port(port)))}
+    is_asked = bool(options.input_order or options.resize)
+    pictures = [port for port in channels if port.value.rank == 4] or list(channels) * is_asked
+    if is_asked and not pictures:
+        keyword = next(each for each in ("preprocess", "input_order", "resize") if each in options.given)
+        found = ", ".join(str(host_port(port)) for port in model.inputs) or "no input"
+        raise ModelError(f"{option_name(keyword)} needs a picture, and the model has {found}", fix="leave it out")
+
+    described = {
+        port.name: InputDescription(
+            _order(steps.swap_rb, metadata, options) if port in pictures and channels[port] > 1 else None,
+            (options.resize or "stretch") if port in pictures else None,
+            steps.swap_rb,
+            steps.mean,
+            steps.scale,
+            port.value.dtype is DType.BOOL,
+        )
+        for port, steps in assign_steps(model, options.preprocessing).items()
+    }
+    return {name: each for name, each in described.items() if each != InputDescription()}
+
+
+def host_port(port: GraphPort) -> Port:
+    """Return a graph's port as a host that has no blob yet must feed it."""
+    shape = port.value.shape or (1,)
+    order = NHWC if port.channels_last and len(shape) == 4 else plain_order(len(shape))
+    return Port(port.name, shape, np.dtype(port.value.dtype.value), order_name(order))
+
+
+def is_order_assumed(metadata: Mapping[str, str], options: Options) -> bool:
+    """Whether `--swap-rb` leaves open which of the model and the host has BGR."""
+    return not (options.input_order or MODEL_ORDER_KEY in metadata or options.target.name == "oak")
+
+
+def _order(is_swapped: bool, metadata: Mapping[str, str], options: Options) -> ColourOrder:
+    if options.input_order:
+        return options.input_order
+    if metadata.get(MODEL_ORDER_KEY) == "bgr":
+        return "rgb" if is_swapped else "bgr"
+    return "bgr" if is_swapped and options.target.name == "oak" else "rgb"

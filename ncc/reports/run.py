@@ -1,0 +1,113 @@
+"""`ncc run`: one inference's outputs, in words, as JSON and as files."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncc.compiler.errors import UsageError, printable
+from ncc.reports.report import Report
+from ncc.reports.wording import dims, quoted, table
+from ncc.runtime.ports import Outputs, Port
+from ncc.runtime.samples import Sample
+from ncc.runtime.tensor_files import archive_bytes
+
+_VALUES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Run(Report):
+    """`fed` says how a picture was prepared. In JSON each output has its `values`, with null where not finite."""
+
+    source: str
+    device: str
+    input: str
+    fed: str | None
+    finite: bool
+    outputs: Outputs = field(repr=False)
+
+    @classmethod
+    def of(cls, source: str, device: str, sample: Sample, outputs: Outputs) -> Run:
+        finite = all(np.isfinite(array).all() for array in outputs.values())
+        return cls(source, device, sample.name, str(sample.picture) if sample.picture else None, finite, outputs)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"outputs": [_output_facts(*each) for each in self.outputs.items()]}
+
+    def __str__(self) -> str:
+        rows = [(name, dims(array.shape), array.dtype.name, _glance(array)) for name, array in self.outputs.items()]
+        return "\n".join(table(rows, "<<<<"))
+
+    def warnings(self) -> list[str]:
+        return [
+            f"output {quoted(name)} is not finite: {_not_finite(array)}\n  fix: `ncc check MODEL` finds the cause"
+            for name, array in self.outputs.items()
+            if not np.isfinite(array).all()
+        ]
+
+
+def file_writer(path: Path, outputs: Sequence[Port]) -> Callable[[Run], bytes]:
+    """Choose the form of a file by its suffix, and refuse one that cannot hold these outputs."""
+    suffix = path.suffix.lower() or ".npz"
+    if suffix not in _WRITERS:
+        shown = printable(str(path))
+        raise UsageError(f"cannot tell what to write to {shown}", fix=f"end its name in one of {', '.join(_WRITERS)}")
+    if suffix in _FOR_ONE_OUTPUT and len(outputs) != 1:
+        raise UsageError(f"a {suffix} file holds one output, and there are {len(outputs)}", fix="write .npz or .json")
+    return _WRITERS[suffix]
+
+
+def _only(run: Run) -> NDArray[Any]:
+    (array,) = run.outputs.values()
+    return array
+
+
+def _npy_bytes(run: Run) -> bytes:
+    content = io.BytesIO()
+    np.save(content, _only(run))
+    return content.getvalue()
+
+
+def _csv_bytes(run: Run) -> bytes:
+    """Write a line for each row of the last axis."""
+    content, array = io.BytesIO(), _only(run)
+    np.savetxt(content, array.reshape(-1, array.shape[-1]), "%.9g" if array.dtype.kind == "f" else "%d", ",")
+    return content.getvalue()
+
+
+_WRITERS: dict[str, Callable[[Run], bytes]] = {
+    ".npz": lambda run: archive_bytes(run.outputs),
+    ".npy": _npy_bytes,
+    ".json": lambda run: f"{run.to_json()}\n".encode(),
+    ".csv": _csv_bytes,
+}
+_FOR_ONE_OUTPUT = (".npy", ".csv")
+
+
+def _output_facts(name: str, array: NDArray[Any]) -> dict[str, Any]:
+    values = np.where(np.isfinite(array), array, None)  # type: ignore[call-overload]
+    return {"name": name, "shape": list(array.shape), "dtype": array.dtype.name, "values": values.tolist()}
+
+
+def _not_finite(array: NDArray[Any]) -> str:
+    return f"{np.count_nonzero(~np.isfinite(array)):,} of {array.size:,} values are NaN or infinite"
+
+
+def _glance(array: NDArray[Any]) -> str:
+    """Give a few values in full, the largest of a vector such as a classifier's scores, or else the range."""
+    values = array.ravel().astype(np.float64)
+    style = ".4g" if array.dtype.kind == "f" else ".0f"
+    if values.size <= _VALUES_SHOWN:
+        return ", ".join(f"{value:{style}}" for value in values)
+    if not np.isfinite(values).all():
+        return _not_finite(values)
+    if values.size == max(array.shape) and array.dtype.kind == "f":
+        largest = np.argsort(-values, kind="stable")[:_VALUES_SHOWN]
+        return "largest: " + ", ".join(f"[{index}] {values[index]:{style}}" for index in largest)
+    return f"from {values.min():{style}} to {values.max():{style}}, mean {values.mean():.4g}"
