@@ -10,16 +10,17 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, SupportsBytes
+from typing import Any, Literal, Self, SupportsBytes, TypeVar, overload
 
 from ncc.backends.myriad.format import HEADER_BYTES, Outline, looks_like_blob, read_outline
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.compiler.errors import BlobError, DeviceError, InputError, NccError, printable
 from ncc.runtime.driver import Bytes, Loaded, Owner, Timings
-from ncc.runtime.ports import Inputs, Outputs, PortArea
+from ncc.runtime.ports import Inputs, Outputs, input_area, output_area
 from ncc.runtime.side_thread import SideThread
 
 BlobSource = bytes | bytearray | memoryview | str | os.PathLike[str] | SupportsBytes
+_Tag = TypeVar("_Tag")
 
 
 def read_blob(source: BlobSource) -> tuple[bytes, Outline]:
@@ -88,15 +89,15 @@ class _Inference(Future[Outputs]):
 class Network(Closing):
     """A blob on a device, as `Device.load` and `Pool.load` return it. Any thread may call it.
 
-    `inputs` and `outputs` describe its ports, and `streams` is how many inferences run side by side. A network that
-    nothing refers to is unloaded.
+    `inputs` and `outputs` are its ports, `description` is what the blob says of itself, and `streams` is how many
+    inferences run side by side. A network that nothing refers to is unloaded.
     """
 
     def __init__(self, loaded: Loaded, outline: Outline, owner: Owner) -> None:
         self._loaded = loaded
         self._owner = owner
-        self._input_area = PortArea(outline.inputs, outline.header.batch)
-        self._output_area = PortArea(outline.outputs, outline.header.batch)
+        self._input_area = input_area(outline)
+        self._output_area = output_area(outline)
         self._latest: deque[Future[Outputs]] = deque()
         self._lock = threading.Lock()
         self._is_closed = False
@@ -104,6 +105,7 @@ class Network(Closing):
         self._starter = SideThread("ncc starter")  # waits for room in place of an event loop
         self.inputs = self._input_area.ports
         self.outputs = self._output_area.ports
+        self.description = outline.description
         self.streams = loaded.streams
         weakref.finalize(self, loaded.discard).atexit = False
 
@@ -123,14 +125,33 @@ class Network(Closing):
         """
         return self._start(self._input_area.pack(inputs))
 
-    def stream(self, frames: Iterable[Inputs]) -> Iterator[Outputs]:
+    @overload
+    def stream(self, frames: Iterable[Inputs], *, tagged: Literal[False] = False) -> Iterator[Outputs]: ...
+
+    @overload
+    def stream(
+        self, frames: Iterable[tuple[_Tag, Inputs]], *, tagged: Literal[True]
+    ) -> Iterator[tuple[_Tag, Outputs]]: ...
+
+    def stream(self, frames: Iterable[Any], *, tagged: bool = False) -> Iterator[Any]:
         """Yield each frame's outputs in order, with several inferences in flight. `frames` may be endless.
 
+        With `tagged`, it takes pairs of any tag and a frame, and yields each tag with its outputs.
         If a frame is wrong, or `frames` raises, the results of the frames before it come first.
         """
         if isinstance(frames, Mapping):
             raise InputError("stream() takes many frames, and got one", fix="use infer(), or put the frame in a list")
-        return self._results(map(self.submit, frames))
+        if not tagged:
+            return self._results(map(self.submit, frames))
+        tags: deque[Any] = deque()
+
+        def submit(pair: object) -> Future[Outputs]:
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise InputError(f"a tagged stream takes (tag, frame) pairs, and got {type(pair).__name__}")
+            tags.append(pair[0])
+            return self.submit(pair[1])
+
+        return ((tags.popleft(), outputs) for outputs in self._results(map(submit, frames)))
 
     def timings(self) -> Timings:
         """Return the time that each stage took in the last inference."""

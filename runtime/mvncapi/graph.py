@@ -42,7 +42,7 @@ class Graph:
         if self._loaded:
             raise StatusError(Status.UNAUTHORIZED, "the graph is allocated already")
         with as_status():
-            blob, (header, inputs, outputs) = read_blob(graph_buffer)
+            blob, (header, inputs, outputs, _) = read_blob(graph_buffer)
             if (len(inputs), len(outputs)) != (1, 1):
                 raise StatusError(
                     Status.UNSUPPORTED_GRAPH_FILE,

@@ -156,6 +156,15 @@ def test_outputs_are_float32_so_that_areas_are_finite(tmp_path):
     assert width * height == 307200
 
 
+def test_a_mask_of_0_and_255_is_false_and_true(tmp_path):
+    path = models.save(tmp_path / "m.onnx", [node("Cast", "y", "mask", to=1)], {"mask": (3,)})
+    model = models.onnx.load(path)
+    model.graph.input[0].type.tensor_type.elem_type = models.TensorProto.BOOL
+    models.onnx.save(model, path)
+
+    assert models.simulate(ncc.compile(path), np.uint8([255, 0, 1]))["y"].tolist() == [1, 0, 1]
+
+
 def test_the_suffix_chooses_the_form_of_the_file(run, tmp_path):
     run("compile", models.save(tmp_path / "m.onnx", [node("Reciprocal", "y", "x")], {"x": (2, 2)}))
     np.save("x.npy", [[2, 4], [0, 0.5]])

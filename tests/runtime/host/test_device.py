@@ -63,6 +63,17 @@ def test_a_stream_reports_a_wrong_frame_in_its_place(device):
         network.stream({"x": frame(0)})
 
 
+def test_a_stream_hands_back_each_frames_tag(device):
+    network = device.load(relu_blob())
+
+    tags, results = zip(*network.stream(((f"frame {n}", frame(n)) for n in range(3)), tagged=True))
+
+    assert tags == ("frame 0", "frame 1", "frame 2")
+    assert_relu_of_frames(results, 3)
+    with pytest.raises(InputError, match="pairs"):
+        list(network.stream([frame(0)], tagged=True))
+
+
 def test_the_simulator_claims_no_measurement(device):
     network = device.load(relu_blob())
     with pytest.raises(DeviceError, match="before the first inference"):
