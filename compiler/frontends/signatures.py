@@ -15,6 +15,11 @@ from ncc.compiler.frontends import wire
 from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN, ModelFile
 from ncc.compiler.frontends.wire import DELIMITED, VARINT
 
+_TEXT_STARTS = {
+    "GraphDef": r"(node|library|versions)\s*:?\s*[{<\[]",
+    "MetaGraphDef": r"(meta_info_def|graph_def)\s*\{",
+    "SavedModel": r"saved_model_schema_version\b|meta_graphs\s*\{",
+}
 _MAX_FIELDS = 64  # of one message, which is enough to tell its type
 _Fields = dict[tuple[int, int], wire.Field]  # by number and wire type
 
@@ -28,12 +33,13 @@ def is_onnx(file: ModelFile) -> bool:
     return True
 
 
-def is_text_graph_def(file: ModelFile) -> bool:
-    return bool(re.match(r"(node|library|versions)\s*:?\s*[{<\[]", file.head))
+def text_message_type(file: ModelFile) -> str | None:
+    """Return which of TensorFlow's messages a file is the text form of, if any."""
+    return next((name for name, start in _TEXT_STARTS.items() if re.match(start, file.head)), None)
 
 
 def is_graph_def(file: ModelFile) -> bool:
-    if is_text_graph_def(file):
+    if text_message_type(file) == "GraphDef":
         return True
     data, top = file.data, _first_fields(file.data)
     node = _inner_fields(data, top, 1)

@@ -26,14 +26,14 @@ def fields(data: bytes, start: int, stop: int) -> Iterator[Field]:
     """Yield the fields of the message at `data[start:stop]`."""
     stop = min(stop, len(data))
     while start < stop:
-        tag, payload = _varint(data, start)
+        tag, payload = varint(data, start)
         wire_type = tag & 7
         if tag < 8 or wire_type not in (VARINT, FIXED64, DELIMITED, FIXED32):
             raise MalformedError
         if wire_type == VARINT:
-            end = _varint(data, payload)[1]
+            end = varint(data, payload)[1]
         elif wire_type == DELIMITED:
-            size, payload = _varint(data, payload)
+            size, payload = varint(data, payload)
             end = payload + size
         else:
             end = payload + (8 if wire_type == FIXED64 else 4)
@@ -41,7 +41,7 @@ def fields(data: bytes, start: int, stop: int) -> Iterator[Field]:
         start = end
 
 
-def _varint(data: bytes, start: int) -> tuple[int, int]:
+def varint(data: bytes, start: int) -> tuple[int, int]:
     """Return a number and where it ends, which is past the end of the data if it is cut off."""
     value = 0
     for position in range(start, start + 10):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.protobuf import Message, too_many_nodes
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
-from ncc.compiler.frontends.tensorflow.reader import parse_graph_def
+from ncc.compiler.frontends.tensorflow.reader import parse_message
 
 Nodes = dict[str, Node]
 
@@ -40,11 +40,33 @@ class Function(NamedTuple):
     results: tuple[Ref, ...]
 
 
+class _Library(Mapping[str, Function]):
+    """Each function is read when it is first used. Most of those in a SavedModel never are."""
+
+    def __init__(self, protos: Iterable[Message], contents: bytes) -> None:
+        self._protos = {proto.signature.name: proto for proto in protos}
+        self._contents = contents
+        self._read: dict[str, Function] = {}
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self._read:
+            self._read[name] = _function(self._protos[name], self._contents)
+        return self._read[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._protos
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._protos)
+
+    def __len__(self) -> int:
+        return len(self._protos)
+
+
 class GraphFile:
     """A parsed GraphDef."""
 
-    def __init__(self, file: ModelFile) -> None:
-        proto, contents = parse_graph_def(file)
+    def __init__(self, file: ModelFile, proto: Message, contents: bytes) -> None:
         if len(proto.node) + sum(len(function.node_def) for function in proto.library.function) > limits.MAX_NODES:
             raise too_many_nodes()
         if not proto.node:
@@ -52,7 +74,7 @@ class GraphFile:
         self.size_bytes = len(file.data)
         self.producer: int = proto.versions.producer
         self.nodes = _index(proto.node, contents)
-        self.functions = {item.signature.name: _function(item, contents) for item in proto.library.function}
+        self.functions: Mapping[str, Function] = _Library(proto.library.function, contents)
 
     @cached_property
     def readers(self) -> dict[Ref, list[Node]]:
@@ -92,6 +114,10 @@ class GraphFile:
                 found.add(name)
                 pending += readers.get(name, ())
         return found
+
+
+def read_graph_def(file: ModelFile) -> GraphFile:
+    return GraphFile(file, *parse_message(file, "GraphDef", "a TensorFlow graph"))
 
 
 def parse_ref(text: str, op_types: dict[str, str] | None = None) -> Ref:

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import ModelError, NodeError, Refusal, UnsupportedError, printable
-from ncc.compiler.frontends.importing import cut
+from ncc.compiler.frontends.importing import cut, layouts
 from ncc.compiler.frontends.importing.refusals import CUT_INPUT
 from ncc.compiler.frontends.model_file import LoadedModel, ModelFile
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import OpenShape
 from ncc.compiler.frontends.tensorflow import advice, ports
 from ncc.compiler.frontends.tensorflow.control_flow import RULES, is_live
-from ncc.compiler.frontends.tensorflow.graph_def import GraphFile, parse_ref
+from ncc.compiler.frontends.tensorflow.graph_def import GraphFile, parse_ref, read_graph_def
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
 from ncc.compiler.frontends.tensorflow.overview import weight_bytes
 from ncc.compiler.frontends.tensorflow.probe import implied_shape, infer_types
@@ -29,7 +29,7 @@ _LAST_VAGUE_PRODUCER = 21  # up to this version, a placeholder of unknown shape 
 
 
 def import_model(file: ModelFile, request: ImportRequest) -> LoadedModel:
-    return LoadedModel(build_graph(GraphFile(file), request))
+    return LoadedModel(build_graph(read_graph_def(file), request))
 
 
 def build_graph(file: GraphFile, request: ImportRequest) -> Graph:
@@ -115,7 +115,7 @@ def _inputs(
         elif shape and None in shape[1:]:
             shape = _merged(shape, implied_shape(file, ref))
         declared[str(ref)] = shape
-    channels_last = [name for name, shape in declared.items() if not ports.looks_channels_first(shape)]
+    channels_last = [name for name, shape in declared.items() if not layouts.looks_channels_first(shape)]
     shapes = cut.requested_shapes(request, declared, channels_last)
 
     inputs: dict[Ref, Tensor] = {}
@@ -187,11 +187,4 @@ def _graph(inputs: Mapping[Ref, Tensor], outputs: Mapping[Ref, Tensor]) -> Graph
         [Port(str(ref), value) for ref, value in tensors.items() if isinstance(value, Value)]
         for tensors in (inputs, outputs)
     )
-    planar = ports.channels_first_ports([port.value for port in fed], [port.value for port in made])
-    not_images = {port.value for port in fed if port.value.dtype is DType.INT}
-
-    def with_layout(port: Port) -> Port:
-        value = port.value
-        return replace(port, channels_last=value.rank == 4 and value not in planar and value not in not_images)
-
-    return Graph(tuple(map(with_layout, fed)), tuple(map(with_layout, made)))
+    return layouts.with_layouts(Graph(tuple(fed), tuple(made)))

@@ -11,7 +11,7 @@ from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.summary import ModelSummary, TensorSummary
 from ncc.compiler.frontends.tensorflow import ports
 from ncc.compiler.frontends.tensorflow.control_flow import RULES
-from ncc.compiler.frontends.tensorflow.graph_def import GraphFile
+from ncc.compiler.frontends.tensorflow.graph_def import GraphFile, read_graph_def
 from ncc.compiler.frontends.tensorflow.importers import IMPORTERS
 from ncc.compiler.frontends.tensorflow.node import Ref
 from ncc.compiler.frontends.tensorflow.probe import implied_shape, infer_types
@@ -28,8 +28,11 @@ def side_files(file: ModelFile) -> list[Path]:
     return []
 
 
-def summarize(model: ModelFile) -> ModelSummary:
-    file = GraphFile(model)
+def summarize(file: ModelFile) -> ModelSummary:
+    return summarize_graph(read_graph_def(file))
+
+
+def summarize_graph(file: GraphFile) -> ModelSummary:
     inputs = ports.data_sources(file)
     outputs = ports.final_tensors(file, inputs)
     inferred = infer_types(file, outputs, {})
@@ -45,17 +48,23 @@ def summarize(model: ModelFile) -> ModelSummary:
                 shape = (None, *shape[1:])
         return TensorSummary(str(ref), shape, ports.recorded_type(node, ref.slot))
 
-    counts = Counter(node.op for node in file.all_nodes())
-    known = {*supported_ops(), *file.functions}
+    op_counts, unsupported = count_ops(file)
     return ModelSummary(
         framework="tensorflow",
         version=f"GraphDef {file.producer}" if file.producer else "GraphDef",
         inputs=tuple(map(describe, inputs)),
         outputs=tuple(map(describe, outputs)),
-        op_counts=dict(counts.most_common()),
-        unsupported={op_type: count for op_type, count in counts.most_common() if op_type not in known},
+        op_counts=op_counts,
+        unsupported=unsupported,
         weight_bytes=weight_bytes(file),
     )
+
+
+def count_ops(file: GraphFile) -> tuple[dict[str, int], dict[str, int]]:
+    """Count the nodes of each type, and again those of the types that cannot be imported."""
+    counts = dict(Counter(node.op for node in file.all_nodes()).most_common())
+    known = {*supported_ops(), *file.functions}
+    return counts, {op_type: count for op_type, count in counts.items() if op_type not in known}
 
 
 def weight_bytes(file: GraphFile) -> int:

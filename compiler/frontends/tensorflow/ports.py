@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ncc.compiler import limits, ops
+from ncc.compiler import limits
 from ncc.compiler.frontends.summary import OpenShape
 from ncc.compiler.frontends.tensorflow.graph_def import GraphFile
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
 from ncc.compiler.frontends.tensorflow.refusals import DECODERS, PIPELINES
-from ncc.compiler.graph import Value, ancestors
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 SHAPE_READERS = ("Shape", "ShapeN", "Size", "Rank")
@@ -21,7 +20,6 @@ _PREDICATES = frozenset(
     {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "All", "Any", "IsNan", "IsInf", "IsFinite"}
     | {"LogicalAnd", "LogicalOr", "LogicalNot"}
 )
-_SPATIAL = (ops.Conv, ops.ConvTranspose, ops.Pool, ops.Lrn, ops.Interpolate)
 
 
 def placeholders(file: GraphFile) -> list[Ref]:
@@ -87,28 +85,3 @@ def recorded_type(node: Node, slot: int) -> str:
         if node.has(key, "type"):
             return node.dtype(key)
     return "uint8" if node.op in DECODERS else ""
-
-
-def looks_channels_first(shape: OpenShape) -> bool:
-    """Judge an image from its declared shape alone, as `-is` must."""
-    return shape is not None and len(shape) == 4 and shape[1] in (1, 2, 3, 4) and shape[3] not in (1, 2, 3, 4)
-
-
-def channels_first_ports(inputs: Collection[Value], outputs: Collection[Value]) -> set[Value]:
-    """Return the inputs and outputs whose axis 1 the graph treats as channels. Any other image is NHWC."""
-    images = [value for value in ancestors(outputs) if value.op is not None and value.rank == 4]
-    made: dict[Value, int] = {}  # the channel axis, as the spatial op before a value left it
-    for value in images:
-        axis = 1 if isinstance(value.op, _SPATIAL) else next((made[x] for x in value.inputs if x in made), None)
-        if isinstance(value.op, ops.Transpose) and (axis is not None or value.op.perm == (0, 3, 1, 2)):
-            made[value] = value.op.perm.index(3 if axis is None else axis)
-        elif axis is not None and not isinstance(value.op, ops.Reshape):
-            made[value] = axis
-    wanted: dict[Value, int] = {}  # the channel axis, as the spatial op after a value takes it
-    for value in reversed(images):
-        axis = 1 if isinstance(value.op, _SPATIAL) else wanted.get(value)
-        if isinstance(value.op, ops.Transpose) and (axis is not None or value.op.perm == (0, 2, 3, 1)):
-            axis = value.op.perm[3 if axis is None else axis]
-        if axis is not None and not isinstance(value.op, ops.Reshape):
-            wanted.update(dict.fromkeys(value.inputs, axis))
-    return {x for x in inputs if wanted.get(x) == 1} | {y for y in outputs if made.get(y) == 1}

@@ -95,7 +95,7 @@ def _constant(file: GraphFile, ref: Ref) -> Node | None:
         node = file.nodes.get(ref.node)
         if node is None or node.op == "Const":
             return node
-        if not node.inputs or not node.op.startswith(("Identity", "Dequantize", "FakeQuant", "Cast")):
+        if not node.inputs or not node.op.startswith(("Identity", "ReadVariable", "Dequantize", "FakeQuant", "Cast")):
             break
         ref = node.inputs[0]
     return None

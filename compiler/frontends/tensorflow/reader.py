@@ -1,4 +1,4 @@
-"""Parsing a GraphDef, binary or text."""
+"""Parsing a GraphDef, or a message that holds one, binary or text."""
 
 from __future__ import annotations
 
@@ -7,34 +7,34 @@ import re
 from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.protobuf import LARGE_BYTES, Message, parse_in_place
-from ncc.compiler.frontends.signatures import is_text_graph_def
-from ncc.compiler.frontends.tensorflow.schema import LEFT_OUT_MESSAGES, GraphDef
+from ncc.compiler.frontends.signatures import text_message_type
+from ncc.compiler.frontends.tensorflow.schema import LEFT_OUT_MESSAGES, TYPES
 from ncc.compiler.frontends.wire import MalformedError
 
 _NODE_LISTS = ("GraphDef", "Library", "FunctionDef")
 
 
-def parse_graph_def(file: ModelFile) -> tuple[Message, bytes]:
-    """Return the GraphDef, and the bytes that its large tensors refer to through `file_start` and `file_stop`."""
-    if is_text_graph_def(file):
-        return _parse_text(file)
+def parse_message(file: ModelFile, type_name: str, kind: str) -> tuple[Message, bytes]:
+    """Return the message, and the bytes that its large tensors refer to through `file_start` and `file_stop`."""
+    if text_message_type(file):
+        return _parse_text(file, TYPES[type_name](), kind)
     try:
-        return parse_in_place(GraphDef, file.data, "tensor_content", _NODE_LISTS), file.data
+        return parse_in_place(TYPES[type_name], file.data, "tensor_content", _NODE_LISTS), file.data
     except MalformedError:
-        raise file.damaged("a TensorFlow graph") from None
+        raise file.damaged(kind) from None
 
 
-def _parse_text(file: ModelFile) -> tuple[Message, bytes]:
+def _parse_text(file: ModelFile, message: Message, kind: str) -> tuple[Message, bytes]:
     from google.protobuf import text_format
 
     try:
         text, contents = _without_long_strings(file.text())
-        return text_format.Parse(_without_left_out(text), GraphDef()), contents
+        return text_format.Parse(_without_left_out(text), message), contents
     except (text_format.ParseError, ValueError, RecursionError) as error:
         detail = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         detail = re.sub(r"^(\d+):(\d+) : ('.*?': )?", r"line \1, column \2: ", detail)
         raise ModelError(
-            f"{file.name} is a TensorFlow text graph that is damaged or truncated: {printable(detail[:200])}"
+            f"{file.name} is {kind} in text that is damaged or truncated: {printable(detail[:200])}"
         ) from None
 
 

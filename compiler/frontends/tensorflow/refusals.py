@@ -11,13 +11,13 @@ from ncc.compiler.frontends.importing import refusals
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import Operand
 
-_VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable", "TemporaryVariable"})
+VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable", "TemporaryVariable"})
 DECODERS = frozenset({"DecodeJpeg", "DecodePng", "DecodeBmp", "DecodeImage", "DecodeAndCropJpeg"})
 PIPELINES = frozenset(
     {"IteratorGetNext", "IteratorGetNextSync"}
     | {f"QueueDequeue{kind}{version}" for kind in ("", "Many", "UpTo") for version in ("", "V2")}
 )
-_FREEZE = "freeze the graph, so that its variables become constants (see docs/tensorflow.md)"
+_FREEZE = "give the SavedModel or the checkpoint's .meta file, or freeze the graph (see docs/tensorflow.md)"
 SWITCH_OFF_TRAINING = "if this is dropout, turn it off with --set, as in --set keep_prob=1 or --set is_training=false"
 _USE_FLOATS = "compile the float graph"
 
@@ -40,7 +40,7 @@ class Failure:
 
 def no_importer(node: Node) -> NodeError:
     op_type = node.op
-    if op_type in _VARIABLES:
+    if op_type in VARIABLES:
         return NodeError("it is a variable, whose value is not in this file", fix=_FREEZE)
     if op_type in PIPELINES:
         return NodeError("it reads from an input pipeline", fix="name it with -in, and give its --input-shape")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.registry import Importer, Registry
+from ncc.compiler.frontends.recipes.tensorflow_ops import held_to_type
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.tensors import storage_type
 from ncc.compiler.graph import DType, Value
@@ -56,11 +57,4 @@ def _wrapped(b: Builder, node: Node, result: Value) -> Value:
     if result.dtype in (DType.FLOAT, DType.BOOL):
         return result
     name = node.dtype("T", "uint8" if result.dtype is DType.UINT8 else "int64")
-    if result.data is not None:
-        return b.constant(result.data.astype(storage_type(name)), result.dtype)
-    if name not in ("int32", "int64"):
-        raise NodeError(
-            f"its {name} result would wrap around on overflow, which the device does not do",
-            fix="cast the operands to float32 or int32 first",
-        )
-    return result
+    return held_to_type(b, result, storage_type(name))

@@ -1,4 +1,4 @@
-"""TensorFlow's GraphDef messages, built at run time so that neither TensorFlow nor generated code is needed."""
+"""TensorFlow's messages, built at run time so that neither TensorFlow nor generated code is needed."""
 
 from __future__ import annotations
 
@@ -43,19 +43,42 @@ _MESSAGES = {
     "string type_list_attr 6, bool is_ref 16",
     "AttrDef": "string name 1, string type 2, AttrValue default_value 3, string description 4, bool has_minimum 5, "
     "int64 minimum 6, AttrValue allowed_values 7",
+    "SavedModel": "int64 saved_model_schema_version 1, *MetaGraphDef meta_graphs 2",
+    "MetaGraphDef": "MetaInfo meta_info_def 1, GraphDef graph_def 2, SaverDef saver_def 3, "
+    "*SignatureEntry signature_def 5",
+    "MetaInfo": "string meta_graph_version 1, *string tags 4, string tensorflow_version 5, "
+    "string tensorflow_git_version 6, bool stripped_default_attrs 7",
+    "SaverDef": "string filename_tensor_name 1, string save_tensor_name 2, string restore_op_name 3, "
+    "int32 max_to_keep 4, bool sharded 5, float keep_checkpoint_every_n_hours 6, SaverVersion version 7",
+    "SignatureEntry": "string key 1, SignatureDef value 2",
+    "SignatureDef": "*PortEntry inputs 1, *PortEntry outputs 2, string method_name 3",
+    "PortEntry": "string key 1, TensorInfo value 2",
+    "TensorInfo": "string name 1, DataType dtype 2, Shape tensor_shape 3",
+    "BundleHeader": "int32 num_shards 1, int32 endianness 2",
+    "BundleEntry": "DataType dtype 1, Shape shape 2, int32 shard_id 3, int64 offset 4, int64 size 5, "
+    "fixed32 crc32c 6, *bytes slices 7",
 }
 LEFT_OUT_MESSAGES = (
+    "any_info",
     "arg_attr",
+    "asset_file_def",
+    "collection_def",
+    "composite_tensor",
+    "coo_sparse",
     "debug_info",
+    "defaults",
     "deprecation",
     "experimental_debug_info",
     "experimental_full_type",
     "experimental_type",
+    "function_aliases",
     "gradient",
     "handle_data",
+    "object_graph_def",
     "registered_gradients",
     "resource_arg_unique_id",
     "resource_handle_val",
+    "stripped_op_list",
     "variant_val",
 )
 _TYPE_NAMES = {
@@ -64,4 +87,7 @@ _TYPE_NAMES = {
     for suffix, offset in (("", 0), ("_REF", REF_OFFSET))
 }
 
-GraphDef = message_types("tensorflow", _MESSAGES, {"DataType": _TYPE_NAMES})["GraphDef"]
+TYPES = message_types(
+    "tensorflow", _MESSAGES, {"DataType": _TYPE_NAMES, "SaverVersion": {"LEGACY": 0, "V1": 1, "V2": 2}}
+)
+GraphDef = TYPES["GraphDef"]

@@ -7,13 +7,13 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.recipes import activations
+from ncc.compiler.frontends.recipes import activations, tensorflow_ops
 from ncc.compiler.frontends.recipes.activations import chosen, quotient_or_zero
 from ncc.compiler.frontends.recipes.shapes import per_channel
 from ncc.compiler.frontends.tensorflow.importers.layout import channel_axis
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
-from ncc.compiler.frontends.tensorflow.tensors import graph_type, storage_type
+from ncc.compiler.frontends.tensorflow.tensors import storage_type
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
@@ -158,11 +158,7 @@ def x_log_y(b: Builder, node: Node, x: Value, y: Value) -> Value:
 
 @importer("Bucketize")
 def bucketize(b: Builder, node: Node, x: Value) -> Value:
-    """Counts the boundaries that each element has reached."""
-    boundaries = node.reals("boundaries")
-    column = b.reshape(x, (*x.shape, 1))
-    reached = b.binary(BinaryFn.GREATER_EQUAL, column, boundaries if x.dtype is DType.FLOAT else np.ceil(boundaries))
-    return b.reduce(ops.ReduceFn.SUM, b.cast(reached, DType.INT), [-1], keep_dims=False)
+    return tensorflow_ops.bucketize(b, x, node.reals("boundaries"))
 
 
 @importer("AddN", "AccumulateNV2", may_wrap=True)
@@ -180,38 +176,10 @@ def bias_add(b: Builder, node: Node, x: Value, bias: Value) -> Value:
 
 @importer("Select", "SelectV2")
 def select(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Value:
-    if node.op == "Select" and condition.rank == 1:  # picks whole rows
-        condition = b.reshape(condition, condition.shape + (1,) * (x.rank - 1))
-    return chosen(b, condition, x, y)
+    return (tensorflow_ops.select_rows if node.op == "Select" else chosen)(b, condition, x, y)
 
 
 @importer("Cast")
 def cast(b: Builder, node: Node, x: Value) -> Value:
-    name = node.dtype("DstT")
-    stored, dtype = storage_type(name), graph_type(name)
     node.accept("Truncate")  # moves a float by less than the rounding to fp16 does
-    if x.data is not None:
-        return b.constant(x.data.astype(stored), dtype)
-    if stored.kind in "iu" and x.dtype in (DType.INT, DType.UINT8) and name not in ("int32", "int64"):
-        x = _wrap_into(b, x, storage_type(node.dtype("SrcT")), stored)
-    return b.cast(x, dtype)
-
-
-def _wrap_into(b: Builder, x: Value, source: np.dtype, target: np.dtype) -> Value:
-    """Give an integer the wrap-around of a cast to a narrower type, unless it is known to fit."""
-    span = np.iinfo(target)
-    indices = x
-    while isinstance(indices.op, ops.Reshape | ops.Transpose):
-        indices = indices.inputs[0]
-    if np.can_cast(source, target) or (
-        isinstance(indices.op, ops.TopK)
-        and indices.op.indices
-        and indices.inputs[0].shape[indices.op.axis] - 1 <= span.max
-    ):
-        return x
-    if target.itemsize > 1:
-        raise NodeError(f"a cast from {source} to {target} can wrap around", fix="cast to int32 instead")
-    x = b.cast(x, DType.INT)
-    if not span.min:
-        return b.binary(BinaryFn.FLOOR_MOD, x, 256)
-    return b.sub(b.binary(BinaryFn.FLOOR_MOD, b.add(x, 128), 256), 128)
+    return tensorflow_ops.cast(b, x, storage_type(node.dtype("SrcT", "int64")), storage_type(node.dtype("DstT")))

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from ncc.compiler import limits, ops
+from ncc.compiler import limits
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import known_integer, known_integers, known_number
-from ncc.compiler.frontends.importing.refusals import data_dependent_size
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers
+from ncc.compiler.frontends.recipes import tensorflow_ops
 from ncc.compiler.frontends.recipes.shapes import counting
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
@@ -44,7 +44,7 @@ def filled_like(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("Fill")
 def fill(b: Builder, node: Node, dims: Value, value: Value) -> Value:
-    return b.broadcast(b.reshape(value, ()), known_integers(b, dims, "shape"))
+    return tensorflow_ops.fill(b, dims, value)
 
 
 @importer("RandomUniform")
@@ -59,14 +59,7 @@ def random_bounds(b: Builder, node: Node, dims: Value) -> list[Value]:
 
 @importer("Range")
 def arange(b: Builder, node: Node, start: Value, limit: Value, delta: Value) -> Value:
-    first, stop, step = (known_number(b, operand, "bound") for operand in (start, limit, delta))
-    if not step or (stop - first) * step < 0:
-        raise NodeError(f"steps of {step} never lead from {first} to {stop}")
-    if start.dtype is DType.FLOAT:
-        steps = math.ceil((np.float32(stop) - np.float32(first)) / np.float32(step))
-    else:
-        steps = int(-((first - stop) // step))
-    return b.add(b.mul(b.cast(counting(b, (steps,)), start.dtype), step), first)
+    return tensorflow_ops.arange(b, start, limit, delta)
 
 
 @importer("LinSpace")
@@ -77,8 +70,7 @@ def linspace(b: Builder, node: Node, start: Value, stop: Value, num: Value) -> V
 
 @importer("BroadcastArgs")
 def broadcast_args(b: Builder, node: Node, first: Value, second: Value) -> Value:
-    shapes = (tuple(known_integers(b, dims, "shape")) for dims in (first, second))
-    return b.constant(ops.broadcast_shapes(*shapes), DType.INT)
+    return tensorflow_ops.broadcast_args(b, first, second)
 
 
 @importer("InvertPermutation")
@@ -95,8 +87,4 @@ def list_diff(b: Builder, node: Node, x: Value, y: Value) -> list[Value]:
 
 @importer("Where")
 def where(b: Builder, node: Node, condition: Value) -> Value:
-    if condition.data is None:
-        raise data_dependent_size()
-    if np.count_nonzero(condition.data) * condition.rank > limits.MAX_FOLDED_ELEMENTS:
-        raise NodeError(f"its result passes the limit of {limits.MAX_FOLDED_ELEMENTS:,} elements")
-    return b.constant(np.argwhere(condition.data))
+    return tensorflow_ops.where(b, condition)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import known_integer, known_integers, known_number
+from ncc.compiler.frontends.recipes import tensorflow_ops
 from ncc.compiler.frontends.recipes.gather import batched_gather, gather_rows, one_hot
 from ncc.compiler.frontends.recipes.shapes import counting, masked_subscript, subscript
 from ncc.compiler.frontends.tensorflow.node import Node
@@ -15,11 +16,7 @@ from ncc.compiler.ops import BinaryFn
 
 @importer("Slice")
 def slice_by_size(b: Builder, node: Node, x: Value, begin: Value, size: Value) -> Value:
-    starts, sizes = known_integers(b, begin, "begin", x.rank), known_integers(b, size, "size", x.rank)
-    ranges = [range(at, dim if count == -1 else at + count) for at, count, dim in zip(starts, sizes, x.shape)]
-    if not all(0 <= kept.start <= kept.stop <= dim for kept, dim in zip(ranges, x.shape)):
-        raise NodeError(f"a slice of {sizes} at {starts} does not lie inside a tensor of shape {list(x.shape)}")
-    return b.slice_ranges(x, ranges)
+    return tensorflow_ops.slice_by_size(b, x, begin, size)
 
 
 @importer("StridedSlice")
@@ -54,8 +51,7 @@ def matrix_diag(b: Builder, node: Node, diagonal: Value, *options: Value) -> Val
         offset, rows, columns, filler = (known_number(b, option, "option") for option in options)
         if offset or filler or not {rows, columns} <= {-1, size}:
             raise NodeError("only the main diagonal of a square matrix of zeros can be set")
-    on_diagonal = b.binary(BinaryFn.EQUAL, counting(b, (size,)), b.reshape(counting(b, (size,)), (size, 1)))
-    return b.select(on_diagonal, b.reshape(diagonal, (*diagonal.shape, 1)), 0)
+    return tensorflow_ops.with_diagonal(b, diagonal)
 
 
 @importer("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from ncc.compiler import limits, ops
+from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import known_integer, known_integers, known_number, known_pairs
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers
+from ncc.compiler.frontends.recipes import tensorflow_ops
 from ncc.compiler.frontends.recipes.gather import reversed_sequences
-from ncc.compiler.frontends.recipes.shapes import padded, split_by, squeezed, stack, tiled, unsqueezed, unstack
+from ncc.compiler.frontends.recipes.shapes import split_by, squeezed, stack, tiled, unsqueezed, unstack
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import Value
@@ -15,10 +16,7 @@ from ncc.compiler.graph import Value
 
 @importer("Reshape")
 def reshape(b: Builder, node: Node, x: Value, shape: Value) -> Value:
-    dims = known_integers(b, shape, "shape")
-    if not x.size and dims.count(-1) == 1:
-        dims[dims.index(-1)] = 0
-    return b.reshape(x, dims)
+    return tensorflow_ops.reshape(b, x, shape)
 
 
 @importer("Squeeze")
@@ -33,7 +31,7 @@ def expand_dims(b: Builder, node: Node, x: Value, axis: Value) -> Value:
 
 @importer("Transpose", "ConjugateTranspose")
 def transpose(b: Builder, node: Node, x: Value, perm: Value) -> Value:
-    return b.transpose(x, [normalize_axis(axis, x.rank) for axis in known_integers(b, perm, "permutation", x.rank)])
+    return tensorflow_ops.transpose(b, x, perm)
 
 
 @importer("ConcatV2")
@@ -61,45 +59,22 @@ def unpack(b: Builder, node: Node, x: Value) -> list[Value]:
 
 @importer("Split")
 def split(b: Builder, node: Node, dimension: Value, x: Value) -> list[Value]:
-    axis = normalize_axis(known_integer(b, dimension, "axis"), x.rank)
-    return split_by(b, x, axis, _equal_sizes(x, axis, node.integer("num_split")))
+    return tensorflow_ops.split_evenly(b, x, dimension, node.integer("num_split"))
 
 
 @importer("SplitV")
 def split_v(b: Builder, node: Node, x: Value, size_splits: Value, dimension: Value) -> list[Value]:
-    axis = normalize_axis(known_integer(b, dimension, "axis"), x.rank)
-    sizes = known_integers(b, size_splits, "list of sizes", node.integer("num_split"))
-    if -1 in sizes:
-        sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
-    return split_by(b, x, axis, sizes)
-
-
-def _equal_sizes(x: Value, axis: int, count: int) -> list[int]:
-    if not 1 <= count <= limits.MAX_NODES:
-        raise NodeError(f"it makes {count:,} tensors; the number must lie between 1 and {limits.MAX_NODES:,}")
-    return [x.shape[axis] // count] * count
-
-
-def _widths(b: Builder, x: Value, paddings: Value) -> list[tuple[int, int]]:
-    widths = known_pairs(b, paddings, "paddings", x.rank)
-    if any(min(pair) < 0 for pair in widths):
-        raise NodeError(f"its paddings {widths} are negative")
-    return widths
+    return tensorflow_ops.split_sized(b, x, size_splits, dimension, node.integer("num_split"))
 
 
 @importer("Pad", "PadV2")
 def pad(b: Builder, node: Node, x: Value, paddings: Value, value: Value | None = None) -> Value:
-    filler = 0 if value is None else known_number(b, value, "padding value")
-    return padded(b, x, _widths(b, x, paddings), value=filler)
+    return tensorflow_ops.pad(b, x, paddings, value)
 
 
 @importer("MirrorPad")
 def mirror_pad(b: Builder, node: Node, x: Value, paddings: Value) -> Value:
-    mode = ops.PadMode[node.choice("mode", ("REFLECT", "SYMMETRIC"))]
-    widths = _widths(b, x, paddings)
-    if any(max(pair) > max(dim - (mode is ops.PadMode.REFLECT), 0) for pair, dim in zip(widths, x.shape)):
-        raise NodeError(f"its paddings {widths} are too wide to mirror a tensor of shape {list(x.shape)}")
-    return padded(b, x, widths, mode)
+    return tensorflow_ops.mirror_pad(b, x, paddings, ops.PadMode[node.choice("mode", ("REFLECT", "SYMMETRIC"))])
 
 
 @importer("Tile")
@@ -109,18 +84,12 @@ def tile(b: Builder, node: Node, x: Value, multiples: Value) -> Value:
 
 @importer("BroadcastTo")
 def broadcast_to(b: Builder, node: Node, x: Value, shape: Value) -> Value:
-    dims = tuple(known_integers(b, shape, "shape"))
-    if ops.broadcast_shapes(x.shape, dims) != dims:
-        raise NodeError(f"a tensor of shape {list(x.shape)} cannot be broadcast to {list(dims)}")
-    return b.broadcast(x, dims)
+    return tensorflow_ops.broadcast_to(b, x, shape)
 
 
 @importer("ReverseV2")
 def reverse(b: Builder, node: Node, x: Value, axes: Value) -> Value:
-    for axis in {normalize_axis(axis, x.rank) for axis in known_integers(b, axes, "axis")}:
-        if x.shape[axis] > 1:
-            x = b.slice(x, axis, None, None, -1)
-    return x
+    return tensorflow_ops.reverse(b, x, axes)
 
 
 @importer("ReverseSequence")

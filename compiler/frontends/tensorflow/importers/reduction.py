@@ -7,11 +7,12 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import known_integer, known_integers, require_least_rank, require_rank
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers, require_rank
+from ncc.compiler.frontends.recipes import tensorflow_ops
 from ncc.compiler.frontends.recipes.cumulative import cumulative
 from ncc.compiler.frontends.recipes.einsum import einsum
 from ncc.compiler.frontends.recipes.safe_sums import log_softmax, norm
-from ncc.compiler.frontends.recipes.shapes import squeezed, swapped
+from ncc.compiler.frontends.recipes.shapes import squeezed
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.frontends.tensorflow.tensors import storage_type
@@ -32,11 +33,7 @@ _REDUCTIONS = {
 @importer("Sum", "Prod", "Mean", may_wrap=True)
 @importer("Max", "Min", "Any", "All")
 def reduce(b: Builder, node: Node, x: Value, axes: Value) -> Value:
-    fn, chosen, keep_dims = _REDUCTIONS[node.op], known_integers(b, axes, "axis"), node.flag("keep_dims")
-    if fn is ReduceFn.MEAN and x.dtype is not DType.FLOAT:
-        total = b.reduce(ReduceFn.SUM, x, chosen, keep_dims)
-        return b.div(total, x.size // max(total.size, 1))
-    return b.reduce(fn, x, chosen, keep_dims)
+    return tensorflow_ops.reduced(b, _REDUCTIONS[node.op], x, known_integers(b, axes, "axis"), node.flag("keep_dims"))
 
 
 @importer("EuclideanNorm")
@@ -56,15 +53,14 @@ def arg_extreme(b: Builder, node: Node, x: Value, dimension: Value) -> Value:
     axis = normalize_axis(known_integer(b, dimension, "axis"), x.rank)
     if x.shape[axis] - 1 > np.iinfo(storage_type(node.dtype("output_type", "int64"))).max:
         raise NodeError(f"its output type cannot hold an index into {x.shape[axis]:,} elements")
-    found = b.emit(ops.TopK(axis, 1, largest=node.op == "ArgMax", indices=True), x)
-    return squeezed(b, found, [axis])
+    return tensorflow_ops.arg_extreme(b, x, axis, largest=node.op == "ArgMax")
 
 
 @importer("TopK", "TopKV2")
 def top_k(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value]:
     node.accept("sorted")  # without it, any order is right
     count = node.integer("k") if k is None else known_integer(b, k, "k")
-    return [b.emit(ops.TopK(normalize_axis(-1, x.rank), count, True, indices), x) for indices in (False, True)]
+    return tensorflow_ops.top_k(b, x, count)
 
 
 @importer("Cumsum", "Cumprod", may_wrap=True)
@@ -87,21 +83,18 @@ def log_softmax_op(b: Builder, node: Node, x: Value) -> Value:
 def matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
     require_rank(x, "first operand", 2)
     require_rank(y, "second operand", 2)
-    return b.matmul(_matrices(b, x, node.flag("transpose_a")), _matrices(b, y, node.flag("transpose_b")))
+    return b.matmul(
+        tensorflow_ops.matrices(b, x, node.flag("transpose_a")), tensorflow_ops.matrices(b, y, node.flag("transpose_b"))
+    )
 
 
 @importer("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", may_wrap=True)
 def batch_matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
     if node.op == "BatchMatMulV3" and x.dtype is not DType.FLOAT and node.dtype("Tout") not in ("int32", "int64"):
         raise NodeError("its narrow integer result would wrap around on overflow, which the device does not do")
-    return b.matmul(_matrices(b, x, node.flag("adj_x")), _matrices(b, y, node.flag("adj_y")))
-
-
-def _matrices(b: Builder, x: Value, transposed: bool) -> Value:
-    require_least_rank(x, "operand", 2)
-    if x.dtype is DType.UINT8:
-        x = b.cast(x, DType.INT)
-    return swapped(b, x) if transposed else x
+    return b.matmul(
+        tensorflow_ops.matrices(b, x, node.flag("adj_x")), tensorflow_ops.matrices(b, y, node.flag("adj_y"))
+    )
 
 
 @importer("Einsum", may_wrap=True)
