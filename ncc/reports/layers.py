@@ -134,7 +134,7 @@ def planned_engine_share(plan: Plan, graph: Graph) -> float | None:
     """Return the share of the graph's MACs on nonzero weights that the engine runs, with no weight packed."""
     stages = list(zip(plan.executable.stages, count(plan.executable).stages, plan.origins))
     on_engine = {origin.host for stage, _, origin in stages if stage.code == Code.ENGINE}
-    on_engine -= {origin.host for stage, work, origin in stages if stage.code != Code.ENGINE and work.macs}
+    on_engine -= {origin.host for stage, work, origin in stages if stage.code != Code.ENGINE and work.has_software_macs}
     macs: Counter[bool] = Counter()
     for node in graph.nodes:
         macs[not on_engine.isdisjoint(node.origins)] += _macs(node)

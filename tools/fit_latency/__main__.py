@@ -1,4 +1,4 @@
-"""Fit the latency model to published timings, and report its error on networks left out of the fit.
+"""Report the error of `ncc estimate` against published timings, and fit the rates of USB and of Myriad 2 to them.
 
 Each network is rebuilt in ONNX and compiled by Intel's compiler, as the timed one was. That takes several minutes;
 --cache keeps the 2.3 GB of blobs for the next run.
@@ -17,9 +17,9 @@ from tools.fit_latency.fitting import START, fit, left_out, predicted
 from tools.fit_latency.samples import HELD_OUT, NETWORKS, Sample, load_sample
 from tools.vendor_oracle import Oracle, OracleUnavailableError
 
-# No sample runs a convolution on Myriad X's SHAVEs. Myriad 2 has so few samples that it borrows most of its rates.
-_FREE_ON_MYRIAD_X = tuple(name for name in DeviceRates._fields if name != "macs_per_second")
-_FREE_ON_MYRIAD_2 = ("stage_seconds", "macs_per_second")
+# The formula's own constants are fitted to layer timers, and stay as they are. Myriad 2 borrows most of them.
+_FREE_ON_MYRIAD_X = ("usb_seconds", "usb_bytes_per_second")
+_FREE_ON_MYRIAD_2 = ("macs_per_second",)
 _MYRIAD_2_DDR_BYTES_PER_SECOND = 2.6e9  # its published dense layers
 _TOLERANCE = 0.2
 

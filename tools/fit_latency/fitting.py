@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ncc.backends.myriad.cost.throughput import DeviceRates
+from ncc.backends.myriad.cost.throughput import MYRIAD_X_RATES, DeviceRates
 from tools.fit_latency.samples import Sample
 
-# Round figures from the published layer timings. A weak pull towards them settles a rate that no sample exercises.
-START = DeviceRates(20e-6, 700e6, 6e9, 0.5, 0.5e9, 0.15e9, 2.6e9, 1.5e-3, 200e6)
+# Round figures for USB. A weak pull towards them settles a rate that no sample exercises.
+START = MYRIAD_X_RATES._replace(usb_seconds=1.5e-3, usb_bytes_per_second=200e6)
 _PULL = 0.02
 _PROBE = 0.01
 _STEPS = 20

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from ncc.backends.myriad.cost.formula import MODE_OVERHEAD, YARDSTICK, conv_cycles
+from ncc.backends.myriad.cost.old import MODE_OVERHEAD, YARDSTICK, conv_cycles
 from ncc.backends.myriad.engine.limits import COEFFICIENT_STORE, MAX_KERNEL, POOL_LANES
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.numerics import ceil_div

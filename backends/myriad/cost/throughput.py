@@ -1,51 +1,42 @@
-"""Estimated latency and throughput of any blob. The rates are fitted to timings that others have published.
-
-As in `formula.py`, a stage takes a fixed time plus the time of the busiest of the engine, DDR and the SHAVEs. The
-published timings ask for three things more: the engine waits for the DDR that it reads itself, transcendental
-functions have a rate of their own, and streams share DDR. docs/latency-model.md gives the fit and its error.
-"""
+"""Estimated latency and throughput of any blob: the formula, with the chip, its streams and USB around it."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Literal, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ncc.backends.myriad.cost.work import TRANSCENDENTAL_CODES, TRANSCENDENTAL_WEIGHT, bytes_in_ddr, count_stage
-from ncc.backends.myriad.format import Code, EngineOp, Executable, Stage
+from ncc.backends.myriad.cost.formula import YARDSTICK, Rates
+from ncc.backends.myriad.cost.work import Counts, StageWork, count
+from ncc.backends.myriad.format import Executable
 from ncc.backends.myriad.targets import Chip
 
 Bound = Literal["engine", "SHAVE", "DDR", "USB"]
-_STAGE_BOUNDS: tuple[Bound, ...] = ("DDR", "engine", "SHAVE")
 _ENGINES = 2
 
 
 class DeviceRates(NamedTuple):
-    stage_seconds: float
-    cycles_per_second: float
-    ddr_bytes_per_second: float  # of a stream that runs alone
-    ddr_contention: float  # each further stream makes DDR take this much longer, as a fraction
-    elements_per_second: float  # this and the next two are for one SHAVE
-    transcendentals_per_second: float
-    macs_per_second: float
+    """What differs between the chips, and what lies outside them."""
+
+    ddr_bytes_per_second: float
+    macs_per_second: float  # of one SHAVE
     usb_seconds: float  # for each inference
     usb_bytes_per_second: float
 
+    def of_stages(self, streams: int) -> Rates:
+        """Return the formula's constants. The yardstick has those of two streams, and each further one adds as much."""
+        others = streams - 1
+        return YARDSTICK._replace(
+            stage_seconds=others * YARDSTICK.stage_seconds,
+            slow=1 + others * (YARDSTICK.slow - 1),
+            cycles_per_second=YARDSTICK.cycles_per_second * min(1, _ENGINES / streams),
+            ddr_bytes_per_second=self.ddr_bytes_per_second,
+            macs_per_second=self.macs_per_second,
+        )
 
-# `python -m tools.fit_latency` prints the rates of both chips.
-MYRIAD_X_RATES = DeviceRates(
-    stage_seconds=2.01e-5,
-    cycles_per_second=6.49e8,
-    ddr_bytes_per_second=6.54e9,
-    ddr_contention=0.651,
-    elements_per_second=9.83e8,
-    transcendentals_per_second=9.89e7,
-    macs_per_second=2.6e9,
-    usb_seconds=0.00181,
-    usb_bytes_per_second=1.88e8,
-)
-MYRIAD_2_RATES = MYRIAD_X_RATES._replace(stage_seconds=1.01e-5, ddr_bytes_per_second=2.6e9, macs_per_second=1.85e9)
+
+# `python -m tools.fit_latency` prints the rates of USB, and those of Myriad 2.
+MYRIAD_X_RATES = DeviceRates(YARDSTICK.ddr_bytes_per_second, YARDSTICK.macs_per_second, 0.00181, 1.88e8)
+MYRIAD_2_RATES = MYRIAD_X_RATES._replace(ddr_bytes_per_second=2.6e9, macs_per_second=1.85e9)
 
 
 class StageTime(NamedTuple):
@@ -65,39 +56,20 @@ class Prediction(NamedTuple):
 
 
 class Workload(NamedTuple):
-    """What the model needs to know of a blob. A fit tries many rates on one workload."""
+    """What the estimate needs to know of a blob. A fit tries many rates on one workload."""
 
-    work: NDArray[np.float64]  # a column for each stage, with the rows of `_stage_work`
-    batch: int
+    counts: Counts
     port_bytes: int
 
     @staticmethod
     def of(executable: Executable) -> Workload:
-        work = np.array([_stage_work(stage) for stage in executable.stages], np.float64).reshape(-1, 6).T
-        return Workload(work, executable.batch, executable.input_bytes + executable.output_bytes)
-
-    def stage_seconds(self, rates: DeviceRates, streams: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-        """Return each stage's time while this many streams run, and its bound as an index into `_STAGE_BOUNDS`."""
-        cycles, engine_bytes, ddr_bytes, elements, transcendentals, macs = self.work
-        byte_seconds = (1 + rates.ddr_contention * (streams - 1)) / rates.ddr_bytes_per_second
-        computing = cycles / rates.cycles_per_second * max(1, streams / _ENGINES)
-        waiting = engine_bytes * byte_seconds
-        engine = computing + waiting
-        shaves = (
-            elements / rates.elements_per_second
-            + transcendentals / rates.transcendentals_per_second
-            + macs / rates.macs_per_second
-        )
-        # An engine that waits longer than it computes is bound by DDR.
-        ddr = np.maximum(ddr_bytes * byte_seconds, engine * (waiting > computing))
-        times = np.stack([ddr, engine, shaves])
-        return self.batch * (rates.stage_seconds + times.max(axis=0)), times.argmax(axis=0)
+        return Workload(count(executable), executable.input_bytes + executable.output_bytes)
 
     def usb_seconds(self, rates: DeviceRates) -> float:
         return rates.usb_seconds + self.port_bytes / rates.usb_bytes_per_second
 
     def device_seconds(self, rates: DeviceRates, streams: int = 1) -> float:
-        return float(self.stage_seconds(rates, streams)[0].sum())
+        return self.counts.seconds(rates.of_stages(streams))
 
     def frame_seconds(self, rates: DeviceRates, streams: int) -> float:
         """Return the time between results when every stream is busy. Transfers overlap with the stages."""
@@ -106,26 +78,23 @@ class Workload(NamedTuple):
 
 def predict(executable: Executable, chip: Chip, streams: int) -> Prediction:
     rates = MYRIAD_X_RATES if chip.has_engine else MYRIAD_2_RATES
-    workload = Workload.of(executable)
-    seconds, bounds = workload.stage_seconds(rates, streams=1)
-    stages = tuple(StageTime(1e3 * s, _STAGE_BOUNDS[bound]) for s, bound in zip(seconds.tolist(), bounds.tolist()))
+    workload, alone = Workload.of(executable), rates.of_stages(1)
+    stages = tuple(
+        StageTime(1e3 * executable.batch * work.seconds(alone), _bound(work, alone)) for work in workload.counts.stages
+    )
+    by_bound: dict[Bound, float] = defaultdict(float)
+    for stage in stages:
+        by_bound[stage.bound] += stage.ms
     usb, frame = workload.usb_seconds(rates), workload.frame_seconds(rates, streams)
-    busiest = _STAGE_BOUNDS[np.bincount(bounds, seconds, minlength=1).argmax()]
-    device_ms, usb_ms = 1e3 * float(seconds.sum()), 1e3 * usb
-    return Prediction(device_ms + usb_ms, 1 / frame, busiest if frame > usb else "USB", device_ms, usb_ms, stages)
+    bound = max(by_bound, key=by_bound.__getitem__) if frame > usb else "USB"
+    device_ms, usb_ms = sum(stage.ms for stage in stages), 1e3 * usb
+    return Prediction(device_ms + usb_ms, 1 / frame, bound, device_ms, usb_ms, stages)
 
 
-def _stage_work(stage: Stage) -> tuple[float, ...]:
-    """Return cycles, the engine's own DDR bytes, all DDR bytes, and a SHAVE's elements, transcendentals and MACs."""
-    counts = count_stage(stage)
-    engine_bytes = rereads = 0
-    if stage.code == Code.ENGINE:
-        first, *others = stage.params.descriptors
-        if first.op != EngineOp.POOL:  # each descriptor of a convolution reads the whole input
-            rereads = len(others) * bytes_in_ddr(stage.buffers[first.input])
-        engine_bytes = bytes_in_ddr(*stage.buffers) + rereads
-    shaves = max(counts.shaves, 1)
-    elements = counts.elements / shaves
-    is_transcendental = stage.parts[-1].code in TRANSCENDENTAL_CODES
-    by_kind = (0, elements / TRANSCENDENTAL_WEIGHT) if is_transcendental else (elements, 0)
-    return counts.cycles, engine_bytes, counts.ddr_bytes + rereads, *by_kind, counts.macs / shaves
+def _bound(work: StageWork, rates: Rates) -> Bound:
+    """Name the unit that takes longest. One that would take under half as long with no DDR is bound by that."""
+    engine, software = work.busy(rates)
+    engine_on_chip, software_on_chip = work.busy(rates._replace(slow=0))
+    if engine.seconds > software.seconds:
+        return "engine" if 2 * engine_on_chip.seconds >= engine.seconds else "DDR"
+    return "SHAVE" if work.on_shaves and 2 * software_on_chip.seconds >= software.seconds else "DDR"

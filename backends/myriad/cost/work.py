@@ -1,4 +1,4 @@
-"""The work in a blob, counted from its stages alone. Benchmarks and the latency model both start from these counts."""
+"""The work in a blob, counted from its stages alone. Benchmarks and estimates both start from these counts."""
 
 from __future__ import annotations
 
@@ -6,63 +6,106 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncc.backends.myriad.cost import YARDSTICK, conv_cycles, element_weight
+from ncc.backends.myriad.cost.formula import (
+    IDLE,
+    YARDSTICK,
+    Busy,
+    EngineWork,
+    Rates,
+    SoftwareWork,
+    contiguous_runs,
+    conv_cycles,
+)
 from ncc.backends.myriad.format import Area, Buffer, Code, EngineOp, Executable, Stage
 
-TRANSCENDENTAL_WEIGHT = element_weight(Code.EXP)
-TRANSCENDENTAL_CODES = frozenset(code for code in Code if element_weight(code) == TRANSCENDENTAL_WEIGHT)
-# No published timing covers these. The weight is set so that leaving the engine earns no reward.
-_DEPTHWISE = frozenset({Code.DEPTH_CONV, Code.DEPTH_DECONV})
-_DEPTHWISE_WEIGHT = 8
 
-
-class StageCounts(NamedTuple):
+class StageWork(NamedTuple):
     """The work of one listed stage together with its guest."""
 
-    cycles: int  # the engine's model cycles
-    ddr_bytes: int
-    elements: int  # of a software stage, doubled where each takes a transcendental function
-    macs: int  # of a software stage, weighted where it is depthwise
+    engine: EngineWork | None
+    software: SoftwareWork | None
     shaves: int
+    ddr_bytes: int  # of every buffer in DDR, once
 
     @property
-    def yardstick_seconds(self) -> float:
-        shaves = max(self.shaves, 1)
-        return YARDSTICK.seconds(self.cycles, self.ddr_bytes, self.elements / shaves, self.macs / shaves)
+    def on_shaves(self) -> bool:
+        return self.software is not None and self.software.code != Code.COPY
+
+    @property
+    def has_software_macs(self) -> bool:
+        return self.software is not None and self.software.macs > 0
+
+    def busy(self, rates: Rates) -> tuple[Busy, Busy]:
+        engine = rates.engine(self.engine) if self.engine else IDLE
+        return engine, rates.software(self.software, self.shaves) if self.software else IDLE
+
+    def seconds(self, rates: Rates = YARDSTICK) -> float:
+        return rates.stage(*self.busy(rates), self.on_shaves) if self.engine or self.software else 0
 
 
 class Counts(NamedTuple):
     """The totals are for one inference, which runs the stages once for each batch item."""
 
-    stages: tuple[StageCounts, ...]
-    cycles: int
-    ddr_bytes: int
-    yardstick_ms: float
+    stages: tuple[StageWork, ...]
+    batch: int
+
+    @property
+    def cycles(self) -> int:
+        return self.batch * sum(int(stage.engine.cycles) for stage in self.stages if stage.engine)
+
+    @property
+    def ddr_bytes(self) -> int:
+        return self.batch * sum(stage.ddr_bytes for stage in self.stages)
+
+    @property
+    def yardstick_ms(self) -> float:
+        return 1e3 * self.seconds(YARDSTICK)
+
+    def seconds(self, rates: Rates) -> float:
+        return self.batch * sum(stage.seconds(rates) for stage in self.stages)
 
 
 def count(executable: Executable) -> Counts:
-    stages = tuple(map(count_stage, executable.stages))
-    return Counts(
-        stages,
-        executable.batch * sum(stage.cycles for stage in stages),
-        executable.batch * sum(stage.ddr_bytes for stage in stages),
-        executable.batch * sum(stage.yardstick_seconds for stage in stages) * 1e3,
+    return Counts(tuple(map(count_stage, executable.stages)), executable.batch)
+
+
+def count_stage(stage: Stage) -> StageWork:
+    engine = _engine_work(stage) if stage.code == Code.ENGINE else None
+    software = stage.guest if engine else stage
+    ddr_bytes = sum(bytes_in_ddr(*part.buffers) for part in stage.parts)
+    return StageWork(engine, software and _software_work(software), stage.shaves, ddr_bytes)
+
+
+def _engine_work(stage: Stage) -> EngineWork:
+    first, descriptors = stage.params.descriptors[0], len(stage.params.descriptors)
+    source, result = stage.buffers[first.input], stage.buffers[first.output]
+    taps, pixels = first.kernel_x * first.kernel_y, _engine_pixels(stage)
+    width = source.size("W")
+    rows = 0 if source.area == Area.CMX else source.elements // max(width, 1)
+    if first.op == EngineOp.POOL:
+        return EngineWork(
+            descriptors, descriptors * taps * pixels, pixels, result.elements, 0, rows, 2 * width, 0, True
+        )
+    cycles = conv_cycles(min(first.mode, 4), source.size("C"), taps, descriptors) * pixels
+    weights = stage.operand("weights")
+    weight_bytes = 2 * weights.elements if weights else 0
+    share = first.kernel_y / max(source.size("H"), 1)
+    return EngineWork(
+        descriptors, cycles, _pixels(result), result.elements, weight_bytes, descriptors * rows, 2 * width, share
     )
 
 
-def count_stage(stage: Stage) -> StageCounts:
-    cycles = ddr_bytes = elements = macs = 0
-    for part in stage.parts:
-        ddr_bytes += bytes_in_ddr(*part.buffers)
-        if part.code == Code.ENGINE:
-            cycles += _engine_cycles(part)
-        else:
-            largest = max((buffer.elements for buffer in part.buffers[:2]), default=0)
-            elements += largest * element_weight(part.code)
-            weights, uses = _weights_and_uses(part)
-            if weights:
-                macs += weights.elements * uses * (_DEPTHWISE_WEIGHT if part.code in _DEPTHWISE else 1)
-    return StageCounts(cycles, ddr_bytes, elements, macs, stage.shaves)
+def _software_work(stage: Stage) -> SoftwareWork | None:
+    buffers = [buffer for buffer in stage.buffers if buffer.area != Area.NONE]
+    if not buffers:
+        return None
+    ddr_bytes = bytes_in_ddr(*buffers)
+    if stage.code == Code.COPY:
+        runs = max(contiguous_runs(buffer.dims, buffer.strides) for buffer in buffers)
+        return SoftwareWork(Code.COPY, buffers[0].elements * buffers[0].dtype.itemsize, ddr_bytes, runs)
+    weights, uses = _weights_and_uses(stage)
+    elements = max(buffer.elements for buffer in buffers[:2])
+    return SoftwareWork(stage.code, elements, ddr_bytes, macs=weights.elements * uses if weights else 0)
 
 
 def bytes_in_ddr(*buffers: Buffer) -> int:
@@ -100,16 +143,6 @@ def _engine_pixels(stage: Stage) -> int:
     first = stage.params.descriptors[0]
     pooled = first.pool_size[0] * first.pool_size[1] if first.op == EngineOp.CONV_POOL else 1
     return _pixels(stage.buffers[first.output]) * pooled
-
-
-def _engine_cycles(stage: Stage) -> int:
-    descriptors = stage.params.descriptors
-    first = descriptors[0]
-    taps = first.kernel_x * first.kernel_y
-    if first.op == EngineOp.POOL:
-        return len(descriptors) * taps * _engine_pixels(stage)
-    inputs = stage.buffers[first.input].size("C")
-    return conv_cycles(min(first.mode, 4), inputs, taps, len(descriptors)) * _engine_pixels(stage)
 
 
 def _weights_and_uses(stage: Stage) -> tuple[Buffer | None, int]:

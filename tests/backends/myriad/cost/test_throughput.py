@@ -12,7 +12,7 @@ def mixed():
     d = Draft()
     x, y = d.cmx(1, 64, 56, 56), d.cmx(1, 64, 56, 56)
     for _ in range(20):
-        d.engine(x, y, kernel=3, pad=PAD_ZEROS, mode=3)
+        d.engine(x, y, kernel=3, pad=PAD_ZEROS, mode=2)
     d.engine(d.bss(1, 2048, 1, 8), d.cmx(1, 256, 1, 8), mode=3)
     d.add(Code.SIGMOID, x, y)
     d.add(Code.COPY, y, d.bss(*y.shape))
@@ -25,7 +25,7 @@ def test_each_stage_has_a_time_and_a_bound():
 
     assert [stage.bound for stage in prediction.stages[19:23]] == ["engine", "DDR", "SHAVE", "DDR"]
     assert prediction.bound == "engine"
-    assert prediction.stages[0].ms == pytest.approx(0.787, rel=0.2)  # as published for this layer of ResNet-50
+    assert prediction.stages[0].ms == pytest.approx(0.787, rel=0.02)  # as published for this layer of ResNet-50
     assert prediction.latency_ms == pytest.approx(sum(stage.ms for stage in prediction.stages) + prediction.usb_ms)
 
 
@@ -58,9 +58,9 @@ def test_the_vendors_blobs_are_predicted_within_20_percent_of_published_timings(
 
 
 def test_the_fit_recovers_known_rates_and_a_left_out_sample_cannot_sway_it(samples):
-    truth, free = START._replace(cycles_per_second=400e6), ["cycles_per_second"]
+    truth, free = START._replace(macs_per_second=1e9), ["macs_per_second"]
     exact = [sample._replace(published=predicted(sample, truth)) for sample in samples]
     spoilt = [exact[0]._replace(published=10 * exact[0].published), *exact[1:]]
 
-    assert fit(exact, START, free).cycles_per_second == pytest.approx(400e6, rel=0.01)
+    assert fit(exact, START, free).macs_per_second == pytest.approx(1e9, rel=0.01)
     assert left_out(spoilt, START, free, lambda s: s.network)[0] == pytest.approx(exact[0].published, rel=0.01)

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+from ncc.backends.myriad.cost.formula import SoftwareWork
 from ncc.backends.myriad.cost.work import count, engine_share
 from ncc.backends.myriad.format import PAD_ZEROS, Code, EngineOp, decode
 from ncc.backends.myriad.format.params import ConvParams, DeconvParams
-from tests.backends.myriad.verifier.blobs import Draft, engine_layer
+from tests.backends.myriad.verifier.blobs import Draft, engine_layer, window
 
 
 @pytest.mark.parametrize(
@@ -29,23 +30,39 @@ def test_software_work():
     d.add(Code.TANH, y, d.cmx(*y.shape))
     d.drain(y)
 
-    assert [stage[1:4] for stage in count(d.executable()).stages] == [
-        (2 * (100 + 400 + 64), 400, 64 * 25),
-        (2 * (400 + 256 + 36), 400, 8 * 36 * 64),
-        (2 * (400 + 30 + 120), 400, 120 * 10),
-        (2 * 400, 2 * 400, 0),
-        (2 * 800, 0, 0),
+    assert [stage.software for stage in count(d.executable()).stages] == [
+        SoftwareWork(Code.DECONV, 400, 2 * (100 + 400 + 64), macs=64 * 25),
+        SoftwareWork(Code.DEPTH_CONV, 400, 2 * (400 + 256 + 36), macs=36 * 64),
+        SoftwareWork(Code.GEMM, 400, 2 * (400 + 30 + 120), macs=120 * 10),
+        SoftwareWork(Code.TANH, 400, 2 * 400),
+        SoftwareWork(Code.COPY, 2 * 400, 2 * 800, runs=1),
     ]
+
+
+@pytest.mark.parametrize(("dim", "size", "runs"), [(2, 2, 1), (1, 3, 4), (0, 1, 20), (0, 6, 1)])
+def test_a_copy_pays_for_each_unbroken_piece(dim, size, runs):
+    d = Draft()
+    d.drain(window(d.bss(1, 4, 5, 6), dim, 0, size))
+    assert count(d.executable()).stages[0].software.runs == runs
+
+
+def test_each_descriptor_of_a_convolution_fetches_the_whole_input_and_a_pool_only_its_own():
+    d = Draft()
+    x = d.bss(1, 32, 10, 16)
+    d.engine(x, d.cmx(1, 40, 10, 16), mode=3)
+    d.engine(x, d.cmx(1, 32, 5, 8), kernel=2, stride=2, op=EngineOp.POOL)
+    assert [stage.engine.ddr_rows for stage in count(d.executable()).stages] == [2 * 320, 320]
 
 
 def test_a_guest_hides_behind_its_host_and_a_batch_repeats_the_stages():
     d = Draft()
     d.engine(d.cmx(1, 8, 50, 200), d.cmx(1, 8, 50, 200))
-    d.drain(d.bss(1000))
+    alone = count(d.executable()).yardstick_ms
+    d.add(Code.COPY, d.cmx(1000), d.cmx(1000))
     d.inject()
     counts = count(d.executable()._replace(batch=3))
-    assert counts.ddr_bytes == 3 * (128 + 4000)
-    assert counts.yardstick_ms == pytest.approx(3 * (0.02 + 80_000 / 500e3))
+    assert counts.ddr_bytes == 3 * 128
+    assert counts.yardstick_ms == pytest.approx(3 * alone)
 
 
 def test_the_engines_share_leaves_out_zero_weights():
