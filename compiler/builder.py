@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +16,21 @@ from ncc.compiler.fold_work import fold_steps
 from ncc.compiler.graph import Array, DType, Op, Origin, Shape, Value
 
 
+class Proxy(Op):
+    """Marks a value that exists only while a model is imported, and decides what an op on it becomes."""
+
+    def apply(self, b: Builder, op: Op, inputs: Sequence[Value]) -> Value:
+        """Return the result of `op`, among whose operands this one is the first that is a proxy."""
+        raise NotImplementedError
+
+
 class Builder:
     """Makes values, and stamps each with `origins`, which the caller keeps up to date."""
 
     def __init__(self) -> None:
         self.origins: tuple[Origin, ...] = ()
+        self.nms_reach = ops.NmsReach()
+        self.notes: dict[Hashable, Any] = {}  # what recipes remember, so as to build it only once
         self._nodes = 0
         self._folded_elements = 0
         self._spare_steps = limits.MAX_FOLDING_STEPS
@@ -46,6 +57,9 @@ class Builder:
         return Value(array.shape, dtype, data=array, origins=self.origins)
 
     def emit(self, op: Op, *inputs: Value) -> Value:
+        for operand in inputs:
+            if isinstance(operand.op, Proxy):
+                return operand.op.apply(self, op, inputs)
         shape, dtype = op.infer(*inputs)
         _checked(shape)
         if 0 in shape:

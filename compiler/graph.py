@@ -18,6 +18,8 @@ from ncc.compiler.bounds import Bounds
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
+SHAPE_SUFFIX = "@shape"  # after an output's name, it names the port that holds the output's real shape
+
 
 class DType(Enum):
     """The kinds of number that the compiler tells apart, with the NumPy type that holds each on the host."""

@@ -14,4 +14,5 @@ MAX_TEXT_FILE_BYTES = 2**29  # of a .pbtxt, which is far slower to read than a .
 MAX_LOOP_ITERATIONS = 10_000  # of one TensorFlow loop, and the length of a tensor list
 MAX_RESIZED_SIZE = 2**20  # along one axis, before or after a resize
 MAX_ENGINE_TILES = 40_000  # counted roughly; a model with more is planned without the engine
+MAX_SEPARATE_SUPPRESSIONS = 8  # of the same boxes, one for each class; more of them run as one
 MAX_BATCH_STAGES = 10_000  # batch items after the first, summed over all convolutions and pools

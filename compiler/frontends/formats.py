@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol, cast
 from ncc.compiler.errors import ModelError, NccError, UsageError
 from ncc.compiler.frontends import signatures, wrong_files
 from ncc.compiler.frontends.model_file import LoadedModel, ModelFile, quoted, read_file
+from ncc.compiler.frontends.recipes.variable_shapes import with_real_shapes
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import ModelSummary
 
@@ -58,7 +59,8 @@ def open_model(source: Path | bytes, weights: Path | None = None) -> ModelFile:
 
 
 def load_model(file: ModelFile, request: ImportRequest) -> LoadedModel:
-    return format_of(file).frontend.import_model(file, request)
+    loaded = format_of(file).frontend.import_model(file, request)
+    return loaded._replace(graph=with_real_shapes(loaded.graph))
 
 
 def describe_model(file: ModelFile) -> ModelSummary:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ncc.compiler.graph import Array, Shape
+from ncc.compiler.ops import NmsReach
 
 
 @dataclass(frozen=True)
@@ -17,3 +18,4 @@ class ImportRequest:
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)  # the name "" stands for the only input
     image_size: tuple[int, int] | None = None  # width and height of every rank 4 input
     fixed: Mapping[str, Array] = field(default_factory=dict)  # placeholders that become constants
+    nms_reach: NmsReach = NmsReach()  # noqa: RUF009 - it is a tuple

@@ -411,7 +411,11 @@ class Select(Op):
         return np.where(condition, a, b)
 
     def bounds(self, *inputs: Value) -> Bounds:
-        return Bounds.hull(x.bounds for x in inputs[1:])
+        condition, a, b = inputs
+        lesser_first = {BinaryFn.LESS: (a, b), BinaryFn.GREATER: (b, a)}
+        if isinstance(condition.op, Binary) and condition.inputs == lesser_first.get(condition.op.fn):
+            return a.bounds.minimum(b.bounds)
+        return Bounds.hull([a.bounds, b.bounds])
 
 
 @dataclass(frozen=True)

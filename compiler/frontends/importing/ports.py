@@ -42,6 +42,7 @@ def attempt(network: Network[Any], request: ImportRequest) -> Attempt:
     nodes = network.graph.needed(request.outputs, {*request.inputs, *request.fixed})
     network.check(nodes)
     walk = network.walk()
+    walk.progress.builder.nms_reach = request.nms_reach
     inputs = _feed(network, walk, request, nodes)
     walk.run(request.outputs)
     if walk.progress.refusals:
