@@ -20,7 +20,6 @@ from ncc.runtime.simulator.memory import ROW_ALIGNMENT
 from ncc.runtime.simulator.operands import Operands, Preparer, widen
 from ncc.runtime.simulator.windows import Sweep, Windows
 
-_LARGEST_FP16 = 65504
 _BLOCK_CHANNELS = 8  # weights are packed in blocks of this many output channels
 _BROKEN_AVERAGES = {(3, 3, 2), (5, 5, 3)}  # kernel and stride; one is unsupported and the other hangs
 
@@ -100,6 +99,9 @@ def _conv(op: Operands, d: EngineDescriptor, windows: Windows, x: Array, out: Ar
     filters, rows, columns = out.shape[1], windows.rows.steps, windows.columns.steps
     weights = _weights(op, filters, x.shape[1], windows.taps)
     biases, scales = (_vector(op, role, filters) for role in ("biases", "scales"))
+    if scales is not None and op.engine.first_scale_only:
+        scales = scales[:1]
+    step, largest = op.engine.product_step, op.engine.largest_sum
     correlate = windows.correlator(filters)
     is_pooled = d.op == EngineOp.CONV_POOL
     require(not is_pooled or (d.pool_size == (2, 2) and rows % 2 == columns % 2 == 0), "its fused pool does not fit")
@@ -107,10 +109,12 @@ def _conv(op: Operands, d: EngineDescriptor, windows: Windows, x: Array, out: Ar
     def compute() -> Array:
         padded = windows.pad(x[0], _padding(d))
         v = correlate(padded, weights(), np.matmul if np.isfinite(padded).all() else _product_skipping_zeros)
+        if step:  # rounding down loses half a step on average, in each product that is not zero
+            v -= np.float32(step / 2) * correlate(_nonzero(padded), _nonzero(weights()))
         if biases is not None:
             v += widen(biases)
-        if not -_LARGEST_FP16 <= v.min() <= v.max() <= _LARGEST_FP16:
-            v[np.abs(v) > _LARGEST_FP16] *= np.inf
+        if not -largest <= v.min() <= v.max() <= largest:
+            v[np.abs(v) > largest] *= np.inf
         if scales is not None:
             v *= widen(scales)
         v = _activate(d, v)
@@ -120,6 +124,10 @@ def _conv(op: Operands, d: EngineDescriptor, windows: Windows, x: Array, out: Ar
         return v
 
     op.write(out[0], (filters, rows // 2, columns // 2) if is_pooled else (filters, rows, columns), compute)
+
+
+def _nonzero(x: Array) -> Array:
+    return (x != 0).astype(np.float32)
 
 
 def _weights(op: Operands, filters: int, channels: int, taps: int) -> Callable[[], Array]:

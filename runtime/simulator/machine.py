@@ -11,6 +11,7 @@ from ncc.backends.myriad.format import SPECS, Buffer, Stage, decode
 from ncc.compiler.errors import BlobError, InputError
 from ncc.runtime.simulator import activations, convolution, eltwise, engine, movement, pooling, reduction, resizing
 from ncc.runtime.simulator.budget import STAGE_WORK, Budget, require
+from ncc.runtime.simulator.engine_model import EXACT_ENGINE, EngineModel
 from ncc.runtime.simulator.memory import POISON, Memory, bits, poison
 from ncc.runtime.simulator.operands import Operands, Preparer
 
@@ -24,13 +25,14 @@ _PREPARERS: dict[int, Preparer] = {
 class Simulator:
     """A loaded blob. Raises `BlobError` for one that is damaged, past a limit, or has a stage that it cannot run."""
 
-    def __init__(self, blob_bytes: bytes) -> None:
+    def __init__(self, blob_bytes: bytes, engine: EngineModel = EXACT_ENGINE) -> None:
         self.executable, constants = decode(bytes(blob_bytes))
         budget = Budget(self.executable.batch)
         with _blaming("the blob"):
             budget.spend(STAGE_WORK * len(self.executable.stages))
             self._memory = Memory(self.executable, constants, budget)
-        self._steps = [_Step(index, stage, self._memory, budget) for index, stage in enumerate(self.executable.stages)]
+        stages = enumerate(self.executable.stages)
+        self._steps = [_Step(index, stage, self._memory, budget, engine) for index, stage in stages]
         self._lock = threading.Lock()
 
     def run(self, input_area: bytes) -> bytes:
@@ -51,10 +53,10 @@ class Simulator:
 class _Step:
     """A stage and its guest. Their reads and writes are simultaneous: where order would matter, NaN results."""
 
-    def __init__(self, index: int, stage: Stage, memory: Memory, budget: Budget) -> None:
+    def __init__(self, index: int, stage: Stage, memory: Memory, budget: Budget, model: EngineModel) -> None:
         self._label = f"stage {index} ({' with '.join(part.name for part in stage.parts)})"
         with _blaming(self._label):
-            parts = [_prepare(part, memory, budget) for part in stage.parts]
+            parts = [_prepare(part, memory, budget, model) for part in stage.parts]
             slices = memory.slices(max(part.shaves for part in stage.parts))
             budget.spend(slices.size // 32)
         self._writes = [write for part in parts for write in part.writes]
@@ -94,12 +96,12 @@ class _Step:
             poison(target, where=bits(target) != bits(result))
 
 
-def _prepare(stage: Stage, memory: Memory, budget: Budget) -> Operands:
+def _prepare(stage: Stage, memory: Memory, budget: Budget, model: EngineModel) -> Operands:
     require(stage.code in SPECS, f"ncc has no description of stage type {int(stage.code)}")
     require(
         stage.is_described, "its shapes are computed at run time, or its parameters are not those of OpenVINO 2021.4.2"
     )
-    operands = Operands(stage, memory, budget)
+    operands = Operands(stage, memory, budget, model)
     _PREPARERS[stage.code](operands)
     return operands
 

@@ -11,6 +11,7 @@ import numpy as np
 from ncc.backends.myriad.format import Area, Buffer, Code, DataType, Stage, plain_order
 from ncc.compiler.errors import BlobError
 from ncc.runtime.simulator.budget import Array, Budget, require
+from ncc.runtime.simulator.engine_model import EngineModel
 from ncc.runtime.simulator.memory import Memory
 
 FP16 = (DataType.FP16,)
@@ -24,11 +25,12 @@ class Write(NamedTuple):
 
 
 class Operands:
-    def __init__(self, stage: Stage, memory: Memory, budget: Budget) -> None:
+    def __init__(self, stage: Stage, memory: Memory, budget: Budget, engine: EngineModel) -> None:
         self.stage = stage
         self.params = stage.params
         self.memory = memory
         self.budget = budget
+        self.engine = engine
         self.writes: list[Write] = []
         self.destroyed: list[Array] = []  # undefined while the stage runs, and after
 
