@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
+from heapq import heappop, heappush
 from itertools import accumulate
 from typing import NamedTuple
 
 _ATTEMPTS = 12
 _SLACKS = (0, 0.03, 0.1)  # above the live-bytes bound
 _ALIGNMENT = 64  # offsets keep it, if all sizes do
+_MOST_OVERLAPS = 64  # for each block, on average; the search takes time for every pair that is alive together
 
 
 class Block(NamedTuple):
@@ -27,9 +30,11 @@ def live_bound(blocks: Sequence[Block]) -> int:
 
 def allocate_lowest(blocks: Sequence[Block]) -> list[int]:
     """Return offsets that keep the total small. The search stops once it reaches the live-bytes bound."""
-    bound = live_bound(blocks)
-    neighbours = _neighbours(blocks)
     unlimited = [block._replace(limit=math.inf) for block in blocks]
+    neighbours = _neighbours(blocks)
+    if neighbours is None:
+        return [offset or 0 for offset in _sweep(unlimited)]
+    bound = live_bound(blocks)
     attempts = [_place(unlimited, neighbours, order) for order in _orders(blocks)]
     best = min(([offset or 0 for offset in offsets] for offsets in attempts), key=lambda found: _height(blocks, found))
     # A ceiling lets blocks lean on either end, which suits chains.
@@ -49,12 +54,11 @@ def _height(blocks: Sequence[Block], offsets: Sequence[int]) -> int:
 
 def allocate_within_limits(blocks: Sequence[Block]) -> list[int | None]:
     """Return offsets that keep each block's limit, with None for the blocks for which no room was found."""
-    neighbours = _neighbours(blocks)
     offsets: list[int | None] = [None] * len(blocks)
     for members in _independent_sets(blocks):
-        renumbered = {index: new for new, index in enumerate(members)}
-        around = [[renumbered[other] for other in neighbours[index]] for index in members]
-        for index, offset in zip(members, _search([blocks[index] for index in members], around)):
+        group = [blocks[index] for index in members]
+        neighbours = _neighbours(group)
+        for index, offset in zip(members, _sweep(group) if neighbours is None else _search(group, neighbours)):
             offsets[index] = offset
     return offsets
 
@@ -109,12 +113,67 @@ def _place(blocks: Sequence[Block], neighbours: Sequence[Sequence[int]], order: 
     return offsets
 
 
-def _neighbours(blocks: Sequence[Block]) -> list[list[int]]:
-    """Return, for each block, those that are alive at some time when it is."""
+def _sweep(blocks: Sequence[Block]) -> list[int | None]:
+    """Place the blocks in the order of time, each in the tightest gap. It does not matter how many are alive."""
+    offsets: list[int | None] = [None] * len(blocks)
+    gaps = _Gaps()
+    alive: list[tuple[int, int, int]] = []  # last, offset and size
+    for index in _orders(blocks)[0]:
+        size, first, last, limit = blocks[index]
+        while alive and alive[0][0] < first:
+            gaps.give_back(*heappop(alive)[1:])
+        offsets[index] = offset = gaps.take(size, limit) if size else 0
+        if size and offset is not None:
+            heappush(alive, (last, offset, size))
+    return offsets
+
+
+class _Gaps:
+    """The free parts of an endless memory. No two touch."""
+
+    def __init__(self) -> None:
+        self._by_size: list[tuple[float, int]] = []  # size and start
+        self._end_of: dict[int, float] = {}
+        self._start_of: dict[float, int] = {}
+        self._add(0, math.inf)
+
+    def take(self, size: int, limit: float) -> int | None:
+        for place in range(bisect_left(self._by_size, (size, 0)), len(self._by_size)):
+            start = self._by_size[place][1]
+            if start + size <= limit:
+                end = self._remove(start)
+                if start + size < end:
+                    self._add(start + size, end)
+                return start
+        return None
+
+    def give_back(self, start: int, size: int) -> None:
+        end = self._remove(start + size) if start + size in self._end_of else start + size
+        if start in self._start_of:
+            start = self._start_of[start]
+            self._remove(start)
+        self._add(start, end)
+
+    def _add(self, start: int, end: float) -> None:
+        insort(self._by_size, (end - start, start))
+        self._end_of[start], self._start_of[end] = end, start
+
+    def _remove(self, start: int) -> float:
+        end = self._end_of.pop(start)
+        del self._start_of[end], self._by_size[bisect_left(self._by_size, (end - start, start))]
+        return end
+
+
+def _neighbours(blocks: Sequence[Block]) -> list[list[int]] | None:
+    """Return, for each block, those that are alive at some time when it is, unless they are too many to search."""
+    overlaps_left = _MOST_OVERLAPS * len(blocks)
     neighbours: list[list[int]] = [[] for _ in blocks]
     alive: list[int] = []
     for index in sorted(range(len(blocks)), key=lambda i: blocks[i].first):
         alive = [other for other in alive if blocks[other].last >= blocks[index].first]
+        overlaps_left -= len(alive)
+        if overlaps_left < 0:
+            return None
         neighbours[index] += alive
         for other in alive:
             neighbours[other].append(index)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from ncc.backends.myriad.allocator import Block, allocate_lowest, live_bound
 from ncc.backends.myriad.format import (
     ABSENT,
@@ -74,12 +76,12 @@ def plan(lowered: Lowered) -> Plan:
 
 def _free_slices(cmx: Sequence[PlannedTensor], slots: Sequence[Slot], target: Target) -> list[int]:
     """Return, for each stage, how many slices at the bottom of CMX hold no live data."""
-    free = [target.slices] * len(slots)
+    changes = np.zeros((target.slices + 1, len(slots) + 1), int)  # in the live tensors that start in each slice
+    changes[target.slices, 0] = 1
     for tensor in cmx:
-        below = tensor.offset // SLICE_BYTES
-        for index in range(tensor.first, tensor.last + 1):
-            free[index] = min(free[index], below)
-    return free
+        changes[tensor.offset // SLICE_BYTES, tensor.first] += 1
+        changes[tensor.offset // SLICE_BYTES, tensor.last + 1] -= 1
+    return (changes.cumsum(axis=1)[:, :-1] > 0).argmax(axis=0).tolist()
 
 
 def _stage(slot: Slot, free_slices: int, addresses: _Addresses, target: Target) -> Stage:

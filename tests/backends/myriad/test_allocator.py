@@ -1,8 +1,10 @@
 from itertools import combinations
+from unittest import mock
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ncc.backends.myriad import allocator
 from ncc.backends.myriad.allocator import Block, allocate_lowest, allocate_within_limits, live_bound
 
 blocks = st.lists(
@@ -43,3 +45,20 @@ def test_a_chain_of_layers_reaches_the_bound(sizes):
 def test_only_the_block_with_no_room_is_left_out():
     offsets = allocate_within_limits([Block(6, 0, 1, 10), Block(4, 1, 2, 10), Block(5, 1, 1, 4)])
     assert [offset is None for offset in offsets] == [False, False, True]
+
+
+@given(blocks)
+def test_a_crowd_is_placed_as_safely(blocks):
+    with mock.patch.object(allocator, "_MOST_OVERLAPS", 0):
+        lowest, limited = allocate_lowest(blocks), allocate_within_limits(blocks)
+    placed = [(block, offset) for block, offset in zip(blocks, limited) if offset is not None]
+
+    assert all(0 <= offset <= block.limit - block.size for block, offset in placed)
+    assert_disjoint(placed)
+    assert_disjoint(zip(blocks, lowest))
+
+
+def test_thousands_of_nested_lives_reuse_their_memory():
+    nested = [Block(64 * (1 + depth % 7), depth, 10_000 - depth) for depth in range(5000)]
+    twice = [*nested, *(Block(size, first + 10_001, last + 10_001) for size, first, last, _ in reversed(nested))]
+    assert max(offset + block.size for offset, block in zip(allocate_lowest(twice), twice)) == live_bound(nested)
