@@ -8,7 +8,7 @@ from ncc.backends.myriad.format.chips import MYRIAD_2, MYRIAD_X, SLICE_BYTES, Ch
 from ncc.compiler.errors import UsageError
 
 _STICK_DDR_BYTES = 522_059_056  # what a first-generation stick reports; assumed for the NCS2
-_OAK_DDR_BYTES = 341 * 2**20  # what DepthAI 2.15.5 logged; other versions differ
+_OAK_DDR_BYTES = 333 * 2**20  # the least that any version of DepthAI is known to log
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def wide(tmp_path_factory):
     ("options", "streams", "queue_depth", "limit"),
     [
         ({}, 2, 4, 522_059_056),
-        ({"target": "oak"}, 2, 4, 341 * 2**20),
+        ({"target": "oak"}, 2, 4, 333 * 2**20),
         ({"target": "ncs"}, 1, 4, 522_059_056),
         ({"streams": 1, "memory": "0.1GB"}, 1, 2, 100_000_000),
         ({"streams": 3, "memory": "64 MiB"}, 3, 6, 2**26),
