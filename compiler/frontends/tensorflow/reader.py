@@ -12,6 +12,11 @@ from ncc.compiler.frontends.tensorflow.schema import LEFT_OUT_MESSAGES, TYPES
 from ncc.compiler.frontends.wire import MalformedError
 
 _NODE_LISTS = ("GraphDef", "Library", "FunctionDef")
+_SHOWN_CHARACTERS = 200
+# The possessive repeats keep no state for each escape, as those in protobuf's tokenizer do.
+_STRING = r"""(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')"""
+_COMMENT_OR_OPEN_STRING = r"""[#"'].*"""
+_PIECE = r"(?:[^\\]++|\\.){1,1024}+[^\\]*+"  # of a string; it ends before an escape, and so never inside one
 
 
 def parse_message(file: ModelFile, type_name: str, kind: str) -> tuple[Message, bytes]:
@@ -34,22 +39,32 @@ def _parse_text(file: ModelFile, message: Message, kind: str) -> tuple[Message, 
         detail = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         detail = re.sub(r"^(\d+):(\d+) : ('.*?': )?", r"line \1, column \2: ", detail)
         raise ModelError(
-            f"{file.name} is {kind} in text that is damaged or truncated: {printable(detail[:200])}"
+            f"{file.name} is {kind} in text that is damaged or truncated: {printable(detail[:_SHOWN_CHARACTERS])}"
         ) from None
 
 
 def _without_long_strings(text: str) -> tuple[str, bytes]:
-    """Take out the large tensors, for which protobuf's tokenizer needs a hundred times their size in memory."""
+    """Take out the large tensors, and cut other long strings into pieces.
+
+    protobuf's tokenizer would need a hundred times their size in memory.
+    """
     contents = bytearray()
 
-    def take_out(line: re.Match[str]) -> str:
-        if '"' in line[1].replace("\\\\", "").replace('\\"', ""):  # more than one string
-            return line[0]
-        start = len(contents)
-        contents.extend(line[1].encode().decode("unicode_escape").encode("latin-1"))
-        return f"file_start: {start} file_stop: {len(contents)}"
+    def shorten(token: re.Match[str]) -> str:
+        if token.end() - token.start() < LARGE_BYTES:
+            return token[0]
+        if token["content"]:
+            start = len(contents)
+            for string in re.findall(_STRING, token["content"]):
+                contents.extend(string[1:-1].encode().decode("unicode_escape").encode("latin-1"))
+            return f" file_start: {start} file_stop: {len(contents)}" + "\n" * token[0].count("\n")
+        if token["string"]:
+            quote = token[0][0]
+            return " ".join(quote + piece + quote for piece in re.findall(_PIECE, token[0][1:-1]))
+        return token[0][:_SHOWN_CHARACTERS]  # a comment, or a string that the end of its line cuts off
 
-    return re.sub(rf'(?m)^[ \t]*tensor_content: "(.{{{LARGE_BYTES},}})"$', take_out, text), bytes(contents)
+    tokens = rf"tensor_content\s*:(?P<content>(?:\s*+{_STRING})++)|(?P<string>{_STRING})|{_COMMENT_OR_OPEN_STRING}"
+    return re.sub(tokens, shorten, text), bytes(contents)
 
 
 def _without_left_out(text: str) -> str:
@@ -57,7 +72,7 @@ def _without_left_out(text: str) -> str:
     opening = rf"(?:{'|'.join(LEFT_OUT_MESSAGES)})[\s:]*\{{"
     if not any(name in text for name in LEFT_OUT_MESSAGES):
         return text
-    skipped = r""""(?:[^"\\\n]+|\\.)*"?|'(?:[^'\\\n]+|\\.)*'?|#.*"""
+    skipped = f"{_STRING}|{_COMMENT_OR_OPEN_STRING}"
     parts, kept_from, depth = [], 0, 0
     for token in re.finditer(rf"{skipped}|(?P<opening>\b{opening})|(?P<brace>[{{}}])", text):
         if not depth and token["opening"]:

@@ -124,7 +124,7 @@ class Walk:
             return (yield Walk.tensor, *scope.arguments[ref.node])
         node = scope.nodes.get(ref.node)
         if node is None:
-            return Failure(Refusal(scope.prefix + ref.node, "", "another node reads it, but it is not in the file"))
+            return self._missing(scope, ref)
         try:
             if node.op in self.file.functions or node.op in self._rules:
                 rule = self._rules.get(node.op, self._rules["PartitionedCall"])
@@ -133,6 +133,12 @@ class Walk:
             return results if isinstance(results, Failure) else output_at(results, ref.slot)
         except NodeError as error:
             return scope.refuse(node, error)
+
+    def _missing(self, scope: Scope, ref: Ref) -> Failure:
+        nodes = self.file.readers.get(ref, ()) if scope is self.top else scope.nodes.values()
+        if reader := next((node for node in nodes if ref in node.inputs), None):
+            return scope.refuse(reader, NodeError(f"it reads '{printable(ref.node)}', which is not in the file"))
+        return Failure(Refusal(scope.prefix + ref.node, "", "a function returns it, but it is not in the file"))
 
     def results(self, scope: Scope, node: Node) -> Steps:
         """Return all the tensors of an ordinary node, or one `Failure`."""

@@ -2,6 +2,7 @@
 
 import codecs
 import random
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from ncc.compiler.frontends.formats import describe_model, load_model, open_mode
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.tensorflow import import_model
+from ncc.compiler.frontends.tensorflow.reader import parse_message
 from ncc.compiler.frontends.tensorflow.schema import GraphDef
 from tests.compiler.frontends.tensorflow.references import CASES
 from tests.compiler.frontends.tensorflow.text_graphs import (
@@ -107,3 +109,21 @@ def test_damaged_graphs_give_a_result_or_a_clean_error(tmp_path):
         except NccError:
             refused += 1
     assert refused > 100
+
+
+@pytest.mark.parametrize("form", ['"{}{}"', "'{}{}'", '"{}"\n  "{}"'], ids=["double", "single", "two strings"])
+def test_long_strings_on_one_line_take_little_memory(form):
+    weights = np.random.default_rng(0).standard_normal((200, 200), np.float32)
+    halves = ["".join(f"\\{byte:03o}" for byte in half.tobytes()) for half in np.split(weights, 2)]
+    strings = form.format(*halves)
+    text = tensor("w", "float", weights.shape, "tensor_content:@") + tensor("notes", "string", [], "string_val: @")
+    text = (text + placeholder("x", [1, 200]) + node("y", "MatMul", "x", "w")).replace("\n", " ")
+    file = ModelFile(Path("model.pbtxt"), (text.replace("@", strings) + " # it's the end").encode())
+
+    tracemalloc.start()
+    message, contents = parse_message(file, "GraphDef", "a graph")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert contents == message.node[1].attr[1].value.tensor.string_val[0] == weights.tobytes()
+    assert peak < 10 * len(file.data)

@@ -112,7 +112,7 @@ def test_names_cannot_drive_the_terminal():
     [
         ([node("a", "Add", "x", "y"), node("y", "Relu", "a")], "cycle"),
         ([node("a", "Add", "x", "y"), node("y", "Merge", "a", "x")], "cycle"),
-        ([node("y", "Relu", "gone")], "'gone'.*not in the file"),
+        ([node("y", "Relu", "gone")], r"(?s)'y' \(Relu\).*reads 'gone', which is not in the file"),
         ([node("y", "Relu", "x"), node("y", "Neg", "x")], "two nodes named 'y'"),
         ([node("y", "f", "x"), library(function("f", node("n", "f", "arg", field="node_def"), returns="n"))], "nested"),
         ([placeholder("z", [2**20] * 3), node("y", "Relu", "z")], "limit"),
