@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ncc.compiler.errors import InputError, NccError, printable
 
+STANDARD_OUTPUT = Path("/dev/stdout")  # stands for it on Windows too, which has no such file
 _STANDARD_STREAMS = (1, 2)
 
 
@@ -41,21 +42,28 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | bytearray | mem
 
 
 def _write(path: Path, data: bytes | bytearray | memoryview) -> None:
+    if path == STANDARD_OUTPUT:
+        _write_to(_STANDARD_STREAMS[0], data)
+        return
     try:
         existing = path.stat()
     except FileNotFoundError:
         _replace(path.resolve(), data, None)
         return
-    # /dev/stdout may be a regular file that the shell has opened, and replacing that would detach it.
+    # /dev/fd/1 may be a regular file that the shell has opened, and replacing that would detach it.
     descriptor = next((number for number in _STANDARD_STREAMS if _is_open_as(existing, number)), None)
     if descriptor is not None:
-        with os.fdopen(descriptor, "wb", closefd=False) as stream:
-            stream.write(data)
+        _write_to(descriptor, data)
     elif stat.S_ISREG(existing.st_mode):
         os.close(os.open(path, os.O_WRONLY))  # a rename alone would get past a file's write protection
         _replace(path.resolve(), data, stat.S_IMODE(existing.st_mode))
     else:
         path.write_bytes(data)
+
+
+def _write_to(descriptor: int, data: bytes | bytearray | memoryview) -> None:
+    with os.fdopen(descriptor, "wb", closefd=False) as stream:
+        stream.write(data)
 
 
 def _is_open_as(file: os.stat_result, descriptor: int) -> bool:

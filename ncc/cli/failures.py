@@ -15,6 +15,7 @@ from ncc.compiler.errors import InternalError, NccError, printable
 
 _INTERRUPTED = 130  # as shells report SIGINT
 _PIPE_CLOSED = 141  # and SIGPIPE
+_DISTRIBUTIONS = {"google": "protobuf", "usb": "pyusb", "PIL": "pillow"}  # where the name is not the module's
 
 
 def exit_status_of(command: Callable[[], int]) -> int:
@@ -50,7 +51,23 @@ def exit_status_of(command: Callable[[], int]) -> int:
         _discard(sys.stdout)
         return 1
     except Exception as error:
+        if isinstance(error, ImportError) and (error.name or "").partition(".")[0] != "ncc":
+            _say(f"error: {_missing_package(error)}")
+            return 1
         return _report_bug(f"{type(error).__name__}: {str(error)[:500]}\n  at {_place(error)}")
+
+
+def _missing_package(error: ImportError) -> NccError:
+    """An install with --no-deps lacks the compiler's packages, and a package may lack a library of the system's."""
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        module = error.name.partition(".")[0]
+        name = _DISTRIBUTIONS.get(module, module)
+        return NccError(f"this needs the package {name}, which is not installed", fix=f"python -m pip install {name}")
+    while isinstance(error.__cause__, ImportError):  # NumPy wraps the reason in a page of advice
+        error = error.__cause__
+    reason = str(error).strip().rpartition("\n")[2]
+    fix = "sudo apt install libopenblas0" if "openblas" in reason else "install it again, or what it says that it lacks"
+    return NccError(f"a package that ncc needs cannot be loaded: {reason}", fix=fix)
 
 
 def _say(message: str) -> None:

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import TextIO
 
 _QUIET_SECONDS = 1.0  # work that ends sooner shows no progress
@@ -61,4 +62,5 @@ def _spin(steps: list[str], done: threading.Event) -> None:
 
 
 def _is_terminal(stream: TextIO | None) -> bool:
-    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+    """An install with --no-deps may lack rich, and then gets plain text."""
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb" and bool(find_spec("rich"))

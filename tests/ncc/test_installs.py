@@ -1,0 +1,36 @@
+"""The command on computers that lack something: a package, a library of the system's, or /dev/stdout."""
+
+import subprocess
+import sys
+
+import pytest
+
+from ncc.cli.failures import exit_status_of
+from tests.folders import ROOT
+
+CLASSIFIER = ROOT / "examples" / "classifier.pb"
+
+
+def run_after(prelude, *words, folder):
+    script = f"import sys\n{prelude}\nfrom ncc.cli import main\nsys.exit(main())"
+    return subprocess.run([sys.executable, "-c", script, *words], capture_output=True, cwd=folder, check=False)
+
+
+@pytest.mark.parametrize(
+    ("module", "words", "package"),
+    [("google", ["compile", CLASSIFIER], "protobuf"), ("usb", ["devices"], "pyusb")],
+)
+def test_a_missing_package_is_named(module, words, package, tmp_path):
+    done = run_after(f"sys.modules[{module!r}] = None", *words, folder=tmp_path)
+
+    assert done.returncode == 1
+    assert f"pip install {package}".encode() in done.stderr and b"bug" not in done.stderr
+
+
+def test_a_numpy_without_openblas_is_no_bug_of_ours(capsys):
+    def import_numpy():
+        cause = ImportError("libopenblas.so.0: cannot open shared object file", name="_multiarray_umath")
+        raise ImportError("IMPORTANT: PLEASE READ THIS\nand a page more") from cause
+
+    assert exit_status_of(import_numpy) == 1
+    assert "libopenblas.so.0: cannot open shared object file\n  fix: sudo apt install" in capsys.readouterr().err
