@@ -28,7 +28,8 @@ _REFUSALS = {
     "--accuracy_adjust": ("ncc scales the weights of hardware layers by itself", "leave it out, and run mvNCCheck"),
 }
 # Each command refuses the others' flags by name, or argparse would take `-o` for `-on`.
-_OWN_FLAGS = {"mvNCCompile": ("-o",), "mvNCCheck": ("-i", "-id", "-S", "-M", "-cs")}
+_OWN_FLAGS = {"mvNCCompile": ("-o",), "mvNCCheck": ("-i", "-id", "-S", "-M", "-cs", "-metric")}
+_RANKS = {"top1": 1, "top5": 5}
 
 
 def compile_main(argv: Sequence[str] | None = None) -> int:
@@ -58,6 +59,11 @@ def check_parser() -> argparse.ArgumentParser:
     parser.add_argument("-S", type=float, metavar="X", help="multiply the input by this: 255 gives 0 to 255")
     parser.add_argument("-M", metavar="MEAN", help="then subtract this: a number, one for each channel, or an .npy")
     parser.add_argument("-cs", metavar="A,B,C", help="channel order: 2,1,0 is BGR (default), 0,1,2 is RGB")
+    parser.add_argument(
+        "-metric",
+        choices=(*_RANKS, "accuracy_metrics"),
+        help="pass if -id's class, or else float32's first, is first or among the first five (default: compare values)",
+    )
     parser.add_argument("--device", metavar="NAME", help="run on a stick from `ncc devices` (default: the simulator)")
     return parser
 
@@ -84,9 +90,10 @@ def _parser(name: str, description: str, successor: str) -> argparse.ArgumentPar
     parser.add_argument("-in", dest="inputs", action="append", metavar="NODE", help="start at this node")
     parser.add_argument("-on", dest="outputs", action="append", metavar="NODE", help="stop at this node")
     parser.add_argument("-is", dest="input_size", nargs=2, type=int, metavar=("W", "H"), help="the input's size")
-    parser.add_argument("-s", dest="shaves", type=int, metavar="N", help="SHAVE cores (default: 1)")
+    parser.add_argument("-s", dest="shaves", type=int, metavar="N", help="the most SHAVEs to use (default: 1)")
     parser.add_argument("--target", choices=_TARGETS, help="ncs2 (default), or ncs for the first stick")
     parser.add_argument("--ma2480", action="store_true", help="the same as --target ncs2")
+    parser.add_argument("--new-parser", action="store_true", help="has no effect: ncc has one parser for each format")
     foreign = {
         flag: (f"it is a flag of {owner}", "leave it out")
         for owner, flags in _OWN_FLAGS.items()
@@ -116,11 +123,22 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
         raise UsageError("--ma2480 means --target ncs2, and cannot go with --target ncs")
     target = arguments.target or "ncs2"
     _note(f"Targeting {_TARGETS[target]}." + " For the first stick, add --target ncs." * (not arguments.target))
-    if arguments.shaves is None:
-        _note("Using 1 SHAVE, as NCSDK did. -s 12 is faster.")
-    shaves = 1 if arguments.shaves is None else arguments.shaves
+    shaves = _shaves(arguments.shaves, target)
     cut = {keyword: getattr(arguments, keyword) for keyword in ("inputs", "outputs", "input_size")}
     return {**cut, "target": target, "shaves": shaves}
+
+
+def _shaves(most: int | None, target: str) -> int:
+    """On the NCS2, more SHAVEs than the target's own count would leave no room for its second stream."""
+    from ncc.backends.myriad.targets import TARGETS
+
+    fastest = TARGETS[target].shaves
+    if most is None:
+        _note(f"Using 1 SHAVE, as NCSDK did. -s 12 lets ncc use {fastest}, which is faster.")
+        return 1
+    if most > fastest:
+        _note(f"Using {fastest} of the {most} SHAVEs that -s allows, which gives the most frames a second.")
+    return min(most, fastest)
 
 
 def _compile(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
@@ -134,7 +152,7 @@ def _compile(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
 
 def _check(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     import ncc
-    from ncc.cli.legacy_input import prepare_inputs, top_classes
+    from ncc.cli.legacy_input import prepare_inputs, reference_class, top_classes
     from ncc.runtime import Device
     from ncc.runtime.device import SIMULATOR
 
@@ -142,19 +160,26 @@ def _check(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
         _note("Running on the simulator. To run on a stick, add --device with a name from `ncc devices`.")
     device_name = arguments.device or SIMULATOR
     inputs = classes = None
+    expected, rank = arguments.id, _RANKS.get(arguments.metric)
     if any(getattr(arguments, flag.lstrip("-")) is not None for flag in _OWN_FLAGS["mvNCCheck"]):
         blob = ncc.compile(arguments.network, **options)
         inputs = prepare_inputs(blob.inputs, arguments.i, arguments.S, arguments.cs, arguments.M)
-        if arguments.id is not None:
+        if rank and expected is None:
+            expected = reference_class(arguments.network, options, inputs)
+        if expected is not None:
             with Device.open(device_name) as device:
-                classes = top_classes(device.load(blob).infer(inputs), arguments.id)
+                classes = top_classes(device.load(blob).infer(inputs), expected)
     report = ncc.check(arguments.network, input=inputs, device=device_name, **options)
     terminal.show(str(report), good=report.passed)
     passed = report.passed
     if classes:
-        passed &= next(iter(classes)) == arguments.id
+        is_found = expected in list(classes)[: rank or 1]
+        passed = is_found if rank else passed and is_found
+        place = "among the first five" if rank == 5 else "first"
         ranking = ", ".join(f"{index} ({score:.4g})" for index, score in classes.items())
-        print(f"\nExpected class {arguments.id} first. The top classes are {ranking}.")
+        print(f"\nExpected class {expected} {place}. The top classes are {ranking}.")
+        if rank:
+            print(f"With -metric {arguments.metric}, that alone decides.")
     print(f"\nResult: {'Pass' if passed else 'Fail'}")
     return 0 if passed else _FAILED
 

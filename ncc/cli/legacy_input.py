@@ -1,15 +1,19 @@
-"""The input that `mvNCCheck` prepares with -i, -S, -cs and -M, and the ranking that -id checks."""
+"""The input that `mvNCCheck` prepares with -i, -S, -cs and -M, and the ranking that -id and -metric check."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ncc.backends.myriad.format.description import Description
 from ncc.compiler.errors import InputError, UsageError, printable
+from ncc.compiler.evaluator import evaluate
 from ncc.compiler.graph import Array
+from ncc.options import Options
+from ncc.pipeline import Pipeline
 from ncc.runtime.ports import Outputs, Port, only_input
 from ncc.runtime.samples import Feed, read_sample
 
@@ -44,12 +48,28 @@ def prepare_inputs(
 
 def top_classes(outputs: Outputs, expected: int) -> dict[int, float]:
     """Return the highest scores by class, best first."""
-    if len(outputs) != 1:
-        raise UsageError(f"-id needs one output, and the model has {len(outputs)}", fix="choose one with -on")
-    (scores,) = (array.astype(np.float32).ravel() for array in outputs.values())
+    scores = _scores(outputs)
     if not 0 <= expected < scores.size:
         raise UsageError(f"-id {expected} is not among the model's {scores.size} classes")
+    if not np.isfinite(scores).all():
+        raise InputError("some scores are NaN or infinite, so they have no order", fix="leave out -id and -metric")
     return {int(index): float(scores[index]) for index in np.argsort(-scores, kind="stable")[:_CLASSES_SHOWN]}
+
+
+def reference_class(model: Path, options: dict[str, Any], inputs: dict[str, Array]) -> int:
+    """Return the class that the model puts first in float32."""
+    steps = Pipeline(Options.of(options))
+    graph = steps.load(steps.open(model)).graph
+    arrays = {port.name: inputs[port.name].reshape(port.value.shape) for port in graph.inputs}
+    return int(_scores(evaluate(graph, arrays)).argmax())
+
+
+def _scores(outputs: Outputs) -> Array:
+    if len(outputs) != 1:
+        message = f"-id and -metric need one output, and the model has {len(outputs)}"
+        raise UsageError(message, fix="choose one with -on")
+    (scores,) = outputs.values()
+    return scores.astype(np.float32).ravel()
 
 
 def _channel_axis(port: Port) -> int:

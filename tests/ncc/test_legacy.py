@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import ncc
 from ncc.backends.myriad.format import read_outline
 from ncc.cli.legacy import check_main, compile_main, profile_main
 from ncc.cli.legacy_input import prepare_inputs
@@ -66,7 +67,9 @@ def test_compile_writes_a_correct_graph(words):
     ("flags", "shaves", "has_engine", "said"),
     [
         ([], 1, True, "NCS2"),
-        (["-s", "12", "--ma2480"], 12, True, "NCS2"),
+        (["-s", "12", "--ma2480"], 7, True, "7 of the 12 SHAVEs"),
+        (["-s", "4", "--new-parser"], 4, True, "NCS2"),
+        (["-s", "12", "--target", "ncs"], 12, False, "Myriad 2"),
         (["--target", "ncs"], 1, False, "Myriad 2"),
     ],
 )
@@ -75,6 +78,25 @@ def test_compile_says_what_it_targets(capsys, flags, shaves, has_engine, said):
 
     assert (header().shaves, header().has_engine_stage) == (shaves, has_engine)
     assert said in capsys.readouterr().err
+
+
+def test_the_usual_12_shaves_cost_no_throughput():
+    rates = []
+    for shaves in ("1", "7", "12"):
+        assert compile_main([UPSAMPLE, "-s", shaves]) == 0
+        rates.append(ncc.estimate("graph"))
+
+    assert rates[0].fps <= rates[1].fps == rates[2].fps
+    assert rates[2].target.streams == 2
+
+
+def test_a_metric_without_a_class_takes_that_of_float32(capsys):
+    sketch = Sketch("near tie")
+    scores = sketch.op("Add", sketch.input([1, 2]), np.array([8192, 8193.5], np.float32))
+    Path("tie.onnx").write_bytes(sketch.model(scores))
+
+    assert [check_main(["tie.onnx", "-metric", metric]) for metric in ("top1", "top5")] == [3, 0]
+    assert "Expected class 1 first" in capsys.readouterr().out
 
 
 def test_the_input_size_is_width_first():
@@ -126,7 +148,16 @@ def test_check_says_where_it_ran(capsys):
 
 @pytest.mark.parametrize(
     ("flags", "status"),
-    [(["-id", "2"], 0), (["-id", "0"], 3), (["-id", "0", "-cs", "0,1,2"], 0), (["-id", "1", "-M", "1,0,1"], 0)],
+    [
+        (["-id", "2"], 0),
+        (["-id", "0"], 3),
+        (["-id", "0", "-cs", "0,1,2"], 0),
+        (["-id", "1", "-M", "1,0,1"], 0),
+        (["-id", "2", "-metric", "top1"], 0),
+        (["-id", "0", "-metric", "top1"], 3),
+        (["-id", "0", "-metric=top5"], 0),
+        (["-metric", "top1"], 0),
+    ],
 )
 def test_check_compares_the_top_class(capsys, picture, brightest_channel, flags, status):
     assert check_main([brightest_channel, "-i", picture, *flags]) == status
