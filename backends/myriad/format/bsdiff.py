@@ -1,0 +1,136 @@
+"""Patches in the bsdiff 4 format, made for blobs: what two of them share is whole tensors, at other offsets."""
+
+import bz2
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncc.compiler.errors import BlobError
+
+Bytes = bytes | memoryview
+
+_MAGIC = b"BSDIFF40"
+_NUMBER_BYTES = 8
+_HEADER_BYTES = len(_MAGIC) + 3 * _NUMBER_BYTES
+_TRIPLE_BYTES = 3 * _NUMBER_BYTES
+_SIGN = 1 << 63
+_MOST_TRIPLES = 2**22
+_UNIT_BYTES = 16  # the engine's weights come in groups of eight, so a shared stretch is made of these
+_KEY_UNITS = 4  # a stretch is found by its first 64 bytes
+_FIRST_STEP_UNITS = 64
+_KEY_FACTORS = np.arange(1, 4 * _KEY_UNITS, 2, dtype=np.uint64) ** np.uint64(29) | np.uint64(1)
+
+
+class Differ:
+    """Makes patches against one base."""
+
+    def __init__(self, base: bytes) -> None:
+        self._base = _units(base)
+        self._keys, self._places = np.unique(_keys(self._base), return_index=True)
+
+    def patch(self, wanted: bytes) -> bytes:
+        control, extra = [], []
+        copied = written = read = total_copied = 0  # a triple's copy is known before its extra bytes and its seek
+        for start, source, length in (*self._shared(_units(wanted)), (len(wanted), 0, 0)):
+            control += [copied, start - written, source - read]
+            extra.append(wanted[written:start])
+            copied, written, read = length, start + length, source + length
+            total_copied += length
+        blocks = [bz2.compress(block) for block in (_numbers(*control), bytes(total_copied), b"".join(extra))]
+        return b"".join([_MAGIC, _numbers(len(blocks[0]), len(blocks[1]), len(wanted)), *blocks])
+
+    def _shared(self, wanted: NDArray[Any]) -> Iterator[tuple[int, int, int]]:
+        """Yield each stretch that the base has too: its offset here, its offset there and its length, in bytes."""
+        starts = np.arange(0, max(len(wanted) - _KEY_UNITS + 1, 0), _KEY_UNITS)
+        keys = _keys(wanted, _KEY_UNITS)
+        ranks = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        is_known = self._keys[ranks] == keys
+        starts, sources = starts[is_known], self._places[ranks[is_known]]
+        index = 0
+        while index < len(starts):
+            start, source = int(starts[index]), int(sources[index])
+            if length := _common_length(wanted[start:], self._base[source:]):
+                yield start * _UNIT_BYTES, source * _UNIT_BYTES, length * _UNIT_BYTES
+            index = int(starts.searchsorted(start + max(length, 1)))
+
+
+def apply_patch(base: Bytes, patch: Bytes, most_bytes: int) -> bytes:
+    """Raises `BlobError` if the patch is damaged, or gives more than `most_bytes`."""
+    if len(patch) < _HEADER_BYTES or patch[: len(_MAGIC)] != _MAGIC:
+        raise _damaged("it does not start as one")
+    control_bytes, difference_bytes, size = _read_numbers(patch[len(_MAGIC) : _HEADER_BYTES])
+    if min(control_bytes, difference_bytes, size) < 0 or size > most_bytes:
+        raise _damaged(f"it claims to give {size:,} bytes, and the limit is {most_bytes:,}")
+    first, second = _HEADER_BYTES + control_bytes, _HEADER_BYTES + control_bytes + difference_bytes
+    control = _unpacked(patch[_HEADER_BYTES:first], _MOST_TRIPLES * _TRIPLE_BYTES)
+    differences, extra = _unpacked(patch[first:second], size), _unpacked(patch[second:], size)
+
+    old, result = np.frombuffer(base, np.uint8), np.zeros(size, np.uint8)
+    written = read = differences_used = extra_used = 0
+    for at in range(0, len(control) - _TRIPLE_BYTES + 1, _TRIPLE_BYTES):
+        if written == size:
+            break
+        copied, added, seek = _read_numbers(control[at : at + _TRIPLE_BYTES].data)
+        room = (size - written - copied - added, len(differences) - differences_used - copied)
+        if min(copied, added, *room, len(extra) - extra_used - added) < 0:
+            raise _damaged("a step passes the end of its data")
+        part = result[written : written + copied]
+        part[:] = differences[differences_used : differences_used + copied]
+        low, high = max(read, 0), min(read + copied, len(old))  # beyond its ends, the base counts as zeros
+        if low < high:
+            part[low - read : high - read] += old[low:high]
+        result[written + copied : written + copied + added] = extra[extra_used : extra_used + added]
+        written, read = written + copied + added, read + copied + seek
+        differences_used, extra_used = differences_used + copied, extra_used + added
+    if written != size:
+        raise _damaged("it ends early")
+    return result.tobytes()
+
+
+def _damaged(reason: str) -> BlobError:
+    return BlobError(f"a patch is damaged: {reason}")
+
+
+def _numbers(*numbers: int) -> bytes:
+    """A number is its magnitude, with the sign in the top bit."""
+    return b"".join((abs(n) | (_SIGN if n < 0 else 0)).to_bytes(_NUMBER_BYTES, "little") for n in numbers)
+
+
+def _read_numbers(data: Bytes) -> list[int]:
+    words = (int.from_bytes(data[at : at + _NUMBER_BYTES], "little") for at in range(0, len(data), _NUMBER_BYTES))
+    return [_SIGN - word if word & _SIGN else word for word in words]
+
+
+def _unpacked(block: Bytes, most_bytes: int) -> NDArray[np.uint8]:
+    try:
+        return np.frombuffer(bz2.BZ2Decompressor().decompress(block, most_bytes), np.uint8)
+    except OSError:
+        raise _damaged("a block does not unpack") from None
+
+
+def _units(data: bytes) -> NDArray[np.uint64]:
+    return np.frombuffer(data, np.uint64, len(data) // _UNIT_BYTES * 2).reshape(-1, 2)
+
+
+def _keys(units: NDArray[np.uint64], step: int = 1) -> NDArray[np.uint64]:
+    """Return a hash of the stretch that starts at every `step`th unit."""
+    words = units.ravel()
+    count = max((len(units) - _KEY_UNITS) // step + 1, 0)
+    keys = np.zeros(count, np.uint64)
+    for index, factor in enumerate(_KEY_FACTORS):
+        keys += words[index :: 2 * step][:count] * factor
+    return keys
+
+
+def _common_length(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> int:
+    """Count the units that both start with, in steps that grow so that the work follows the answer."""
+    length, step, most = 0, _FIRST_STEP_UNITS, min(len(first), len(second))
+    while length < most:
+        end = min(length + step, most)
+        differs = first[length:end] != second[length:end]
+        if differs.any():
+            return length + int(differs.argmax()) // 2
+        length, step = end, 4 * step
+    return most
