@@ -23,7 +23,7 @@ from ncc.compiler.errors import (
 )
 
 if TYPE_CHECKING:
-    from ncc.api import check, compile, estimate
+    from ncc.api import check, compile, estimate, export
     from ncc.blob import Blob
 
 __all__ = [
@@ -41,9 +41,10 @@ __all__ = [
     "check",
     "compile",
     "estimate",
+    "export",
 ]
 
-_HOMES = {"Blob": "ncc.blob", "check": "ncc.api", "compile": "ncc.api", "estimate": "ncc.api"}
+_HOMES = {"Blob": "ncc.blob", "check": "ncc.api", "compile": "ncc.api", "estimate": "ncc.api", "export": "ncc.api"}
 
 
 def __getattr__(name: str) -> object:

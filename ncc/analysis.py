@@ -22,15 +22,15 @@ from ncc.reports.inspection import BlobInspection, ModelInspection, inspect_blob
 from ncc.reports.profile import Subject
 from ncc.reports.seeded_input import seeded_inputs
 from ncc.runtime import Device
+from ncc.runtime.blob_files import read_blob
 from ncc.runtime.device import SIMULATOR
-from ncc.runtime.network import read_blob
 from ncc.runtime.ports import Inputs, only_input
 from ncc.runtime.samples import Feed, read_sample
 
 
 def inspect_file(path: Path, stages: bool) -> BlobInspection | ModelInspection:
     if is_blob_file(path):
-        return inspect_blob(path.name, read_blob(path)[0], stages)
+        return inspect_blob(path.name, read_blob(path), stages)
     summary = describe_model(open_model(path))
     if stages:
         raise UsageError("--stages lists a blob, and this is a model", fix="compile it, and inspect the blob")

@@ -1,4 +1,4 @@
-"""The three calls of the Python API."""
+"""The calls of the Python API."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from ncc.blob import Blob
-from ncc.compiler.errors import UsageError
+from ncc.compiler.errors import UsageError, printable
+from ncc.compiler.frontends.formats import model_files
 from ncc.compiling import compile_model
 from ncc.keywords import Keywords
 from ncc.options import Options
@@ -24,6 +25,22 @@ def compile(model: str | os.PathLike[str], **options: Unpack[Keywords]) -> Blob:
     Raises `ModelError` if it cannot be compiled, and `DoesNotFitError` if it needs too much memory.
     """
     return compile_model(_path(model), Options.of(options)).blob
+
+
+def export(model: str | os.PathLike[str], path: str | os.PathLike[str], **options: Unpack[Keywords]) -> Blob:
+    """Compile a model to a file, as `ncc compile -o` does: an NN Archive, a superblob or a blob, by its suffix.
+
+    Returns the blob in it, or of a superblob the one for 8 SHAVEs.
+    """
+    from ncc.exporting import export_model
+    from ncc.runtime.files import write_atomically
+
+    source, output = _path(model), Path(path)
+    if output.exists() and any(file.exists() and output.samefile(file) for file in model_files(source)):
+        raise UsageError(f"{printable(str(output))} is part of the model, and would be overwritten")
+    exported = export_model(source, options, output)
+    write_atomically(output, exported.content)
+    return exported.compiled.blob
 
 
 def estimate(model: str | os.PathLike[str] | Blob | bytes, **options: Unpack[Keywords]) -> Estimate:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ncc.backends.myriad.format import HEADER_BYTES, looks_like_blob, read_outline
+from ncc.backends.myriad.format import read_outline
 from ncc.backends.myriad.format.description import Description
 from ncc.compiler.errors import UsageError
+from ncc.runtime.blob_files import is_compiled, start_of
 from ncc.runtime.files import write_atomically
 from ncc.runtime.ports import Port, input_area, output_area
 
@@ -56,11 +57,5 @@ class Blob:
 
 
 def is_blob_file(path: Path) -> bool:
-    """Whether a file was compiled for a Myriad. One that cannot be read is left to the model loader, which says why."""
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return looks_like_blob(file.read(HEADER_BYTES))
-    except OSError:
-        return False
+    """Whether a file is a blob or a superblob, or else an archive, which no model is."""
+    return is_compiled(start_of(path))

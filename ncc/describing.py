@@ -14,14 +14,19 @@ from ncc.compiler.graph import Port as GraphPort
 from ncc.keywords import option_name
 from ncc.options import Options
 from ncc.passes.preprocess import assign_steps
+from ncc.presets import Preset
 from ncc.runtime.pictures import geometry_of
 from ncc.runtime.ports import Port
 
 MODEL_ORDER_KEY = "ncc.input_order"  # in the metadata of a format whose models usually want BGR
 
 
-def suited_to(model: Graph, options: Options) -> Options:
-    """Drop the swap of red and blue that a preset implies, where the model has no colour picture."""
+def suited_to(model: Graph, options: Options, habits: Preset | None) -> Options:
+    """Feed the model by its family's `habits` unless the user named a preset, and swap no colours that it lacks."""
+    if habits and "preprocess" not in options.given:
+        # Beside habits, which are only usual, --swap-rb keeps its meaning on a camera: the model wants RGB.
+        wants_rgb = options.given.get("swap_rb") and options.target.name == "oak"
+        options = options.changed({"preprocess": habits._replace(order="rgb") if wants_rgb else habits})
     has_colour = any((geometry := geometry_of(host_port(port))) and geometry.channels == 3 for port in model.inputs)
     is_implied = options.preprocessing.swap_rb and "swap_rb" not in options.given
     return options.changed({"swap_rb": False}) if is_implied and not has_colour else options

@@ -16,9 +16,9 @@ from ncc.options import Options
 from ncc.pipeline import Model, Pipeline, Planned, Progress, Source, collector_paused, quietly
 from ncc.reports.estimate import Estimate, estimate_blob, estimate_plan
 from ncc.reports.suggestions import Trial, suggest
-from ncc.runtime.network import read_blob
+from ncc.runtime.blob_files import read_blob
 
-_BLOB_KEYWORDS = ("target", "streams", "memory")
+_BLOB_KEYWORDS = ("target", "streams", "memory", "shaves")  # the last chooses among the blobs of a superblob
 _PLANNING_KEYWORDS = {"shaves", "slices", "streams", "memory"}  # no earlier step depends on these
 
 
@@ -63,7 +63,8 @@ def estimate_source(source: Path | bytes, options: Options, progress: Progress =
             fix="estimate the model instead, or give only --target, --streams and --memory",
         )
     name = source.name if isinstance(source, Path) else "blob"
-    return estimate_blob(name, read_blob(source)[0], options.target, options.given.get("streams"))
+    blob = read_blob(source, options.given.get("shaves"))
+    return estimate_blob(name, blob.data, options.target, options.given.get("streams"))
 
 
 def estimate_planned(planned: Planned, planner: Planner) -> Estimate:

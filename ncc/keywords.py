@@ -16,6 +16,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 TargetName = Literal["ncs2", "oak", "ncs"]
 InputType = Literal["fp16", "u8", "fp32"]
+HeadChoice = Literal["auto", "yolo", "ssd", "classifier", "segmentation", "none"]
 InputLayout = Literal["planar", "interleaved"]
 InputOrder = Literal["rgb", "bgr"]
 Resize = Literal["stretch", "crop", "letterbox"]
@@ -128,6 +129,23 @@ class PreprocessingKeywords(TypedDict, total=False):
     ]
 
 
+class ResultKeywords(TypedDict, total=False):
+    head: Annotated[
+        HeadChoice | None,
+        Option(
+            "--head",
+            forms.one_of(HeadChoice),
+            None,
+            "recognise the outputs, and give them the form that decoders take (default: auto for an archive or "
+            "with --labels, else none)",
+        ),
+    ]
+    labels: Annotated[
+        FilePath | Sequence[str] | None,
+        Option("--labels", forms.LABELS, "FILE", "the classes' names, one on each line (default: the model's own)"),
+    ]
+
+
 class CompilerKeywords(TypedDict, total=False):
     lower: Annotated[
         Mapping[str, str] | None,
@@ -144,7 +162,7 @@ class CompilerKeywords(TypedDict, total=False):
     ]
 
 
-class Keywords(GraphKeywords, DeviceKeywords, PreprocessingKeywords, CompilerKeywords, total=False):
+class Keywords(GraphKeywords, DeviceKeywords, PreprocessingKeywords, ResultKeywords, CompilerKeywords, total=False):
     """None stands for an option's default."""
 
 
@@ -158,6 +176,7 @@ GROUPS = (
     (GraphKeywords, "the graph", None),
     (DeviceKeywords, "the device", None),
     (PreprocessingKeywords, "preprocessing", "Built into the blob: the model sees (x - mean) / scale."),
+    (ResultKeywords, "results", "A head brings its family's usual preprocessing, which the options above override."),
     (CompilerKeywords, "the compiler", None),
 )
 

@@ -216,6 +216,18 @@ def _preset(value: object) -> Preset:
     return value if isinstance(value, Preset) else preset_of(os.fspath(value))
 
 
+def _labels(value: object) -> tuple[str, ...]:
+    from ncc.runtime.results.labels import names_of, read_labels
+
+    if isinstance(value, str | os.PathLike):
+        return read_labels(Path(value))
+    try:
+        return names_of(value)
+    except (ValueError, TypeError):
+        raise Unfit(value, "the path of a file, or a list of names") from None
+
+
+LABELS = Form(_labels)
 SWITCH = Form(_switch, None, {"action": "store_true", "default": None})
 COUNT = Form(_count, int)
 SIZE_BYTES = Form(_size_bytes)

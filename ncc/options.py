@@ -32,6 +32,8 @@ class Options:
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Options:
         given = checked(keywords)
+        if "labels" in given and given.get("head") == "none":
+            raise UsageError("--labels names the classes of a head, and --head none leaves the model without one")
         target = resolve_target(
             given.get("target", "ncs2"), *(given.get(keyword) for keyword in ("shaves", "slices", "streams", "memory"))
         )
@@ -39,6 +41,11 @@ class Options:
         pixels = _with_preset(given, target)
         order, resize = pixels.get("input_order"), pixels.get("resize")
         return cls(given, _request(given), _preprocessing(pixels, target), passes, target, order, resize)
+
+    @property
+    def head(self) -> str:
+        """The choice of `--head`. Names are of no use without a head, so `--labels` asks for one."""
+        return self.given.get("head", "auto" if "labels" in self.given else "none")
 
     def changed(self, changes: Mapping[str, Any]) -> Options:
         """Return the options for a trial, which dumps nothing."""

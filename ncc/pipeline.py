@@ -29,6 +29,8 @@ from ncc.keywords import Keywords
 from ncc.options import Options
 from ncc.passes import optimize
 from ncc.passes.preprocess import add_preprocessing
+from ncc.presets import Preset
+from ncc.runtime.blob_files import is_archive, start_of
 from ncc.runtime.files import write_atomically
 
 Source = Path | bytes  # a model's file, or its content
@@ -49,6 +51,7 @@ class Facts:
     inputs: tuple[Port, ...]  # the model's own, before preprocessing
     weight_bytes: int
     description: Description  # what the blob will say of itself
+    habits: Preset | None = None  # how the family of its head is usually fed
 
 
 class Model(NamedTuple):
@@ -78,6 +81,15 @@ class Compiled(NamedTuple):
     target: Target
     ddr: Ddr
     origins: tuple[StageOrigin, ...]  # one for each stage
+
+
+class Exported(NamedTuple):
+    """`compiled` is the blob in `content`, or of a superblob the one that DepthAI takes by default."""
+
+    content: bytes
+    compiled: Compiled
+    options: Options
+    is_superblob: bool
 
 
 def quietly(*_: object) -> None:
@@ -110,13 +122,13 @@ class Pipeline:
 
     def open(self, source: Source) -> ModelFile:
         self.progress("Reading the model")
-        if isinstance(source, Path) and is_blob_file(source):
+        if isinstance(source, Path) and is_blob_file(source) and not is_archive(start_of(source)):
             shown = printable(str(source))
             raise ModelError(f"'{shown}' is a compiled blob", fix="give the model that it was compiled from")
         return open_model(source)
 
     def load(self, file: ModelFile) -> Model:
-        """Import the cut and the shapes that the options ask for."""
+        """Import the cut, the shapes and the head that the options ask for."""
         request = self.options.request
         try:
             loaded = load_model(file, request)
@@ -126,23 +138,42 @@ class Pipeline:
             refusals = (one._replace(fix=_FIXED_SIZE) if one.op_type in _SIZE_BOUND else one for one in error.refusals)
             raise UnsupportedError(refusals, error.weight_bytes) from None
         self._observe("import", loaded.graph)
-        return Model.of(loaded.graph, loaded.metadata)
+        return self._with_head(Model.of(loaded.graph, loaded.metadata))
 
-    def optimize(self, model: Model) -> Model:
-        """Build the preprocessing in, and run the passes. The result suits any share of the target's chip."""
-        options, facts = suited_to(model.graph, self.options), model.facts
+    def _with_head(self, model: Model) -> Model:
+        choice, labels = self.options.head, self.options.given.get("labels", ())
+        if choice == "none":
+            return model
+        from ncc.heads import find_head
+        from ncc.runtime.results.port_heads import with_head
+
+        found = find_head(model.graph, model.facts.metadata, choice, labels)
+        if found is None:
+            return model
+        self._observe("head", found.graph)
+        description = with_head(model.facts.description, found.head)
+        return Model(found.graph, replace(model.facts, description=description, habits=found.habits))
+
+    def preprocess(self, model: Model) -> Model:
+        """Build the preprocessing in, which gives the graph the blob's ports and its meaning."""
+        options, facts = suited_to(model.graph, self.options, model.facts.habits), model.facts
         description = replace(
             facts.description,
             target=options.target.name,
             inputs=describe_inputs(model.graph, facts.metadata, options),
         )
-        facts = replace(facts, description=description)
-        handed = [add_preprocessing(model.graph, options.preprocessing)]  # through a list, so that no name holds it
+        graph = add_preprocessing(model.graph, options.preprocessing)
+        self._observe("preprocess", graph)
+        return Model(graph, replace(facts, description=description))
+
+    def optimize(self, model: Model) -> Model:
+        """Preprocess, and run the passes. The result suits any share of the target's chip."""
+        model = self.preprocess(model)
+        handed, facts = [model.graph], model.facts  # through a list, so that no name holds the graph
         del model
-        self._observe("preprocess", handed[0])
         self.progress("Optimising the graph")
         with _weighed(facts):
-            return Model(optimize(handed.pop(), options.passes, self._observe), facts)
+            return Model(optimize(handed.pop(), self.options.passes, self._observe), facts)
 
     def plan(self, optimized: Model, target: Target | None = None) -> Planned:
         """Lower, and do all but pack the weights. `target` is another share of the same chip than the options'."""

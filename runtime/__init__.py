@@ -16,15 +16,37 @@ if TYPE_CHECKING:
     from ncc.runtime.pictures import PreparedPicture, prepare_picture
     from ncc.runtime.pool import Pool
     from ncc.runtime.ports import Port
+    from ncc.runtime.results.decoding import decode_results
+    from ncc.runtime.results.drawing import draw_results
+    from ncc.runtime.results.results import ClassScore, Detection, Keypoint, Results
 
-__all__ = ["Device", "Network", "Pool", "Port", "PreparedPicture", "prepare_picture"]
+__all__ = [
+    "ClassScore",
+    "Detection",
+    "Device",
+    "Keypoint",
+    "Network",
+    "Pool",
+    "Port",
+    "PreparedPicture",
+    "Results",
+    "decode_results",
+    "draw_results",
+    "prepare_picture",
+]
 
 _HOMES = {
+    "ClassScore": "results.results",
+    "Detection": "results.results",
     "Device": "device",
+    "Keypoint": "results.results",
     "Network": "network",
     "Pool": "pool",
     "Port": "ports",
     "PreparedPicture": "pictures",
+    "Results": "results.results",
+    "decode_results": "results.decoding",
+    "draw_results": "results.drawing",
     "prepare_picture": "pictures",
 }
 

@@ -7,8 +7,9 @@ from contextlib import ExitStack
 from weakref import WeakSet
 
 from ncc.compiler.errors import DeviceError, UsageError
+from ncc.runtime.blob_files import BlobSource, read_blob
 from ncc.runtime.driver import Capabilities, Driver, Memory
-from ncc.runtime.network import BlobSource, Closing, Network, read_blob
+from ncc.runtime.network import Closing, Network
 from ncc.runtime.side_thread import SideThread
 
 SIMULATOR = "sim"
@@ -42,7 +43,7 @@ class Device(Closing):
         return [stick.name for stick in find_sticks() if not stick.is_booted]
 
     def load(self, blob: BlobSource, *, streams: int | None = None) -> Network:
-        """Load a blob, given as an `ncc.Blob`, as bytes or by its path. A device holds several at once.
+        """Load an `ncc.Blob`, or a blob, superblob or NN Archive as bytes or by its path. A device holds several.
 
         By default it gets as many streams as its SHAVEs, its CMX slices and the free memory allow.
         """

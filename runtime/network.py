@@ -2,50 +2,25 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from pathlib import Path
-from typing import Any, Literal, Self, SupportsBytes, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
-from ncc.backends.myriad.format import HEADER_BYTES, Outline, looks_like_blob, read_outline
-from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
-from ncc.compiler.errors import BlobError, DeviceError, InputError, NccError, printable
+from ncc.backends.myriad.format import Outline
+from ncc.compiler.errors import DeviceError, InputError, NccError
 from ncc.runtime.driver import Bytes, Loaded, Owner, Timings
 from ncc.runtime.ports import Inputs, Outputs, input_area, output_area
 from ncc.runtime.side_thread import SideThread
 
-BlobSource = bytes | bytearray | memoryview | str | os.PathLike[str] | SupportsBytes
+if TYPE_CHECKING:
+    from ncc.runtime.picture_files import PictureSource
+    from ncc.runtime.results.results import Results
+
 _Tag = TypeVar("_Tag")
-
-
-def read_blob(source: BlobSource) -> tuple[bytes, Outline]:
-    """Return a blob's bytes, with its header and ports."""
-    if isinstance(source, str | os.PathLike):
-        return _read_blob_file(Path(source))
-    if not isinstance(source, bytes | bytearray | memoryview | SupportsBytes):
-        raise BlobError(f"expected a blob, its bytes or its path, and got {type(source).__name__}")
-    data = bytes(source)
-    return data, read_outline(data)
-
-
-def _read_blob_file(path: Path) -> tuple[bytes, Outline]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(HEADER_BYTES)
-            if looks_like_blob(data):
-                if path.stat().st_size >= SIZE_LIMIT_BYTES:
-                    raise BlobError(f"it is larger than any blob, which must be below {SIZE_LIMIT_BYTES:,} bytes")
-                data += file.read()
-        return data, read_outline(data)
-    except OSError as error:
-        raise BlobError(f"cannot read {printable(str(path))}: {error.strerror}") from None
-    except BlobError as error:
-        raise BlobError(f"{printable(str(path))}: {error.message}", fix=error.fix) from None
 
 
 class Closing:
@@ -112,6 +87,16 @@ class Network(Closing):
     def infer(self, inputs: Inputs) -> Outputs:
         """Run one inference. `inputs` maps port names to arrays; with one input, the bare array will do."""
         return self.submit(inputs).result()
+
+    def predict(
+        self, picture: PictureSource, *, min_score: float | None = None, max_overlap: float | None = None
+    ) -> Results:
+        """Prepare a picture, run it, and decode the outputs by the blob's head, as `ncc run` does."""
+        from ncc.runtime.pictures import prepare_picture
+        from ncc.runtime.results.decoding import decode_results
+
+        prepared = prepare_picture(self, picture)
+        return decode_results(self, self.infer(prepared), prepared, min_score=min_score, max_overlap=max_overlap)
 
     def infer_async(self, inputs: Inputs) -> Coroutine[Any, Any, Outputs]:
         """Like `infer`, to be awaited. The arrays are copied at once, and the event loop never waits for the device."""

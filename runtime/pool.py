@@ -9,10 +9,11 @@ from contextlib import ExitStack, contextmanager
 
 from ncc.backends.myriad.format import Header
 from ncc.compiler.errors import DeviceError, NccError, UsageError
+from ncc.runtime.blob_files import BlobSource
 from ncc.runtime.device import SIMULATOR, Device, open_driver
 from ncc.runtime.driver import Bytes, Capabilities, Completion, Driver, Loaded, Memory, Owner, Thermal, Timings
 from ncc.runtime.errors import DeviceBusyError, DeviceLostError, DeviceTimeoutError, ProtocolError
-from ncc.runtime.network import BlobSource, Closing, Network
+from ncc.runtime.network import Closing, Network
 
 _FATAL = (DeviceLostError, DeviceTimeoutError, ProtocolError)  # after these a stick can do no more
 _log = logging.getLogger("ncc.runtime")

@@ -12,6 +12,8 @@ from tools.vendor_oracle import Oracle, OracleUnavailableError
 for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
+os.environ["DEPTHAI_TELEMETRY"] = "0"
+
 settings.register_profile(
     "ncc", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )

@@ -18,14 +18,15 @@ _EXAMPLES = """\
 examples:
   ncc compile model.onnx
   ncc compile model.pb -in input -on logits -is 224 224 -o model.blob
-  ncc compile model.onnx --target oak --scale 255 --swap-rb"""
+  ncc compile model.onnx --target oak --scale 255 --swap-rb
+  ncc compile yolo11n.onnx --target oak -o yolo11n.tar.xz"""
 
 
 def add_commands(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser(
         "compile",
         help="compile a model to a blob",
-        usage="%(prog)s MODEL [-o BLOB] [options]",
+        usage="%(prog)s MODEL [-o FILE] [options]",
         description="Compile a model to a blob that a Neural Compute Stick or an OAK camera loads.",
         epilog=_EXAMPLES,
     )
@@ -34,29 +35,29 @@ def add_commands(subparsers: Subparsers) -> None:
         "-o",
         "--output",
         type=output_path,
-        metavar="BLOB",
-        help="default: the model's name with .blob, in the current folder",
+        metavar="FILE",
+        help="a blob, or for a camera an NN Archive (.tar.xz, .tar.gz, .tar) or a .superblob "
+        "(default: the model's name with .blob, in the current folder)",
     )
     add_model_options(parser)
     parser.set_defaults(run=_compile)
 
 
 def _compile(arguments: argparse.Namespace) -> int:
-    from ncc.compiling import compile_model
-    from ncc.options import Options
-    from ncc.reports.compiled import describe_compiled
+    from ncc.exporting import export_model
+    from ncc.reports.compiled import describe_exported
     from ncc.reports.feeding import byte_warnings
+    from ncc.runtime.files import write_atomically
 
-    options = Options.of(model_options(arguments))
     output = arguments.output or Path(f"{arguments.model.stem}.blob")
     check_output(output, arguments.model, "-o")
     with terminal.progress() as progress:
-        compiled = compile_model(arguments.model, options, progress)
-    compiled.blob.save(output)
-    report = describe_compiled(compiled, options, output)
+        exported = export_model(arguments.model, model_options(arguments), output, progress)
+    write_atomically(output, exported.content)
+    report = describe_exported(exported, output)
     if is_standard_output(output):
         print(report, file=sys.stderr)
     else:
         terminal.show(report, good=True)
-    terminal.warn(byte_warnings(compiled.blob))
+    terminal.warn(byte_warnings(exported.compiled.blob))
     return 0

@@ -123,7 +123,7 @@ def _install_firmware(arguments: argparse.Namespace) -> int:
 def _benchmark(arguments: argparse.Namespace) -> int:
     from ncc.reports.benchmark import measure
     from ncc.runtime import Device, Pool
-    from ncc.runtime.network import read_blob
+    from ncc.runtime.blob_files import read_blob
     from ncc.runtime.samples import sample_for
 
     blob, outline = read_blob(arguments.blob)
@@ -141,7 +141,7 @@ def _profile(arguments: argparse.Namespace) -> int:
     from ncc.analysis import profile_subject
     from ncc.reports.profile import measure
     from ncc.runtime import Device
-    from ncc.runtime.network import read_blob
+    from ncc.runtime.blob_files import read_blob
     from ncc.runtime.samples import sample_for
 
     with terminal.progress() as progress:

@@ -7,29 +7,56 @@ from pathlib import Path
 from ncc.compiler.errors import printable
 from ncc.describing import is_order_assumed
 from ncc.options import Options
-from ncc.pipeline import Compiled
+from ncc.pipeline import Compiled, Exported
 from ncc.reports.feeding import feeding_lines
+from ncc.reports.heads import head_lines
 from ncc.reports.ports import port_lines
 from ncc.reports.wording import counted, megabytes, size
 
+_NO_HEAD = "  head: none recognised, so the outputs are the model's own"
 
-def describe_compiled(compiled: Compiled, options: Options, output: Path) -> str:
-    target, ddr = compiled.target, compiled.ddr
+
+def describe_exported(exported: Exported, output: Path) -> str:
+    compiled, options = exported.compiled, exported.options
+    target, ddr, description = compiled.target, compiled.ddr, compiled.blob.description
     share = f"{counted(target.shaves, 'SHAVE')}, {counted(target.slices, 'CMX slice')}"
+    needs = f"with {counted(ddr.streams, 'stream')}"
+    if exported.is_superblob:
+        share, needs = "1 to 16 SHAVEs", f"{needs} of {counted(target.shaves, 'SHAVE')}"
+    written = f"{printable(str(output))}: {size(len(exported.content))}"
     return "\n".join(
         [
-            f"Wrote {printable(str(output))}: {size(ddr.blob_bytes)} for {target.name} ({target.chip.name}, {share})",
+            f"Wrote {written} for {target.name} ({target.chip.name}, {share})",
             *port_lines(compiled.blob),
-            *feeding_lines(compiled.blob.description),
+            *(head_lines(description) or [_NO_HEAD] * (options.head == "auto")),
+            *feeding_lines(description),
+            *_usual_feeding(compiled, options),
             *_assumed_order(compiled, options),
-            f"  with {counted(ddr.streams, 'stream')} it needs {megabytes(ddr.used_bytes)} "
-            f"of the {megabytes(ddr.limit_bytes)} available",
+            f"  {needs} it needs {megabytes(ddr.used_bytes)} of the {megabytes(ddr.limit_bytes)} available",
+            *_node_lines(compiled),
         ]
     )
 
 
+def _usual_feeding(compiled: Compiled, options: Options) -> list[str]:
+    if not compiled.blob.description.head or options.given.keys() & {"preprocess", "mean", "scale"}:
+        return []
+    if compiled.facts.habits:
+        return ["  that is usual for its family; --preprocess, --mean, --scale, --input-order and --resize change it"]
+    return ["  the model sees values from 0 to 255; if it was trained on others, give --preprocess, --mean or --scale"]
+
+
+def _node_lines(compiled: Compiled) -> list[str]:
+    if compiled.target.name != "oak" or not compiled.blob.description.head:
+        return []
+    from ncc.depthai.settings import node_settings
+
+    node, *calls = node_settings(compiled.blob) or [""]
+    return ["", f"In DepthAI 2, give a .blob to a {node}, and call", *(f"  {call}" for call in calls)] if node else []
+
+
 def _assumed_order(compiled: Compiled, options: Options) -> list[str]:
     is_swapped = any(said.swap_rb for said in compiled.blob.description.inputs.values())
-    if is_swapped and is_order_assumed(compiled.facts.metadata, options):
+    if is_swapped and not compiled.facts.habits and is_order_assumed(compiled.facts.metadata, options):
         return ["  assumed: the host sends RGB and the model wants BGR; if it is the other way, add --input-order bgr"]
     return []

@@ -15,12 +15,12 @@ from ncc.compiler.errors import printable
 from ncc.compiler.frontends.formats import FORMATS
 from ncc.compiler.frontends.summary import ModelSummary, TensorSummary
 from ncc.reports.feeding import feeding_lines
+from ncc.reports.heads import head_lines
 from ncc.reports.ports import port_lines
 from ncc.reports.report import Report
 from ncc.reports.wording import counted, dims, megabytes, paragraphs, size, table
+from ncc.runtime.blob_files import BlobFile
 from ncc.runtime.ports import Port
-
-_LABELS_SHOWN = 5
 
 _FORMATS = {each.name: each for each in FORMATS}
 
@@ -106,7 +106,8 @@ def inspect_model(source: str, summary: ModelSummary) -> ModelInspection:
     return ModelInspection("model", source, **vars(summary))
 
 
-def inspect_blob(source: str, data: bytes, with_stages: bool) -> BlobInspection:
+def inspect_blob(source: str, file: BlobFile, with_stages: bool) -> BlobInspection:
+    data = file.data
     blob = Blob(data)
     executable, _ = decode(data)
     return BlobInspection(
@@ -122,7 +123,7 @@ def inspect_blob(source: str, data: bytes, with_stages: bool) -> BlobInspection:
         scratch_bytes=executable.bss_bytes,
         stage_count=len(executable.stages),
         stage_counts=dict(Counter(part.name for stage in executable.stages for part in stage.parts)),
-        description=blob.description,
+        description=file.outline.description,
         blob=blob,
         listed=executable if with_stages else None,
     )
@@ -132,13 +133,13 @@ def _description_lines(description: Description) -> list[str]:
     if description == Description():
         return ["It does not describe itself, so pictures are fed as RGB, stretched; see --input-order and --resize"]
     streams = f", with {counted(description.streams, 'stream')}" if description.streams else ""
-    lines = [printable(f"Compiled for {description.target}{streams}"), *feeding_lines(description)]
-    if labels := description.labels:
-        shown = ", ".join([*labels[:_LABELS_SHOWN], "..."] if len(labels) > _LABELS_SHOWN else labels)
-        lines.append(printable(f"  {counted(len(labels), 'label')}: {shown}"))
-    for title, facts in (("head", description.head), ("also", description.extras)):
-        if facts:
-            lines.append(printable(f"  {title}: {', '.join(f'{key} {value}' for key, value in facts.items())}"))
+    lines = [
+        printable(f"Compiled for {description.target}{streams}"),
+        *head_lines(description),
+        *feeding_lines(description),
+    ]
+    if facts := description.extras:
+        lines.append(printable(f"  also: {', '.join(f'{key} {value}' for key, value in facts.items())}"))
     return lines
 
 

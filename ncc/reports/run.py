@@ -14,16 +14,22 @@ from numpy.typing import NDArray
 from ncc.compiler.errors import UsageError, printable
 from ncc.reports.report import Report
 from ncc.reports.wording import dims, quoted, table
+from ncc.runtime.files import reading
 from ncc.runtime.ports import Outputs, Port
+from ncc.runtime.results.results import Results
 from ncc.runtime.samples import Sample
 from ncc.runtime.tensor_files import archive_bytes
 
+DRAWINGS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _VALUES_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class Run(Report):
-    """`fed` says how a picture was prepared. In JSON each output has its `values`, with null where not finite."""
+    """`fed` says how a picture was prepared. `results` are the outputs decoded, if the network has a head.
+
+    In JSON an output has its `values`, with null where not finite, unless boxes or a mask stand for them.
+    """
 
     source: str
     device: str
@@ -31,16 +37,22 @@ class Run(Report):
     fed: str | None
     finite: bool
     outputs: Outputs = field(repr=False)
+    results: Results | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, source: str, device: str, sample: Sample, outputs: Outputs) -> Run:
+    def of(cls, source: str, device: str, sample: Sample, outputs: Outputs, results: Results | None) -> Run:
         finite = all(np.isfinite(array).all() for array in outputs.values())
-        return cls(source, device, sample.name, str(sample.picture) if sample.picture else None, finite, outputs)
+        fed = str(sample.picture) if sample.picture else None
+        return cls(source, device, sample.name, fed, finite, outputs, results)
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"outputs": [_output_facts(*each) for each in self.outputs.items()]}
+        with_values = self.results is None or self.results.classes is not None
+        outputs = [_output_facts(name, array, with_values) for name, array in self.outputs.items()]
+        return super().to_dict() | (self.results.to_json() if self.results else {}) | {"outputs": outputs}
 
     def __str__(self) -> str:
+        if self.results:
+            return str(self.results)
         rows = [(name, dims(array.shape), array.dtype.name, _glance(array)) for name, array in self.outputs.items()]
         return "\n".join(table(rows, "<<<<"))
 
@@ -56,11 +68,20 @@ def file_writer(path: Path, outputs: Sequence[Port]) -> Callable[[Run], bytes]:
     """Choose the form of a file by its suffix, and refuse one that cannot hold these outputs."""
     suffix = path.suffix.lower() or ".npz"
     if suffix not in _WRITERS:
-        shown = printable(str(path))
-        raise UsageError(f"cannot tell what to write to {shown}", fix=f"end its name in one of {', '.join(_WRITERS)}")
+        shown, known = printable(str(path)), ", ".join([*_WRITERS, *DRAWINGS])
+        raise UsageError(f"cannot tell what to write to {shown}", fix=f"end its name in one of {known}")
     if suffix in _FOR_ONE_OUTPUT and len(outputs) != 1:
         raise UsageError(f"a {suffix} file holds one output, and there are {len(outputs)}", fix="write .npz or .json")
     return _WRITERS[suffix]
+
+
+def drawing_bytes(results: Results, picture: Path, suffix: str) -> bytes:
+    from ncc.runtime.results.drawing import draw_results
+
+    content = io.BytesIO()
+    with reading(picture):
+        draw_results(results, picture).save(content, DRAWINGS[suffix.lower()], quality=92, compress_level=3)
+    return content.getvalue()
 
 
 def _only(run: Run) -> NDArray[Any]:
@@ -90,9 +111,11 @@ _WRITERS: dict[str, Callable[[Run], bytes]] = {
 _FOR_ONE_OUTPUT = (".npy", ".csv")
 
 
-def _output_facts(name: str, array: NDArray[Any]) -> dict[str, Any]:
-    values = np.where(np.isfinite(array), array, None)  # type: ignore[call-overload]
-    return {"name": name, "shape": list(array.shape), "dtype": array.dtype.name, "values": values.tolist()}
+def _output_facts(name: str, array: NDArray[Any], with_values: bool) -> dict[str, Any]:
+    facts = {"name": name, "shape": list(array.shape), "dtype": array.dtype.name}
+    if with_values:
+        facts["values"] = np.where(np.isfinite(array), array, None).tolist()  # type: ignore[call-overload]
+    return facts
 
 
 def _not_finite(array: NDArray[Any]) -> str:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ncc.runtime.blob_files import read_blob
 from ncc.runtime.mvncapi import tensors
 from ncc.runtime.mvncapi.enums import FifoDataType, FifoOption, FifoType, GraphOption, GraphState, Status
 from ncc.runtime.mvncapi.failures import StatusError, as_status, member, not_settable, unsupported
 from ncc.runtime.mvncapi.fifo import Fifo
-from ncc.runtime.network import Network, read_blob
+from ncc.runtime.network import Network
 from ncc.runtime.ports import Outputs
 
 if TYPE_CHECKING:

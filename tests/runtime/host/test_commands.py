@@ -58,7 +58,7 @@ def test_run_summarises_a_vector(ncc, values, expected):
     [
         ("run relu.blob --input big.npy", 1, "outside the range of float16"),
         ("run relu.blob --input missing.npz", 1, "cannot read missing.npz: No such file"),
-        ("run in.npz --input in.npz", 1, "in.npz: not a Myriad blob"),
+        ("run in.npz --input in.npz", 1, "'in.npz' is a zip archive"),
         ("run relu.blob --input in.npz --output in.npz", 2, "would overwrite"),
         ("run relu.blob --input in.npz --output no/out.npz", 1, "folder does not exist"),
         ("run relu.blob --input in.npz --timeout nan", 2, "seconds above 0"),

@@ -1,0 +1,65 @@
+"""The network that `ncc run` runs: a compiled one as it is, or a model compiled on the spot."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from ncc.cli import terminal
+from ncc.cli.model_options import model_options
+from ncc.cli.run_outputs import RunOutput
+from ncc.compiler.errors import UsageError
+from ncc.keywords import OPTIONS, option_name
+from ncc.reports.feeding import feeding_lines
+from ncc.reports.heads import head_lines
+from ncc.runtime.blob_files import BlobFile, is_compiled, read_blob, start_of
+from ncc.runtime.ports import output_area
+from ncc.runtime.results.port_heads import chosen_head, with_head
+
+_FOR_BLOBS = ("head", "labels", "input_order", "resize", "shaves")
+
+
+def blob_to_run(arguments: argparse.Namespace, files: list[Path], output: RunOutput | None) -> BlobFile:
+    """A model gets a head for pictures, unless its own tensors are to be saved."""
+    keywords = model_options(arguments)
+    has_limits = (arguments.min_score, arguments.max_overlap) != (None, None)
+    needs_head = "labels" in keywords or has_limits or bool(output and output.draws)
+    if needs_head and keywords.get("head") == "none":
+        raise UsageError("--head none leaves no results to name, to filter or to draw")
+    if _is_model(arguments.source):
+        has_pictures = any(file.suffix.lower() not in (".npz", ".npy") for file in files)
+        wants_head = needs_head or (has_pictures and not (output and output.holds_tensors))
+        blob = _compiled(arguments.source, {"head": "auto" if wants_head else None} | keywords)
+        return _with_chosen_head(blob, {}) if needs_head else blob
+    if late := [keyword for keyword in keywords if keyword not in _FOR_BLOBS]:
+        raise UsageError(f"a blob is already compiled, so {option_name(late[0])} cannot change it", fix="run the model")
+    blob = read_blob(arguments.source, keywords.get("shaves"))
+    return _with_chosen_head(blob, keywords) if needs_head or "head" in keywords else blob
+
+
+def _is_model(source: Path) -> bool:
+    """A damaged blob is known by its name, and whatever comes through a pipe is taken for a blob."""
+    if source.suffix in (".blob", ".superblob"):
+        return False
+    return not is_compiled(start_of(source)) if source.is_file() else source.is_dir() or not source.exists()
+
+
+def _compiled(model: Path, keywords: dict[str, Any]) -> BlobFile:
+    from ncc.compiling import compile_model
+    from ncc.options import Options
+
+    with terminal.progress() as progress:
+        blob = compile_model(model, Options.of(keywords), progress).blob
+    print(
+        "compiled the model", *head_lines(blob.description), *feeding_lines(blob.description), sep="\n", file=sys.stderr
+    )
+    return read_blob(blob)
+
+
+def _with_chosen_head(blob: BlobFile, keywords: dict[str, Any]) -> BlobFile:
+    outline = blob.outline
+    labels = OPTIONS["labels"].form.check(keywords["labels"]) if "labels" in keywords else ()
+    head = chosen_head(outline.description, output_area(outline).ports, keywords.get("head", "auto"), labels)
+    return blob._replace(outline=outline._replace(description=with_head(outline.description, head)))
