@@ -33,7 +33,7 @@ class Format(NamedTuple):
     name: str  # of its package in this folder, and in `ModelSummary.framework`
     title: str
     recognises: Callable[[ModelFile], bool]
-    main_file: str | None = None  # a pattern that finds it in a folder or after a prefix, which `{}` stands for
+    main_files: tuple[str, ...] = ()  # where it lies in a folder or after a prefix, which `{}` stands for
     takes_weights: bool = False  # whether the user may name the file of weights
     names_outputs: bool = True  # otherwise they are guessed, unless the user names them
 
@@ -43,10 +43,15 @@ class Format(NamedTuple):
         return cast(Frontend, importlib.import_module(f"ncc.compiler.frontends.{self.name}"))
 
 
+_SAVED_MODEL = ("{}/saved_model.pb", "{}/saved_model.pbtxt")
+
 # The first that recognises a file reads it. Those with a sure signature come before protobuf's, which has none.
 FORMATS = (
+    Format("tflite", "TensorFlow Lite model", signatures.is_tflite),
     Format("onnx", "ONNX model", signatures.is_onnx),
     Format("tensorflow", "TensorFlow graph", signatures.is_graph_def, names_outputs=False),
+    Format("saved_model", "TensorFlow SavedModel", signatures.is_saved_model, _SAVED_MODEL, takes_weights=True),
+    Format("checkpoint", "TensorFlow checkpoint", signatures.is_meta_graph, ("{}.meta",), True, names_outputs=False),
 )
 
 
@@ -97,7 +102,7 @@ def _main_file(path: Path) -> Path:
     try:
         if path.exists() and not path.is_dir():
             return path
-        candidates = (Path(each.main_file.format(path)) for each in FORMATS if each.main_file)
+        candidates = (Path(pattern.format(path)) for each in FORMATS for pattern in each.main_files)
         found = next((candidate for candidate in candidates if candidate.is_file()), path)
         wrong_files.refuse_folder_or_prefix(found)
     except OSError as error:

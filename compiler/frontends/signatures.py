@@ -15,6 +15,8 @@ from ncc.compiler.frontends import wire
 from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN, ModelFile
 from ncc.compiler.frontends.wire import DELIMITED, VARINT
 
+TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index
+
 _TEXT_STARTS = {
     "GraphDef": r"(node|library|versions)\s*:?\s*[{<\[]",
     "MetaGraphDef": r"(meta_info_def|graph_def)\s*\{",
@@ -22,6 +24,10 @@ _TEXT_STARTS = {
 }
 _MAX_FIELDS = 64  # of one message, which is enough to tell its type
 _Fields = dict[tuple[int, int], wire.Field]  # by number and wire type
+
+
+def is_tflite(file: ModelFile) -> bool:
+    return file.data[4:8] == b"TFL3"
 
 
 def is_onnx(file: ModelFile) -> bool:
@@ -44,7 +50,7 @@ def is_graph_def(file: ModelFile) -> bool:
     data, top = file.data, _first_fields(file.data)
     node = _inner_fields(data, top, 1)
     name, op = node.get((1, DELIMITED)), node.get((2, DELIMITED))
-    if name is None or is_caffe_weights(file) or "".join(file.head.split()).isprintable():
+    if name is None or is_caffe_weights(file) or _is_text(file):
         return False
     if op and not re.fullmatch(rb"[\w>.-]*", data[op.start : min(op.stop, op.start + 64)]):
         return False
@@ -57,16 +63,22 @@ def is_graph_def(file: ModelFile) -> bool:
 def is_saved_model(file: ModelFile) -> bool:
     top = _first_fields(file.data)
     meta_graph = _inner_fields(file.data, top, 2)
-    return (1, VARINT) in top and ((1, DELIMITED) in meta_graph or (2, DELIMITED) in meta_graph)
+    is_binary = (1, VARINT) in top and ((1, DELIMITED) in meta_graph or (2, DELIMITED) in meta_graph)
+    return (is_binary and not _is_text(file)) or text_message_type(file) == "SavedModel"
 
 
 def is_meta_graph(file: ModelFile) -> bool:
     top = _first_fields(file.data)
-    return (1, DELIMITED) in top and (1, DELIMITED) in _inner_fields(file.data, top, 2)
+    is_binary = (1, DELIMITED) in top and (1, DELIMITED) in _inner_fields(file.data, top, 2)
+    return (is_binary and not _is_text(file)) or text_message_type(file) == "MetaGraphDef"
 
 
 def is_caffe_weights(file: ModelFile) -> bool:
     return (100, DELIMITED) in _first_fields(file.data)
+
+
+def _is_text(file: ModelFile) -> bool:
+    return "".join(file.head.split()).isprintable()
 
 
 def _first_fields(data: bytes, start: int = 0, stop: int = limits.MAX_FILE_BYTES) -> _Fields:

@@ -18,13 +18,11 @@ _FREEZE = "with TensorFlow's convert_variables_to_constants_v2 (see docs/tensorf
 _FORMATS = "give a frozen TensorFlow graph (.pb or .pbtxt) or an ONNX model"
 
 _KERAS = "a Keras model", f"load it and freeze it {_FREEZE}"
-_SAVED_MODEL = (
-    "a TensorFlow SavedModel, which keeps its weights apart from its graph",
-    f"load its folder with tf.saved_model.load and freeze it {_FREEZE}",
+_SAVED_MODEL = "part of a TensorFlow SavedModel", "give its folder"
+_CHECKPOINT = (
+    "part of a TensorFlow checkpoint, but not its graph",
+    "give the checkpoint's .meta file. TensorFlow 2 writes none, so there export a SavedModel",
 )
-_RESTORE = "restore the checkpoint in TensorFlow and freeze the graph (see docs/tensorflow.md)"
-_CHECKPOINT = "part of a TensorFlow checkpoint, which is not a frozen graph", _RESTORE
-_META_GRAPH = "a TensorFlow MetaGraph, the part of a checkpoint that has no weights", _RESTORE
 _PYTORCH = "a PyTorch file or another Python pickle", "load it in PyTorch and export it with torch.onnx.export"
 _CAFFE = "a Caffe model", "convert it to ONNX, for example with caffe2onnx"
 _OPENVINO = "an OpenVINO IR", "compile the ONNX model or frozen TensorFlow graph that it was made from"
@@ -37,7 +35,6 @@ _SIGNATURES: tuple[tuple[bytes, _Verdict], ...] = (
         rb"BZh\d1AY|\xfd7zXZ\0|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]",
         ("an archive", "unpack it, and give the .pb or .onnx file inside"),
     ),
-    (rb".{4}TFL3", ("a TensorFlow Lite model", "compile the graph that it was made from, or convert it with tf2onnx")),
     (rb".{4}ORTM", ("an ONNX Runtime .ort model", "compile the .onnx file that it was made from")),
     (rb"\x7fELF|.ELF", ("a compiled blob or program", "give the model that it was compiled from")),
     (rb"\x80[\x02-\x05][\x8a\x95c}\](]", _PYTORCH),
@@ -50,8 +47,6 @@ _TEXT_SIGNATURES: tuple[tuple[str, _Verdict], ...] = (
         ("an HTML page, not the model itself", "download it again from the direct link (on GitHub, Raw)"),
     ),
     (r"(<[?!][^>]*>\s*){0,8}<net\b", _OPENVINO),
-    (r"saved_model_schema_version\b|meta_graphs\s*\{", _SAVED_MODEL),
-    (r"meta_info_def\s*\{|graph_def\s*\{", _META_GRAPH),
     (r"model_checkpoint_path:", _CHECKPOINT),
     (r'(?s)\{.{0,4000}"(class_name|keras_version|modelTopology)"', ("the JSON of a Keras model", _KERAS[1])),
     (r"item\s*\{", ("a label map, not a graph", "give the frozen graph that it belongs to")),
@@ -59,8 +54,8 @@ _TEXT_SIGNATURES: tuple[tuple[str, _Verdict], ...] = (
     (r"ir_version\s*:|<\s*ir_version", ("an ONNX model in text form", "load it and write it with onnx.save")),
     (r"(?s)(?=name\s*:|input\s*:|layer).{0,4000}?\blayers?\s*\{", _CAFFE),
 )
-_SAVED_MODEL_PARTS = ("saved_model.pb", "keras_metadata.pb", "fingerprint.pb")
-_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index
+_MODEL_SUFFIXES = (".pb", ".onnx", ".tflite", ".meta", ".h5", ".keras", ".xml", ".prototxt")
+_SAVED_MODEL_PARTS = ("keras_metadata.pb", "fingerprint.pb")
 
 
 def refuse_by_signature(file: ModelFile) -> None:
@@ -78,7 +73,7 @@ def refuse_by_signature(file: ModelFile) -> None:
     for pattern, verdict in _TEXT_SIGNATURES:
         if re.match(pattern, file.head):
             raise _wrong(file.path, verdict)
-    if data.endswith(_TABLE_MAGIC):
+    if data.endswith(signatures.TABLE_MAGIC):
         raise _wrong(file.path, _CHECKPOINT)
 
 
@@ -90,7 +85,7 @@ def refuse_folder_or_prefix(path: Path) -> None:
     if path.is_dir():
         raise _wrong(path, _folder_verdict(path))
     if not path.exists() and Path(f"{path}.index").exists():
-        raise _wrong(path, ("the prefix of a TensorFlow checkpoint, which is not a frozen graph", _RESTORE))
+        raise _wrong(path, ("the prefix of a TensorFlow checkpoint without its graph", _CHECKPOINT[1]))
 
 
 def _wrong(path: Path, verdict: _Verdict) -> ModelError:
@@ -99,23 +94,17 @@ def _wrong(path: Path, verdict: _Verdict) -> ModelError:
 
 def _folder_verdict(path: Path) -> _Verdict:
     names = sorted(child.name for child in itertools.islice(path.iterdir(), 10_000))
-    models = [name for name in names if name.endswith((".pb", ".onnx")) and name not in _SAVED_MODEL_PARTS]
+    models = [name for name in names if name.endswith(_MODEL_SUFFIXES) and name not in _SAVED_MODEL_PARTS]
     if models:
         return "a folder", f"give the model in it, such as {quoted(path / models[0])}"
-    if "saved_model.pb" in names or "saved_model.pbtxt" in names:
-        return _SAVED_MODEL
-    if any(name.endswith((".index", ".meta")) for name in names):
-        return "a folder that holds a TensorFlow checkpoint", _RESTORE
+    if any(name.endswith(".index") for name in names):
+        return "a folder that holds a TensorFlow checkpoint without its graph", _CHECKPOINT[1]
     return "a folder", _FORMATS
 
 
 def _best_guess(file: ModelFile) -> _Verdict:
-    if signatures.is_saved_model(file):
-        return _SAVED_MODEL
     if signatures.is_caffe_weights(file):
         return _CAFFE
-    if signatures.is_meta_graph(file):
-        return _META_GRAPH
     if not file.head:
         return "empty but for blank lines or comments", DOWNLOAD_AGAIN
     # Bare weights and side files have no signature, so only their names can tell.
@@ -123,7 +112,7 @@ def _best_guess(file: ModelFile) -> _Verdict:
     if re.search(r"\.data-\d+-of-\d+$", path.name):
         return _CHECKPOINT
     if path.name in _SAVED_MODEL_PARTS:
-        return f"part of {_SAVED_MODEL[0]}", _SAVED_MODEL[1]
+        return _SAVED_MODEL
     if path.suffix == ".bin" and path.with_suffix(".xml").exists():
         return _OPENVINO
     return "neither a TensorFlow graph nor an ONNX model", _FORMATS

@@ -46,14 +46,6 @@ def keras_files():
     c.save("Identity", graph_def=convert_variables_to_constants_v2(function).graph.as_graph_def())
 
     with tempfile.TemporaryDirectory() as folder:
-        model.save(f"{folder}/model.h5")
-        wrong_file(
-            "wrong_h5",
-            "wrong_model.h5",
-            Path(folder, "model.h5").read_bytes(),
-            ["Keras", "freeze"],
-            "A Keras HDF5 file. The error says what it is and how to get a graph from it.",
-        )
         module = tf2.Module()
         module.kernel = tf2.Variable(c.kernel((3, 3, 3, 4), 27))
         module.run = tf2.function(
@@ -66,16 +58,9 @@ def keras_files():
             "wrong_saved_model",
             "saved_model.pb",
             Path(folder, "saved/saved_model.pb").read_bytes(),
-            ["SavedModel", "freeze"],
-            "The saved_model.pb of a SavedModel, which is not a GraphDef and holds no weights.",
+            ["SavedModel", "variables"],
+            "The saved_model.pb of a SavedModel, without the folder that holds its weights.",
         )
-    wrong_file(
-        "wrong_tflite",
-        "wrong_model.tflite",
-        tf2.lite.TFLiteConverter.from_keras_model(model).convert(),
-        ["TensorFlow Lite"],
-        "A TensorFlow Lite flatbuffer.",
-    )
 
 
 def damaged_files():

@@ -26,6 +26,10 @@ def random_numbers(fix: str | None = None) -> NodeError:
     return NodeError("it draws random numbers, which the device cannot do", fix=fix)
 
 
+def keeps_state(what: str = "it keeps a state from one run to the next") -> NodeError:
+    return NodeError(f"{what}, which a blob cannot do", fix="make the state an input and an output of the model")
+
+
 def for_training() -> NodeError:
     return NodeError("it belongs to training", fix=NAME_OUTPUTS)
 

@@ -106,7 +106,7 @@ def lstm(
     b: Builder, cell: Cell, peepholes: Sequence[Value] = (), coupled: bool = False, state_limit: float = math.inf
 ) -> Layer:
     """The columns are: input, output, forget, candidate. The functions are the gates', candidate's and state's."""
-    (f, g, squash), hidden = cell.functions, cell.recurrence.shape[0]
+    (f, g, squash), hidden = cell.functions, cell.recurrence.shape[1] // 4
 
     def opened(totals: Value) -> Value:
         return f(cell.clip(totals))

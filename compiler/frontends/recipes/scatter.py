@@ -33,7 +33,7 @@ def scatter_elements(
     box = [range(size) for size in (*indices.shape[:axis], data.shape[axis], *indices.shape[axis + 1 :])]
     reached = b.emit(ops.Slice(tuple(box)), data)
     old, places, new = (_around(b, x, axis) for x in (reached, from_start(b, indices, data.shape[axis]), updates))
-    return _assigned(b, data, box, b.reshape(_scatter_at_run_time(b, old, places, new, reduction), reached.shape))
+    return assigned(b, data, box, b.reshape(_scatter_at_run_time(b, old, places, new, reduction), reached.shape))
 
 
 def scatter_rows(
@@ -58,7 +58,7 @@ def scatter_flat(b: Builder, data: Value, positions: Array, updates: Value, redu
     if not 0 <= positions.min() <= positions.max() < count:
         raise NodeError(f"an index lies outside a tensor of shape {list(data.shape)}")
     if reduction == "none" and (box := _box(positions, outer)):
-        return _assigned(b, data, box, b.reshape(updates, (*map(len, box), *inner)))
+        return assigned(b, data, box, b.reshape(updates, (*map(len, box), *inner)))
     check_table(count)
     table, new = b.reshape(data, (count, *inner)), b.reshape(updates, (positions.size, *inner))
     if reduction == "none":
@@ -98,11 +98,11 @@ def _box(positions: Array, sizes: tuple[int, ...]) -> list[range] | None:
     return box if np.array_equal(np.ravel_multi_index(np.ix_(*box), sizes).ravel(), positions) else None
 
 
-def _assigned(b: Builder, data: Value, box: list[range], block: Value, axis: int = 0) -> Value:
+def assigned(b: Builder, data: Value, box: list[range], block: Value, axis: int = 0) -> Value:
     if axis == len(box):
         return block
     start, stop = box[axis].start, box[axis].stop
-    middle = _assigned(b, b.slice(data, axis, start, stop), box, block, axis + 1)
+    middle = assigned(b, b.slice(data, axis, start, stop), box, block, axis + 1)
     return b.concat([b.slice(data, axis, 0, start), middle, b.slice(data, axis, stop, None)], axis)
 
 

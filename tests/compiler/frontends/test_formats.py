@@ -32,7 +32,6 @@ def field(number, payload):
     return bytes([number << 3 | 2, len(payload)]) + payload
 
 
-SMALL_GRAPH = field(1, field(1, b"x") + field(2, b"Placeholder"))
 WRONG_FILES = {
     "blank": (b" \r\n", "empty"),
     "gzip": (gzip.compress(GRAPH), "gzip archive"),
@@ -42,17 +41,8 @@ WRONG_FILES = {
     "pickle": (pickle.dumps({"weights": [1.0]}, 2), "PyTorch"),
     "keras": (zipped("model.weights.h5"), "Keras"),
     "keras json": (b'{"class_name": "Sequential"}', "Keras"),
-    "meta graph": (
-        field(1, field(2, field(1, field(1, b"Add"))) + field(5, b"1.15")) + field(2, SMALL_GRAPH),
-        "MetaGraph",
-    ),
-    "versioned meta graph": (
-        field(1, field(1, b"v1") + field(2, field(1, b"op"))) + field(2, SMALL_GRAPH),
-        "MetaGraph",
-    ),
     "checkpoint list": (b'model_checkpoint_path: "model.ckpt"\n', "checkpoint"),
     "checkpoint index": (b"\0\0\6" + bytes(40) + bytes.fromhex("57fb808b247547db"), "checkpoint"),
-    "saved model text": (b"saved_model_schema_version: 1\nmeta_graphs {}", "SavedModel"),
     "prototxt": (b'name: "LeNet"\nlayer {\n  type: "Input"\n}', "Caffe"),
     "caffemodel": (field(1, b"LeNet") + b"\xa2\x06\x06" + field(1, b"data"), "Caffe"),
     "openvino": (b'<?xml version="1.0" ?>\n<net name="m" version="10">', "OpenVINO IR"),
@@ -81,7 +71,7 @@ def test_wrong_file_is_named_with_the_next_step(kind, tmp_path):
 @pytest.mark.parametrize(
     ("present", "given", "expected"),
     [
-        (["saved_model.pb"], ".", "SavedModel"),
+        (["m.ckpt.index", "m.ckpt.meta"], ".", "such as .*m.ckpt.meta"),
         (["frozen.pb", "m.ckpt.index"], ".", "such as .*frozen.pb"),
         (["m.ckpt.index"], ".", "holds a TensorFlow checkpoint"),
         (["m.ckpt.index"], "m.ckpt", "prefix of a TensorFlow checkpoint"),
