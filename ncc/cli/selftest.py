@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ncc.cli import terminal
-from ncc.cli.outputs import check_output, output_path
+from ncc.cli.outputs import check_output, is_standard_output, output_path
 from ncc.compiler.errors import DeviceError, DoesNotFitError, UsageError, printable
 from ncc.runtime.files import write_atomically
 
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 def add_commands(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser(
         "selftest",
-        help="check that a stick agrees with the simulator",
-        description="Run a small model for every form of stage that ncc emits on a stick, compare each result\n"
-        "with the simulator's, and write a report. The exit status is 3 if a result differs, and 1\n"
-        "if the stick fails.",
+        help="check a stick against the simulator, and measure what ncc only guesses",
+        description="Run a small model for every form of stage that ncc emits on a stick, and compare each result\n"
+        "with the simulator's. Then measure the engine's arithmetic, time the stages whose prices ncc\n"
+        "guesses, and write a report. The exit status is 3 if a result differs, and 1 if the stick fails.",
     )
     parser.add_argument("--device", metavar="NAME", help="a stick from `ncc devices` (default: the first free one)")
     parser.add_argument(
@@ -33,22 +33,29 @@ def add_commands(subparsers: Subparsers) -> None:
         metavar="FILE",
         help="default: %(default)s",
     )
-    parser.add_argument("--only", default="", metavar="TEXT", help="run only the cases whose names contain this")
+    parser.add_argument("--only", default="", metavar="TEXT", help="run only what has this in its name")
+    parser.add_argument(
+        "--unproven", action="store_true", help="also try the forms that ncc avoids; one may hang the stick for a while"
+    )
     parser.set_defaults(run=_selftest)
 
 
 def _selftest(arguments: argparse.Namespace) -> int:
     from ncc.runtime.device import SIMULATOR
-    from ncc.selftest.runner import CASES, run_selftest
+    from ncc.selftest.runner import CASES, GUESSES, run_selftest
 
     cases = [case for case in CASES if arguments.only in case.name]
-    if not cases:
+    guesses = [
+        guess for guess in GUESSES if arguments.only in guess.name and (arguments.unproven or not guess.may_hang)
+    ]
+    if not cases and not guesses:
         raise UsageError(f"no case has {printable(arguments.only)!r} in its name", fix="try --only conv")
     check_output(arguments.output, None, "-o")
     with terminal.progress() as progress:
-        report = run_selftest(arguments.device, cases, progress)
-    terminal.show(str(report), good=report.passed)
+        report = run_selftest(arguments.device, cases, guesses, progress)
     write_atomically(arguments.output, report.to_json().encode() + b"\n")
+    if not is_standard_output(arguments.output):
+        terminal.show(str(report), good=report.passed)
     if report.device == SIMULATOR:
         advice = "The simulator was compared with itself, which says nothing about any stick."
     else:
@@ -56,4 +63,4 @@ def _selftest(arguments: argparse.Namespace) -> int:
     print(f"Wrote {printable(str(arguments.output))}. {advice}", file=sys.stderr)
     if any(case.outcome == "differs" for case in report.cases):
         return DoesNotFitError.exit_status
-    return 0 if report.passed else DeviceError.exit_status
+    return DeviceError.exit_status if report.has_device_failed else 0

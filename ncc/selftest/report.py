@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ncc.reports import wording
 from ncc.reports.report import Report
 
 Outcome = Literal["passed", "differs", "device error", "not run"]
+Verdict = Literal["confirmed", "refuted", "open", "not run"]
+
+_HEADINGS = {"confirmed": "This stick confirmed", "refuted": "This stick refuted", "open": "Left open"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,12 @@ class Difference:
     elements_off: int
     elements: int
 
+    def __str__(self) -> str:
+        return (
+            f"{self.elements_off:,} of {self.elements:,} values differ; "
+            f"{self.output}{list(self.index)} is {self.found:.4g}, not {self.expected:.4g}"
+        )
+
 
 @dataclass(frozen=True)
 class CaseResult:
@@ -37,6 +46,24 @@ class CaseResult:
 
 
 @dataclass(frozen=True)
+class Answer:
+    """What a stick says to a guess. `figures` are the measurements behind it."""
+
+    verdict: Verdict
+    detail: str
+    figures: dict[str, object] = field(default_factory=dict)
+    engine: str = ""  # what it shows the engine to be, in a word or two
+    is_device_error: bool = False
+
+
+@dataclass(frozen=True)
+class GuessResult:
+    name: str
+    claim: str
+    answer: Answer
+
+
+@dataclass(frozen=True)
 class Selftest(Report):
     passed: bool
     device: str
@@ -45,14 +72,45 @@ class Selftest(Report):
     ncc_version: str
     system: str
     cases: tuple[CaseResult, ...]
+    engine: tuple[str, ...]
+    guesses: tuple[GuessResult, ...]
+    stopped_by: str  # why the last cases or guesses were not run, if any were not
 
     def __str__(self) -> str:
-        counts = Counter(case.outcome for case in self.cases)
+        trouble = [(case.name, case.detail.partition("\n")[0]) for case in self.cases if case.detail]
+        return wording.paragraphs(
+            [self._verdict()],
+            ["Cases in trouble", *wording.table(trouble, "<<")] if trouble else [],
+            *(self._guesses_that_are(verdict, heading) for verdict, heading in _HEADINGS.items()),
+            self._summary(),
+        )
+
+    @property
+    def has_device_failed(self) -> bool:
+        """A hang on an unproven form is an answer, and no failure, so long as the stick comes back."""
+        unanswered = any(guess.answer.is_device_error and guess.answer.verdict == "open" for guess in self.guesses)
+        return bool(self.stopped_by) or unanswered or any(case.outcome == "device error" for case in self.cases)
+
+    def _verdict(self) -> str:
+        if not self.cases:
+            return f"Put {wording.counted(len(self.guesses), 'question')} to {self.device}"
         total = wording.counted(len(self.cases), "case")
-        if self.passed:
-            forms = {form for case in self.cases for form in case.forms}
-            verdict = f"Passed: {self.device} agrees with the simulator on {total}, with {len(forms)} forms of stage"
-        else:
-            verdict = f"Failed: of {total} on {self.device}, " + ", ".join(f"{n} {kind}" for kind, n in counts.items())
-        rows = [(case.name, case.detail.partition("\n")[0]) for case in self.cases if case.detail]
-        return wording.paragraphs([verdict], ["Cases in trouble", *wording.table(rows, "<<")] if rows else [])
+        if not self.passed:
+            counts = Counter(case.outcome for case in self.cases)
+            return ", ".join([f"Failed: of {total} on {self.device}", *(f"{n} {kind}" for kind, n in counts.items())])
+        forms = {form for case in self.cases for form in case.forms}
+        return f"Passed: {self.device} agrees with the simulator on {total}, with {len(forms)} forms of stage"
+
+    def _guesses_that_are(self, verdict: str, heading: str) -> list[str]:
+        rows = [(guess.claim, guess.answer.detail) for guess in self.guesses if guess.answer.verdict == verdict]
+        return [heading, *wording.table(rows, "<<")] if rows else []
+
+    def _summary(self) -> list[str]:
+        counts = Counter(guess.answer.verdict for guess in self.guesses)
+        rows = [
+            ("engine", "; ".join(self.engine)),
+            ("guesses", ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))),
+            ("stopped", self.stopped_by.partition("\n")[0]),
+        ]
+        rows = [row for row in rows if row[1]]
+        return ["Summary", *wording.table(rows, "<<")] if rows else []

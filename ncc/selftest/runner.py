@@ -1,105 +1,94 @@
-"""Compile each case, run it on a device, and compare with the simulator."""
+"""Put the cases and the guesses to a device, and keep going when it fails."""
 
 from __future__ import annotations
 
 import hashlib
 import platform
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import replace
 
-import numpy as np
-
-from ncc._version import VERSION
-from ncc.backends.myriad.format import decode
-from ncc.backends.myriad.targets import MYRIAD_2
+from ncc import __version__
+from ncc.backends.myriad.format import MYRIAD_2, decode
 from ncc.compiler.errors import DeviceError
-from ncc.compiler.graph import Array
 from ncc.pipeline import compile_graph
-from ncc.runtime import Device
-from ncc.runtime.device import SIMULATOR
-from ncc.runtime.ports import Outputs
-from ncc.selftest import engine_cases, software_cases
+from ncc.selftest import arithmetic, engine_cases, software_cases, timing, unproven
+from ncc.selftest.assembly import Probe
+from ncc.selftest.bench import Bench, Guess, simulate
 from ncc.selftest.case import Case
+from ncc.selftest.comparison import worst_difference
 from ncc.selftest.forms import forms_of
-from ncc.selftest.report import CaseResult, Difference, Selftest
+from ncc.selftest.report import Answer, CaseResult, GuessResult, Selftest
 
 CASES = (*software_cases.CASES, *engine_cases.CASES)
-# Of an output's largest value. The firmware sums in fp16 and approximates functions, and the simulator does neither.
-TOLERANCE = 0.02
-_RUNS = 3  # in flight together, so that every stream runs the blob, and one finds the memory that another left
+GUESSES = (*arithmetic.GUESSES, *timing.GUESSES, *unproven.GUESSES)
 
 
-def run_selftest(name: str | None, cases: Sequence[Case], progress: Callable[[str], None]) -> Selftest:
-    """After a device error the stick is booted afresh. If that fails, or on Ctrl-C, the other cases are not run."""
-    device = Device.open(name)
-    name, chip, temperature_c = device.name, device.chip, None
-    target = "ncs" if chip == MYRIAD_2.name else "ncs2"
-    cases = [case for case in cases if target == "ncs2" or not case.needs_engine]
+def run_selftest(
+    name: str | None, cases: Sequence[Case], guesses: Sequence[Guess], progress: Callable[[str], None]
+) -> Selftest:
+    """After a device error the stick is booted afresh. If that fails, or on Ctrl-C, the rest is not run."""
     results: list[CaseResult] = []
-    reason = ""
-    try:
-        for index, case in enumerate(cases):
-            progress(f"Case {index + 1} of {len(cases)}: {case.name}")
-            results.append(_run_case(device, case, target))
-            if results[-1].outcome == "device error":
-                with suppress(DeviceError):
-                    device.close()
-                device = Device.open(name)
-        temperature_c = device.temperature()
-    except DeviceError as error:
-        reason = f"not run, nor were the cases after it: {error}"
-    except KeyboardInterrupt:
-        reason = "not run, nor were the cases after it: interrupted"
-    finally:
-        with suppress(DeviceError):
-            device.close()
-    rest = cases[len(results) :]
-    results += [CaseResult(case.name, "not run", "" if index else reason) for index, case in enumerate(rest)]
-    passed = all(result.outcome == "passed" for result in results)
-    system = f"Python {platform.python_version()} on {platform.system()} {platform.release()} {platform.machine()}"
-    return Selftest(passed, name, chip, temperature_c, VERSION, system, tuple(results))
+    answers: list[Answer] = []
+    temperature_c, stopped_by = None, ""
+
+    def reboot() -> None:
+        progress("Booting the stick afresh; replug it if this lasts")
+        bench.reboot()
+
+    with closing(Bench(name)) as bench:
+        name, chip = bench.device.name, bench.device.chip
+        target = "ncs" if chip == MYRIAD_2.name else "ncs2"
+        if target == "ncs":
+            cases, guesses = [case for case in cases if not case.needs_engine], []
+        try:
+            for number, case in enumerate(cases, 1):
+                progress(f"Case {number} of {len(cases)}: {case.name}")
+                results.append(_run_case(bench, case, target))
+                if results[-1].outcome == "device error":
+                    reboot()
+            temperature_c = bench.device.temperature()
+            for number, guess in enumerate(guesses, 1):
+                progress(f"Guess {number} of {len(guesses)}: {guess.name}")
+                answers.append(_settle(bench, guess))
+                if answers[-1].is_device_error:
+                    reboot()
+        except DeviceError as error:
+            stopped_by = str(error)
+        except KeyboardInterrupt:
+            stopped_by = "interrupted"
+    results += [CaseResult(case.name, "not run") for case in cases[len(results) :]]
+    answers += [Answer("not run", "")] * (len(guesses) - len(answers))
+    return Selftest(
+        passed=all(result.outcome == "passed" for result in results),
+        device=name,
+        chip=chip,
+        temperature_c=temperature_c,
+        ncc_version=__version__,
+        system=f"Python {platform.python_version()} on {platform.system()} {platform.release()} {platform.machine()}",
+        cases=tuple(results),
+        engine=tuple(answer.engine for answer in answers if answer.engine),
+        guesses=tuple(GuessResult(guess.name, guess.claim, answer) for guess, answer in zip(guesses, answers)),
+        stopped_by=stopped_by,
+    )
 
 
-def _run_case(device: Device, case: Case, target: str) -> CaseResult:
+def _run_case(bench: Bench, case: Case, target: str) -> CaseResult:
     graph, inputs = case.draw()
-    blob = bytes(compile_graph(graph, **{**case.options, "target": target}))
-    with Device.open(SIMULATOR) as simulator:
-        expected = simulator.load(blob).infer(inputs)
-    forms = tuple(sorted(forms_of(decode(blob)[0])))
-    result = CaseResult(case.name, "passed", forms=forms, blob_sha256=hashlib.sha256(blob).hexdigest())
+    probe = Probe(bytes(compile_graph(graph, **{**case.options, "target": target})), inputs)
+    forms = tuple(sorted(forms_of(decode(probe.blob)[0])))
+    result = CaseResult(case.name, "passed", forms=forms, blob_sha256=hashlib.sha256(probe.blob).hexdigest())
     try:
-        with device.load(blob) as network:
-            runs = list(network.stream([inputs] * _RUNS))
-            timings = network.timings()
+        runs, stages_ms = bench.run(probe)
     except DeviceError as error:
         return replace(result, outcome="device error", detail=str(error))
-    worst = max((_difference(expected, found) for found in runs), key=_severity)
-    result = replace(result, difference=worst, stages_ms=timings.stages_ms if timings.measured else ())
-    if worst.elements_off:
-        detail = (
-            f"{worst.elements_off:,} of {worst.elements:,} values differ; "
-            f"{worst.output}{list(worst.index)} is {worst.found:.4g}, not {worst.expected:.4g}"
-        )
-        return replace(result, outcome="differs", detail=detail)
-    return result
+    worst = worst_difference(simulate(probe), runs)
+    result = replace(result, difference=worst, stages_ms=stages_ms)
+    return replace(result, outcome="differs", detail=str(worst)) if worst.elements_off else result
 
 
-def _difference(expected: Outputs, found: Outputs) -> Difference:
-    return max((_compare(name, expected[name], found[name]) for name in expected), key=_severity)
-
-
-def _severity(difference: Difference) -> tuple[bool, float]:
-    return difference.elements_off > 0, difference.error
-
-
-def _compare(name: str, expected: Array, found: Array) -> Difference:
-    """Integers must be equal. The largest error decides, since an average would hide one wrong border."""
-    tolerance = TOLERANCE if expected.dtype.kind == "f" else 0
-    expected, found = expected.astype(np.float64), found.astype(np.float64)
-    errors = np.nan_to_num(np.abs(found - expected), nan=np.inf, posinf=np.inf) / (np.abs(expected).max() or 1)
-    index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-    elements_off = int((errors > tolerance).sum())
-    return Difference(
-        name, index, expected.item(index), found.item(index), errors.item(index), elements_off, errors.size
-    )
+def _settle(bench: Bench, guess: Guess) -> Answer:
+    try:
+        return guess.settle(bench)
+    except DeviceError as error:
+        return Answer("refuted" if guess.may_hang else "open", error.message, is_device_error=True)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from ncc.runtime.simulator import EXACT_ENGINE, EngineModel
+
 # In the order that a session first reaches them. A command's phase is its arrival.
 PHASES = (
     "FIRMWARE",  # each transfer of the image
@@ -82,6 +84,7 @@ class Faults:
     watchdog_s: float = 10.0
     watchdog_when_unpatched: bool = True
     inference_s: float = 0.0  # the least that an inference takes
+    engine: EngineModel = EXACT_ENGINE  # how it rounds, overflows and reads scales
 
     # What the stick reports
     max_graphs: int = 10

@@ -169,7 +169,7 @@ class GraphMonitor:
             raise ViolationError("ALLOCATE is not followed by the whole blob that was verified, once")
         status = refusal
         try:
-            graph.simulator = Simulator(blob)
+            graph.simulator = Simulator(blob, self._faults.engine)
         except NccError:
             status = status or _Status.UNSUPPORTED_NETWORK_ELEMENT
         graph.holds_blob = not status and self._faults.releases != "early"
@@ -258,9 +258,9 @@ class GraphMonitor:
             sink.pending -= 1
 
     def _send_timings(self, command: Command, refusal: int) -> Task[int]:
-        count = _look_up(self._graphs, command.id, command).header.stage_count
-        stages_ms = [_STAGE_MS * (index + 1) for index in range(count)]
-        yield from self._link.write(MONITOR, struct.pack(f"<{count + 2}f", *stages_ms, _RECEIVE_MS, sum(stages_ms)))
+        stages_ms = _stage_times(_look_up(self._graphs, command.id, command))
+        times = *stages_ms, _RECEIVE_MS, sum(stages_ms)
+        yield from self._link.write(MONITOR, struct.pack(f"<{len(times)}f", *times))
         return refusal
 
     def _send_debug_text(self, command: Command, refusal: int) -> Task[int]:
@@ -310,6 +310,10 @@ class GraphMonitor:
         if (command.stream, command.executors) != (graph.stream, graph.executors):
             raise ViolationError(f"'{command.text}' disagrees with VERIFY")
         return graph
+
+
+def _stage_times(graph: _Graph) -> list[float]:
+    return [_STAGE_MS * (index + 1) for index in range(graph.header.stage_count)]
 
 
 def _look_up(table: dict[int, _Item], key: int, command: Command) -> _Item:

@@ -14,8 +14,9 @@ from ncc.pipeline import compile_graph
 from ncc.runtime import Device
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.virtual import Failure, Faults, VirtualStick, graphs
+from ncc.selftest.comparison import TOLERANCE
 from ncc.selftest.forms import forms_of
-from ncc.selftest.runner import CASES, TOLERANCE
+from ncc.selftest.runner import CASES
 from tests.runtime.standin import attach
 
 STAGE_MAKERS = ("selection", "program", "engine", "schedule")
@@ -37,7 +38,7 @@ ENGINE_FORMS = {
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    for deadline in ("settling", "discovery", "boot_rom_after_failure"):
+    for deadline in ("settling", "discovery", "boot_rom_after_failure", "watchdog"):
         monkeypatch.setattr(DEADLINES, deadline, 0.2)
 
 
@@ -99,7 +100,7 @@ def test_a_sound_stick_passes(run):
 
     assert (status, out.split(":")[0]) == (0, "Passed"), err
     assert outcomes() == ["passed"] * len(CASES)
-    assert stick.record.phases["ALLOCATE"] == len(CASES)
+    assert stick.record.phases["ALLOCATE"] > len(CASES)
     assert (report()["chip"], report()["temperature_c"]) == ("Myriad X", stick.faults.temperature_c)
     assert all(case["stages_ms"] and case["forms"] for case in report()["cases"])
 
