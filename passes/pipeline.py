@@ -12,6 +12,7 @@ from ncc.passes import (
     add_n,
     affine,
     axis_order,
+    class_loops,
     commuting,
     concat,
     convolution,
@@ -48,6 +49,8 @@ def sweep(*rules: Rule) -> Pass:
 
 
 _PASSES: Sequence[tuple[str, Pass]] = (
+    # First, while the steps of every class are still the same ops.
+    ("class_loops", class_loops.merge_class_loops),
     # While masks are still as the user wrote them: merged arithmetic cannot be told from a true overflow.
     ("masks", fp16.saturate_masks),
     ("add_n", sweep(add_n.lower_add_n)),

@@ -26,6 +26,7 @@ from ncc.backends.myriad.schedule.injection import Slot
 from ncc.backends.myriad.schedule.lifetimes import lifetimes_of
 from ncc.backends.myriad.schedule.scheduler import schedule
 from ncc.backends.myriad.selection import select
+from ncc.backends.myriad.selection.detection import in_shipped_form
 from ncc.backends.myriad.targets import SLICE_BYTES, Target
 
 _Addresses = Mapping[Storage, tuple[Area, int]]
@@ -91,7 +92,8 @@ def _stage(slot: Slot, free_slices: int, addresses: _Addresses, target: Target) 
     guest = slot.guest and Stage(
         slot.guest.step.code, slot.guest.step.params, _buffers(slot.guest.step, addresses), shaves
     )
-    return Stage(host.code, host.params, _buffers(host, addresses), shaves, guest)
+    stage = Stage(host.code, host.params, _buffers(host, addresses), shaves, guest)
+    return in_shipped_form(stage) if host.code is Code.STATIC_SHAPE_NMS else stage
 
 
 def _buffers(step: Step, addresses: _Addresses) -> tuple[Buffer, ...]:

@@ -7,19 +7,48 @@ from itertools import combinations
 
 import numpy as np
 
-from ncc.backends.myriad.format import SPECS, Buffer, Stage, decode
+from ncc.backends.myriad.format import SPECS, Buffer, Code, Stage, decode
 from ncc.compiler.errors import BlobError, InputError
-from ncc.runtime.simulator import activations, convolution, eltwise, engine, movement, pooling, reduction, resizing
+from ncc.runtime.simulator import (
+    activations,
+    convolution,
+    detection,
+    eltwise,
+    engine,
+    indexing,
+    movement,
+    pooling,
+    reduction,
+    resizing,
+    sequences,
+)
 from ncc.runtime.simulator.budget import STAGE_WORK, Budget, require
 from ncc.runtime.simulator.engine_model import EXACT_ENGINE, EngineModel
 from ncc.runtime.simulator.memory import POISON, Memory, bits, poison
 from ncc.runtime.simulator.operands import Operands, Preparer
+from ncc.runtime.simulator.run_time_dims import is_late, resolved
 
-_PREPARERS: dict[int, Preparer] = {
-    code: prepare
-    for family in (activations, convolution, eltwise, engine, movement, pooling, reduction, resizing)
-    for code, prepare in family.PREPARERS.items()
-}
+_FAMILIES = (
+    activations,
+    convolution,
+    detection,
+    eltwise,
+    engine,
+    indexing,
+    movement,
+    pooling,
+    reduction,
+    resizing,
+    sequences,
+)
+_PREPARERS: dict[int, Preparer] = {code: prepare for family in _FAMILIES for code, prepare in family.PREPARERS.items()}
+_TAKE_EMPTY_INPUT = (
+    Code.CONCAT,
+    Code.STATIC_SHAPE_NMS,
+    Code.NON_ZERO,
+    Code.SCATTER_ELEMENTS_UPDATE,
+    Code.SCATTER_UPDATE,
+)
 
 
 class Simulator:
@@ -31,8 +60,11 @@ class Simulator:
         with _blaming("the blob"):
             budget.spend(STAGE_WORK * len(self.executable.stages))
             self._memory = Memory(self.executable, constants, budget)
-        stages = enumerate(self.executable.stages)
-        self._steps = [_Step(index, stage, self._memory, budget, engine) for index, stage in stages]
+        self._engine = engine
+        self._steps = [
+            None if any(map(is_late, stage.parts)) else _Step(index, stage, self._memory, budget, engine)
+            for index, stage in enumerate(self.executable.stages)
+        ]
         self._lock = threading.Lock()
 
     def run(self, input_area: bytes) -> bytes:
@@ -44,10 +76,17 @@ class Simulator:
         with self._lock, np.errstate(all="ignore"):
             for item in range(self.executable.batch):
                 self._memory.start_item(inputs, item)
-                for step in self._steps:
-                    step.run()
+                late_budget = Budget(self.executable.batch)
+                for index, step in enumerate(self._steps):
+                    (step or self._late_step(index, late_budget)).run()
                 self._memory.finish_item(outputs, item)
         return outputs.tobytes()
+
+    def _late_step(self, index: int, budget: Budget) -> "_Step":
+        stage = self.executable.stages[index]
+        with _blaming(f"stage {index} ({stage.name})"):
+            stage = resolved(stage, self._memory)
+        return _Step(index, stage, self._memory, budget, self._engine)
 
 
 class _Step:
@@ -98,11 +137,13 @@ class _Step:
 
 def _prepare(stage: Stage, memory: Memory, budget: Budget, model: EngineModel) -> Operands:
     require(stage.code in SPECS, f"ncc has no description of stage type {int(stage.code)}")
-    require(
-        stage.is_described, "its shapes are computed at run time, or its parameters are not those of OpenVINO 2021.4.2"
-    )
+    require(stage.is_described, "its buffers or parameters are not those of OpenVINO 2021.4.2")
     operands = Operands(stage, memory, budget, model)
-    _PREPARERS[stage.code](operands)
+    has_no_work = stage.has_run_time_dims and not any(buffer.elements for buffer in stage.writes)
+    if not has_no_work:
+        is_empty = stage.has_run_time_dims and not all(buffer.elements for buffer in stage.reads)
+        require(not is_empty or stage.code in _TAKE_EMPTY_INPUT, "an input is empty, and its result is not")
+        _PREPARERS[stage.code](operands)
     return operands
 
 

@@ -21,6 +21,8 @@ class Memory:
         # Bytes that no stage names can never show, so they are neither held nor poisoned.
         buffers = [buffer for stage in executable.stages for part in stage.parts for buffer in part.buffers]
         bss_end = max((buffer.end for buffer in buffers if buffer.area == Area.BSS), default=0)
+        if any(buffer.dims_at for buffer in buffers):  # how far such a buffer reaches shows only as the blob runs
+            bss_end = executable.bss_bytes
         bss_bytes = min(executable.bss_bytes, align(max(bss_end, 0), ROW_ALIGNMENT))
         cmx_bytes = executable.slices * _SLICE_BYTES
         self._cmx_start = min((buffer.offset for buffer in buffers if buffer.area == Area.CMX), default=cmx_bytes)
@@ -43,7 +45,7 @@ class Memory:
     def view(self, buffer: Buffer) -> Array:
         """Return the buffer's elements, in stored order with the outermost dim first."""
         require(is_valid_order(buffer.order, len(buffer.dims)), "a buffer's order code does not suit its rank")
-        require(min(buffer.dims) >= 1, "a buffer is empty")
+        require(min(buffer.dims) >= 1 or buffer.dims_at, "a buffer is empty")
         require(buffer.offset % buffer.dtype.itemsize == 0, "a buffer starts inside an element")
         require(buffer.strides[0] == buffer.dtype.itemsize, "a buffer's innermost stride is not its element size")
         least = buffer.dtype.itemsize

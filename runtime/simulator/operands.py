@@ -64,6 +64,15 @@ class Operands:
             self.budget.hold(*view.shape)
         return view
 
+    def bounded_view(self, role: str, shape: Sequence[int], types: Collection[DataType]) -> Array:
+        """A result whose dims a later stage computes, at the largest shape that it can have."""
+        buffer = self.buffer(role)
+        require(len(buffer.dims) == len(shape), f"its {role} buffer is not of rank {len(shape)}")
+        self._buffers[role] = buffer._replace(dims=tuple(shape[::-1])) if buffer.dims_at else buffer
+        view = self.view(role, types)
+        require(view.shape == tuple(shape), f"its {role} buffer has shape {view.shape}, not {tuple(shape)}")
+        return view
+
     def pair(self, types: Collection[DataType] = FP16) -> tuple[Array, Array]:
         """The input and the output in stored order. They have one type and one order."""
         source, target = self.buffer("input"), self.buffer("output")
@@ -93,9 +102,9 @@ class Operands:
         return vector[:channels]
 
     def integers(self, role: str) -> list[int]:
-        """The values of a short S32 constant."""
+        """The values of a short S32 vector. A stage with one that is no constant is prepared only as it runs."""
         view = self.view(role, S32)
-        require(self.buffer(role).area == Area.CONSTANT and view.size <= 32, f"its {role} buffer is no short constant")
+        require(view.size <= 32, f"its {role} buffer is no short vector")
         return [int(value) for value in view.flat]
 
     def unpacked(self, role: str, layout: Hashable, unpack: Callable[[], Array]) -> Callable[[], Array]:
@@ -110,6 +119,19 @@ class Operands:
         if target.shape != tuple(shape):
             raise BlobError(f"its result has shape {tuple(shape)}, and its output buffer {target.shape}")
         self.writes.append(Write(target, compute))
+
+    def write_together(
+        self, targets: Sequence[Array], shapes: Sequence[Sequence[int]], compute: Callable[[], Sequence[Array]]
+    ) -> None:
+        """Likewise for several results of one computation."""
+        pending: list[Array] = []
+
+        def take() -> Array:
+            pending.extend(() if pending else compute())
+            return pending.pop(0)
+
+        for target, shape in zip(targets, shapes):
+            self.write(target, shape, take)
 
 
 Preparer = Callable[[Operands], None]

@@ -48,7 +48,11 @@ def _stage_lines(label: str, stage: Stage) -> list[str]:
 def _buffer_text(buffer: Buffer) -> str:
     place = buffer.area.name + (f" {buffer.port}" if buffer.area in _PORT_AREAS else "")
     shape = "x".join(map(str, buffer.shape))
+    if buffer.dims_at:
+        shape = "x".join(["?", *(f"<={dim}" for dim in buffer.shape[1:])])
     text = f"{buffer.dtype.name:<4} {order_name(buffer.order):<4} {shape:<18} {place} +{buffer.offset}"
+    if buffer.dims_at:
+        text += f", dims at {buffer.dims_at[0].name} +{buffer.dims_at[1]}"
     return text if buffer.is_compact else f"{text}, strides {' '.join(map(str, buffer.strides[::-1]))}"
 
 
@@ -90,7 +94,8 @@ def _describe_stage(stage: Stage) -> dict[str, Any]:
                 "role": role,
                 "dtype": buffer.dtype.name,
                 "order": order_name(buffer.order),
-                "shape": list(buffer.shape),
+                "shape": [None] * len(buffer.dims) if buffer.dims_at else list(buffer.shape),
+                "dims_at": buffer.dims_at and {"area": buffer.dims_at[0].name, "offset": buffer.dims_at[1]},
                 "strides": list(buffer.strides[::-1]),
                 "area": buffer.area.name,
                 "port": buffer.port if buffer.area in _PORT_AREAS else None,

@@ -49,7 +49,7 @@ class Rounding(IntEnum):
 class Opaque(NamedTuple):
     """Stands for the parameters of a stage that ncc does not describe.
 
-    `buffer_data` holds the buffers too if they cannot be read, as when a shape is computed at run time.
+    `buffer_data` holds the buffers too if they cannot be read, as when strides are computed at run time.
     """
 
     data: bytes
@@ -226,6 +226,18 @@ class MvnParams(NamedTuple):
     across_channels: I32
     width_only: I32
     eps: F32
+
+
+class ShortMvnParams(NamedTuple):
+    """As OpenVINO wrote them before 2021.4.2."""
+
+    normalize_variance: I32
+    across_channels: I32
+    eps: F32
+
+    @property
+    def width_only(self) -> int:
+        return 0
 
 
 class NormalizeParams(NamedTuple):

@@ -6,6 +6,7 @@ whether the stages are sound is the verifier's question.
 
 import struct
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from ncc.backends.myriad.format.container import (
@@ -23,7 +24,7 @@ from ncc.backends.myriad.format.container import (
 from ncc.backends.myriad.format.description import Description, decode_description
 from ncc.backends.myriad.format.engine import EngineParams, read_descriptor
 from ncc.backends.myriad.format.params import Opaque, unpack_params
-from ncc.backends.myriad.format.stages import SPECS, Code, Stage, has_integer_params, known_code
+from ncc.backends.myriad.format.stages import SPECS, Code, Stage, families_of, has_integer_params, known_code
 from ncc.backends.myriad.format.tensors import MAX_RANK, Area, BlobPort, Buffer, DataType, is_valid_order
 from ncc.compiler.errors import BlobError, printable
 
@@ -32,6 +33,8 @@ Bytes = bytes | bytearray | memoryview
 _TYPES = tuple(DataType)
 _AREAS = tuple(Area)
 _NCSDK2_MAGIC = 8708  # it follows a preamble of 34 or 52 bytes
+# blobconverter writes the OpenVINO release in place of the format's version.
+_RELEASES_OF_VERSION = ((2020, 4), (2021, 1), (2021, 2), (2021, 3), (2021, 4), (2022, 1))
 _RECOMPILE = "recompile the original model with `ncc compile MODEL`"
 
 
@@ -81,7 +84,7 @@ def _read_header(data: Bytes) -> Header:
     header = Header(*HEADER_WORDS.unpack_from(data, len(PREAMBLE)))
     if header.magic != MAGIC:
         raise BlobError(f"not a Myriad blob: its magic number is {header.magic}, not {MAGIC}")
-    if (header.version_major, header.version_minor) != VERSION:
+    if (header.version_major, header.version_minor) not in (VERSION, *_RELEASES_OF_VERSION):
         version = f"{header.version_major}.{header.version_minor}"
         raise BlobError(f"the blob has format {version}, and ncc reads only 6.0", fix=_RECOMPILE)
     if len(data) < header.file_bytes:  # OpenVINO 2022 may append records that only its own host reads
@@ -104,7 +107,7 @@ def _layout(words: int) -> struct.Struct:
 
 
 class _DynamicShapeError(BlobError):
-    """A tensor's shape is computed at run time."""
+    """A tensor's shape is computed at run time, in a way that no known blob has."""
 
 
 class _Cursor:
@@ -172,13 +175,18 @@ class Reader:
             table = self._tables[offset, rank] = _layout(rank).unpack_from(self.constants, offset)
         return table
 
-    def _tensor(self, cursor: _Cursor) -> tuple[DataType, int, tuple[int, ...], tuple[int, ...]]:
+    def _tensor(self, cursor: _Cursor, may_vary: bool = False) -> Buffer:
+        """Read a descriptor, as a buffer that has no place yet."""
         dtype, order, rank, dims_area, dims, strides_area, strides = cursor.words(7)
         if dtype >= len(_TYPES) or not 1 <= rank <= MAX_RANK or max(dims_area, strides_area) >= len(_AREAS):
             raise BlobError("a tensor has an unknown type, rank or area")
-        if not dims_area == strides_area == Area.CONSTANT:
+        if dims_area == strides_area == Area.CONSTANT:
+            return Buffer(_TYPES[dtype], order, self.table(dims, rank), self.table(strides, rank), Area.NONE, 0)
+        if not may_vary or dims_area not in (Area.BSS, Area.CMX) or strides_area != Area.CONSTANT:
             raise _DynamicShapeError("a tensor has no fixed shape")
-        return _TYPES[dtype], order, self.table(dims, rank), self.table(strides, rank)
+        steps = self.table(strides, rank)
+        bound = (*(outer // max(inner, 1) for inner, outer in pairwise(steps)), 1)
+        return Buffer(_TYPES[dtype], order, bound, steps, Area.NONE, 0, dims_at=(_AREAS[dims_area], dims))
 
     def _port_list(self, kind: str, start: int, end: int, count: int) -> tuple[BlobPort, ...]:
         cursor = _Cursor(self._data[start:end])
@@ -187,7 +195,7 @@ class Reader:
             while len(ports) < count:
                 index, offset, name_bytes = cursor.words(3)
                 name = bytes(cursor.take(name_bytes)).partition(b"\0")[0].decode(errors="replace")
-                port = BlobPort(name, offset, *self._tensor(cursor))
+                port = BlobPort(name, offset, *self._tensor(cursor)[:4])
                 if index != len(ports) or name in ports:
                     raise BlobError(f"'{printable(name)}' is out of order, or is there twice")
                 if not is_valid_order(port.order, len(port.dims)) or not _holds_its_elements(port):
@@ -213,13 +221,13 @@ class Reader:
     def _software_stage(self, code: int, data: bytes, record: _Cursor, shaves: int) -> Stage:
         start = record.position
         try:
-            buffers = self._buffers(record)
+            buffers = self._buffers(record, may_vary=True)
         except BlobError as error:
             if code in SPECS and not isinstance(error, _DynamicShapeError):
                 raise
             return Stage(code, Opaque(data, bytes(record.data[start:])), (), shaves)
-        params = unpack_params(SPECS[code].params, data, has_integer_params(code, buffers)) if code in SPECS else None
-        return Stage(code, Opaque(data) if params is None else params, buffers, shaves)
+        readings = (unpack_params(family, data, has_integer_params(code, buffers)) for family in families_of(code))
+        return Stage(code, next((params for params in readings if params is not None), Opaque(data)), buffers, shaves)
 
     def _engine_stage(self, data: memoryview, record: _Cursor, shaves: int) -> Stage:
         words = struct.iter_unpack("<I", data)
@@ -246,10 +254,10 @@ class Reader:
             raise BlobError("the hardware stage names a buffer that it does not have")
         return Stage(Code.ENGINE, EngineParams(descriptors), buffers, shaves, guest)
 
-    def _buffers(self, record: _Cursor) -> tuple[Buffer, ...]:
+    def _buffers(self, record: _Cursor, may_vary: bool = False) -> tuple[Buffer, ...]:
         buffers = []
         while record.left:
-            tensor = self._tensor(record)
+            tensor = self._tensor(record, may_vary)
             area, offset = record.words(2)
             index = 0
             if area in (Area.INPUT, Area.OUTPUT):
@@ -259,7 +267,7 @@ class Reader:
                     raise BlobError("a buffer does not match the port that it lies in")
             elif area >= len(_AREAS):
                 raise BlobError(f"a buffer lies in the unknown area {area}")
-            buffers.append(Buffer(*tensor, _AREAS[area], offset, index))
+            buffers.append(Buffer(*tensor[:4], _AREAS[area], offset, index, tensor.dims_at))
         return tuple(buffers)
 
 

@@ -3,6 +3,7 @@
 from enum import Enum, IntEnum
 from typing import Any, NamedTuple
 
+from ncc.backends.myriad.format import detection_params as d
 from ncc.backends.myriad.format import params as p
 from ncc.backends.myriad.format.engine import EngineParams
 from ncc.backends.myriad.format.tensors import Area, Buffer, DataType
@@ -32,10 +33,13 @@ class Code(IntEnum):
     ELU = 23
     POWER = 26
     TILE = 28
+    REGION_YOLO = 29
     REORG_YOLO = 30
     PERMUTE = 34
     NORMALIZE = 35
+    DETECTION_OUTPUT = 37
     ENGINE = 38
+    CTC_DECODER = 43
     LEAKY_RELU = 44
     BIAS_RELU = 45
     BIAS_LEAKY_RELU = 46
@@ -44,9 +48,11 @@ class Code(IntEnum):
     HW_FC_RELAYOUT = 56
     CLAMP = 57
     GLOBAL_MAX_POOL = 60
+    GRN = 61
     MVN = 62
     DEPTH_DECONV = 63
     INTERP = 67
+    LSTM_CELL = 70
     PAD = 71
     RESAMPLE = 72
     UPSAMPLING = 73
@@ -72,6 +78,7 @@ class Code(IntEnum):
     GATHER = 100
     EXP = 101
     FLOOR = 102
+    SCATTER_UPDATE = 103
     TOP_K = 104
     REDUCE_MIN = 105
     SCRELU = 109
@@ -80,49 +87,43 @@ class Code(IntEnum):
     REDUCE_MAX = 112
     REDUCE_SUM = 113
     REDUCE_MEAN = 114
+    ONE_HOT = 117
+    NON_ZERO = 122
+    ROI_ALIGN = 123
+    SCATTER_ELEMENTS_UPDATE = 126
+    OUT_SHAPE_OF_RESHAPE = 127
     CONCAT = 128
     BROADCAST = 129
+    STATIC_SHAPE_NMS = 130
     MISH = 131
     GELU = 132
     STRIDED_SLICE = 133
     SOFT_PLUS = 134
     SWISH = 135
+    GATHER_ND = 136
     HSWISH = 137
     CEILING = 138
+    GATHER_ELEMENTS = 139
     ROUND = 140
+    CTC_GREEDY_DECODER = 141
 
     # The firmware has these too. They are not in `SPECS`, and serve only to name a stage in a message.
-    REGION_YOLO = 29
-    DETECTION_OUTPUT = 37
-    CTC_DECODER = 43
     REF_CONV = 58
-    GRN = 61
     PROPOSAL = 64
     ROI_POOLING = 65
     PSROI_POOLING = 66
     MTCNN = 69
-    LSTM_CELL = 70
     REVERSE_SEQUENCE = 94
-    SCATTER_UPDATE = 103
     DETECTRON_OUTPUT = 106
     DETECTRON_ROI_FEATURES = 108
     CUSTOM = 115
     CONV_ND = 116
-    ONE_HOT = 117
     POOL_ND = 118
     LOOP_START = 119
     LOOP_END = 120
     DETECTRON_PRIOR_GRID = 121
-    NON_ZERO = 122
-    ROI_ALIGN = 123
     DETECTRON_PROPOSALS = 124
     DETECTRON_TOP_K_ROIS = 125
-    SCATTER_ELEMENTS_UPDATE = 126
-    OUT_SHAPE_OF_RESHAPE = 127
-    STATIC_SHAPE_NMS = 130
-    GATHER_ND = 136
-    GATHER_ELEMENTS = 139
-    CTC_GREEDY_DECODER = 141
 
 
 class ShaveClass(Enum):
@@ -135,7 +136,9 @@ class ShaveClass(Enum):
     ALL = "all"  # exactly the header's count; never a guest
 
 
-WRITTEN_ROLES = frozenset({"output", "output_indices", "temporary"})
+WRITTEN_ROLES = frozenset(
+    {"output", "output_indices", "output_shape", "output_counts", "output_hidden", "output_cell", "temporary"}
+)
 
 
 class StageSpec(NamedTuple):
@@ -149,6 +152,10 @@ REDUCE_CODES = frozenset({Code.REDUCE_AND, Code.REDUCE_MIN, Code.REDUCE_MAX, Cod
 
 _UNARY = ("input", "output")
 _WEIGHTED = (*_UNARY, "weights")
+_SCATTER = (*_UNARY, "indices", "updates", "axis")
+_SSD = ("offsets", "scores", "priors", "objectness", "prior_offsets", "output", "temporary")
+_NMS = ("boxes", "scores", "limit", "overlap", "threshold", "output", "output_shape", "temporary")
+_LSTM = ("input", "hidden", "cell", "weights", "biases", "output", "output_hidden", "output_cell", "temporary")
 _PLAIN_ACTIVATIONS = (
     *(Code.SIGMOID, Code.TANH, Code.EXP, Code.LOG, Code.ERF),
     *(Code.FLOOR, Code.CEILING, Code.SOFT_PLUS, Code.HSWISH, Code.GELU),
@@ -211,6 +218,24 @@ SPECS: dict[int, StageSpec] = {
     Code.TOP_K: StageSpec(p.TopKParams, ("input", "k", "output", "output_indices"), _FLEXIBLE),
     Code.RESAMPLE: StageSpec(p.ResampleParams, _UNARY, _ALL),
     Code.INTERP: StageSpec(p.InterpParams, _UNARY, _ALL),
+    # Detection. Among few boxes StaticShapeNMS takes one SHAVE.
+    Code.DETECTION_OUTPUT: StageSpec(d.DetectionOutputParams, _SSD, _ALL),
+    Code.STATIC_SHAPE_NMS: StageSpec(d.NmsParams, _NMS, _ALL),
+    Code.REGION_YOLO: StageSpec(d.RegionYoloParams, _UNARY, _ALL),
+    Code.ROI_ALIGN: StageSpec(d.RoiAlignParams, ("input", "boxes", "pictures", "output"), _ALL),
+    Code.GRN: StageSpec(d.GrnParams, _UNARY, _ALL),
+    # Indexing. On any axis but the last GatherElements takes no SHAVE.
+    Code.GATHER_ELEMENTS: StageSpec(d.GatherElementsParams, (*_UNARY, "indices", "row_indices"), _ALL),
+    Code.GATHER_ND: StageSpec(d.GatherNdParams, (*_UNARY, "indices"), _NONE),
+    Code.SCATTER_UPDATE: StageSpec(p.NoParams, _SCATTER, _NONE),
+    Code.SCATTER_ELEMENTS_UPDATE: StageSpec(p.NoParams, _SCATTER, _NONE),
+    Code.ONE_HOT: StageSpec(d.OneHotParams, ("indices", "output"), _FLEXIBLE),
+    Code.NON_ZERO: StageSpec(p.NoParams, (*_UNARY, "output_shape"), _ALL),
+    Code.OUT_SHAPE_OF_RESHAPE: StageSpec(d.OutShapeParams, ("shape", "request", "output"), _ALL),
+    # Sequences
+    Code.CTC_GREEDY_DECODER: StageSpec(d.CtcParams, ("scores", "lengths", "output", "output_counts"), _ONE),
+    Code.CTC_DECODER: StageSpec(p.NoParams, ("scores", "mask", "output"), _ONE),
+    Code.LSTM_CELL: StageSpec(d.LstmParams, _LSTM, _ALL),
 }
 
 _CODES = {code.value: code for code in Code}
@@ -223,6 +248,13 @@ def known_code(number: int) -> int:
 
 def stage_name(code: int) -> str:
     return _CODES[code].name if code in _CODES else f"STAGE_{code}"
+
+
+def families_of(code: int) -> tuple[type, ...]:
+    """Return the forms that a stage's parameters can have, which differ in length."""
+    if code not in SPECS:
+        return ()
+    return (SPECS[code].params, p.ShortMvnParams) if code == Code.MVN else (SPECS[code].params,)
 
 
 def has_integer_params(code: int, buffers: tuple[Buffer, ...]) -> bool:
@@ -247,6 +279,10 @@ class Stage(NamedTuple):
         return not isinstance(self.params, p.Opaque)
 
     @property
+    def has_run_time_dims(self) -> bool:
+        return any(buffer.dims_at for buffer in self.buffers)
+
+    @property
     def roles(self) -> tuple[str, ...]:
         """What each buffer is for. Some stages leave buffers out, as their parameters say."""
         if not self.is_described:
@@ -263,6 +299,17 @@ class Stage(NamedTuple):
                 wanted = {"axes": params.mode == 1}
             case Code.TOP_K:
                 wanted = {"output": params.has_values, "output_indices": params.has_indices}
+            case Code.DETECTION_OUTPUT:
+                wanted = {"objectness": params.refined, "prior_offsets": params.refined}
+            case Code.STATIC_SHAPE_NMS:
+                wanted = {"temporary": params.has_temporary}
+            case Code.ROI_ALIGN:
+                wanted = dict.fromkeys(("boxes", "pictures"), params.step != d.REPACKING_STEP)
+            case Code.GATHER_ELEMENTS:
+                wanted = {"row_indices": params.has_row_indices}
+            case Code.LSTM_CELL:
+                outputs = params.outputs
+                wanted = {"output_hidden": outputs == 3, "output_cell": outputs > 1, "temporary": params.steps > 1}
             case _:
                 return roles
         return tuple(role for role in roles if wanted.get(role, True))

@@ -77,7 +77,11 @@ def compact_strides(dtype: DataType, dims: Sequence[int]) -> tuple[int, ...]:
 
 
 class Buffer(NamedTuple):
-    """One operand of a stage. In a port, `port` is its index and `offset` counts from its start."""
+    """One operand of a stage. In a port, `port` is its index and `offset` counts from its start.
+
+    With `dims_at`, earlier stages compute the dims, into a table at that area and offset. `dims` are then the bound
+    that the strides leave room for. A blob does not hold the outermost of those, which reads as 1.
+    """
 
     dtype: DataType
     order: int
@@ -86,6 +90,12 @@ class Buffer(NamedTuple):
     area: Area
     offset: int
     port: int = 0
+    dims_at: tuple[Area, int] | None = None
+
+    @property
+    def dims_table(self) -> "Buffer | None":
+        rank = len(self.dims)
+        return Buffer(DataType.S32, plain_order(1), (rank,), (4,), *self.dims_at) if self.dims_at else None
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ from ncc.backends.myriad.format.container import (
 from ncc.backends.myriad.format.description import encode_description
 from ncc.backends.myriad.format.engine import EngineParams, write_descriptor
 from ncc.backends.myriad.format.params import Opaque, pack_params, params_bytes
-from ncc.backends.myriad.format.stages import SPECS, Stage, has_integer_params
+from ncc.backends.myriad.format.stages import Stage, families_of, has_integer_params
 from ncc.backends.myriad.format.tensors import Area, BlobPort, Buffer, align
 from ncc.compiler.errors import DoesNotFitError, ModelError
 
@@ -142,8 +142,8 @@ class RecordWriter:
         return words
 
     def _tensor(self, tensor: BlobPort | Buffer) -> tuple[int, ...]:
-        dims, strides = self._locate(tensor.dims), self._locate(tensor.strides)
-        return tensor.dtype, tensor.order, len(tensor.dims), Area.CONSTANT, dims, Area.CONSTANT, strides
+        dims = (isinstance(tensor, Buffer) and tensor.dims_at) or (Area.CONSTANT, self._locate(tensor.dims))
+        return tensor.dtype, tensor.order, len(tensor.dims), *dims, Area.CONSTANT, self._locate(tensor.strides)
 
     def _stage(self, stage: Stage) -> list[int]:
         params = self._params(stage)
@@ -166,7 +166,7 @@ class RecordWriter:
         params = stage.params
         if isinstance(params, Opaque):
             return _words(params.data)
-        assert type(params) is SPECS[stage.code].params, f"{stage.name} cannot take {params!r}"
+        assert type(params) in families_of(stage.code), f"{stage.name} cannot take {params!r}"
         if not isinstance(params, EngineParams):
             assert stage.guest is None, f"{stage.name} cannot have a guest"
             packed = pack_params(stage.params, has_integer_params(stage.code, stage.buffers))

@@ -7,11 +7,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from ncc.backends.myriad.cost.prices import ShavePrices, prices_for
-from ncc.backends.myriad.lowering import clips, engine_forms, engine_pools, pixel_blocks, ranks, shuffles, stage_windows
+from ncc.backends.myriad.lowering import (
+    clips,
+    decoders,
+    engine_forms,
+    engine_pools,
+    pixel_blocks,
+    ranks,
+    shuffles,
+    stage_windows,
+)
 from ncc.backends.myriad.lowering.batches import unroll_batch
 from ncc.backends.myriad.lowering.concats import nest_concats
 from ncc.backends.myriad.lowering.lowered import Lowered
 from ncc.backends.myriad.lowering.size import can_be_tiled, check_batch
+from ncc.backends.myriad.lowering.suppression import lower_suppressions
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Graph
 from ncc.passes import (
@@ -58,6 +68,9 @@ def _steps(target: Target, on_engine: bool) -> Sequence[tuple[str, Pass]]:
         ("fold_again", sweep(folding.fold_affine_before_conv)),
         # After all folds and merges, none of which would know a layer in these forms.
         ("recast", sweep(splits.activate_before_split, *recasts, *views.RULES)),
+        # After the rewrites that regroup arithmetic, since theirs is arranged to be exact in fp16.
+        ("suppression", lambda graph, _: lower_suppressions(graph, target.chip)),
+        ("decoding", sweep(*decoders.rules_for(target.chip))),
         ("lower", sweep(*TIDY, *_MISSING_OPS, activations.fuse_activation)),
         ("constants", fp16.check_constants),
         ("batches", lambda graph, _: unroll_batch(check_batch(graph), target) if on_engine else check_batch(graph)),

@@ -9,6 +9,7 @@ from ncc.backends.myriad.format import MAX_RANK
 from ncc.backends.myriad.lowering import Lowered
 from ncc.backends.myriad.lowering.ranks import MOST_TESTED_RANK
 from ncc.backends.myriad.lowering.shuffles import Shuffle
+from ncc.backends.myriad.lowering.suppression import StaticNms
 from ncc.backends.myriad.selection.kernels import kernel_for
 from ncc.compiler import ops
 from ncc.compiler.errors import InternalError
@@ -29,6 +30,8 @@ def _has_stage(node: Value, on_engine: bool) -> bool:
     has_constants = all(other.data is not None for other in others)
     match node.op:
         case ops.Reshape() | ops.Gather() | ops.Cast() | Shuffle():
+            return True
+        case ops.DetectionOutput() | StaticNms() | ops.RegionYolo() | ops.RoiAlign() | ops.CtcDecode():
             return True
         case ops.Concat() | ops.Slice() | ops.Transpose():
             return node.rank <= MOST_TESTED_RANK

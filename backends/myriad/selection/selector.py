@@ -8,8 +8,9 @@ from typing import NamedTuple
 from ncc.backends.myriad.format import Area, BlobPort
 from ncc.backends.myriad.lowering import Lowered
 from ncc.backends.myriad.lowering.shuffles import Shuffle
+from ncc.backends.myriad.lowering.suppression import StaticNms
 from ncc.backends.myriad.program.layers import Layer
-from ncc.backends.myriad.selection import elementwise, movement, shuffles, software
+from ncc.backends.myriad.selection import detection, elementwise, movement, shuffles, software
 from ncc.backends.myriad.selection.context import Context, convertible
 from ncc.backends.myriad.selection.contract import check_contract
 from ncc.backends.myriad.selection.destinations import lay_out
@@ -39,6 +40,11 @@ _SELECTORS: dict[type, Callable[..., None]] = {  # given the context, the node, 
     ops.Softmax: software.select_softmax,
     ops.Reduce: software.select_reduce,
     ops.TopK: software.select_top_k,
+    ops.DetectionOutput: detection.select_detection_output,
+    StaticNms: detection.select_static_nms,
+    ops.RegionYolo: detection.select_region_yolo,
+    ops.RoiAlign: detection.select_roi_align,
+    ops.CtcDecode: detection.select_ctc,
 }
 
 

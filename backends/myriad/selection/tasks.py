@@ -10,6 +10,7 @@ from ncc.backends.myriad.engine.descriptors import engine_activation
 from ncc.backends.myriad.engine.forms import conv_geometry, pool_geometry
 from ncc.backends.myriad.engine.geometry import ConvGeometry, Geometry
 from ncc.backends.myriad.format import SPECS, Code, ShaveClass
+from ncc.backends.myriad.lowering.suppression import StaticNms
 from ncc.backends.myriad.selection.kernels import kernel_for
 from ncc.compiler import ops
 from ncc.compiler.graph import DType, Graph, Value, ancestors
@@ -81,6 +82,8 @@ def _shared_stage(node: Value) -> Hashable | None:
     """Return a key that is equal for the two nodes that are the results of one stage."""
     if isinstance(node.op, ops.TopK):
         return replace(node.op, indices=False), node.inputs
+    if isinstance(node.op, StaticNms):
+        return replace(node.op, gives_shape=False), node.inputs
     return None
 
 

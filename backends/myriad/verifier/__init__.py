@@ -7,14 +7,31 @@ blob's bytes, and shares no rule with the planner. docs/blob-format.md lists the
 from __future__ import annotations
 
 from ncc.backends.myriad.format import Chip, Code, Stage, decode, read_outline
-from ncc.backends.myriad.verifier import arithmetic, container, engine, layers, movement, operands, resources
+from ncc.backends.myriad.verifier import (
+    arithmetic,
+    container,
+    detection,
+    engine,
+    indexing,
+    layers,
+    movement,
+    operands,
+    resources,
+)
 from ncc.backends.myriad.verifier.dataflow import Dataflow
 from ncc.backends.myriad.verifier.findings import Audit, BreachError, Finding
 from ncc.compiler.errors import BlobError
 
 __all__ = ["Finding", "verify"]
 
-_RULES = {Code.ENGINE: engine.check, **movement.RULES, **arithmetic.RULES, **layers.RULES}
+_RULES = {
+    Code.ENGINE: engine.check,
+    **movement.RULES,
+    **arithmetic.RULES,
+    **layers.RULES,
+    **detection.RULES,
+    **indexing.RULES,
+}
 
 
 def verify(blob: bytes, chip: Chip, *, strict: bool = True) -> list[Finding]:
@@ -35,11 +52,16 @@ def verify(blob: bytes, chip: Chip, *, strict: bool = True) -> list[Finding]:
     dataflow: Dataflow | None = Dataflow(audit)
     for audit.index, stage in enumerate(executable.stages):
         try:
-            _check_stage(audit, stage)
-            if not all(part.is_described for part in stage.parts):
+            audit.stage = stage
+            operands.check_dims_tables(audit, stage)
+            bounded = detection.with_bounded_result(audit, stage)
+            if dataflow:
+                dataflow.read_dims(bounded)
+            _check_stage(audit, bounded)
+            if any(part.has_run_time_dims or not part.is_described for part in bounded.parts):
                 dataflow = None
             if dataflow:
-                dataflow.run(stage)
+                dataflow.run(bounded)
         except BreachError:
             dataflow = None  # what the stage wrote is unknown, and every later read would be blamed for it
     if dataflow:
@@ -52,6 +74,7 @@ def _check_stage(audit: Audit, stage: Stage) -> None:
     for part in stage.parts:
         audit.stage = part
         audit.avoid(not part.is_described, "undescribed", "ncc knows no envelope for this stage")
+        audit.avoid(part.has_run_time_dims, "run-time-dims", "its shapes are not known, and so not checked")
         if part.is_described:
             operands.check(audit, part)
             _RULES[part.code](audit, part)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ncc.backends.myriad.format import HEADER_BYTES, BlobPort, DataType, Header, align, compact_strides
 from ncc.backends.myriad.format.container import NAME_ALIGNMENT, PREAMBLE
+from ncc.backends.myriad.format.side_ports import SHAPE_SUFFIX, shape_ports
 from ncc.backends.myriad.verifier.findings import Audit
 
 _PORT_RECORD_BYTES = 40  # without the name
@@ -39,7 +40,8 @@ def check(audit: Audit, blob: bytes, header: Header) -> None:
             audit.require(port.offset == align(end), "ports", "each port must follow the last at a multiple of 64")
             audit.require(port.strides == compact_strides(port.dtype, port.dims), "ports", "a port is not compact")
             audit.require(port.dtype != DataType.I8, "ports", "no stage computes on I8")
-            audit.note("@shape" in port.name, "ports", "OpenVINO takes a port named with @shape for a dynamic shape")
+            is_stray = SHAPE_SUFFIX in port.name and port not in shape_ports(executable.outputs).values()
+            audit.note(is_stray, "ports", "OpenVINO takes a port named with @shape for a dynamic shape")
             end = port.offset + port.size_bytes * executable.batch
 
 

@@ -60,6 +60,11 @@ class Dataflow:
         self._shadows = {area: _Shadow(size, 1 if area in bytewise else 2) for area, size in sizes.items()}
         self._cmx_floor = sizes[Area.CMX]  # no data lies below it
 
+    def read_dims(self, stage: Stage) -> None:
+        for table in filter(None, (buffer.dims_table for buffer in stage.buffers)):
+            if (states := self._faulty(table)) is not None:
+                self._audit.require(False, *_FAULTS[states.min()])
+
     def run(self, stage: Stage) -> None:
         """Apply a stage that has passed its other rules, so that it and its guest are independent."""
         taken = stage.shaves * SLICE_BYTES

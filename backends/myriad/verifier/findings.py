@@ -11,6 +11,8 @@ from ncc.backends.myriad.format.listing import operands_text
 
 Severity = Literal["breach", "warning"]
 
+_NEED_DIMS = frozenset({"shapes", "params", "gaps", "indices"})  # rules that run-time dims leave undecided
+
 
 class Finding(NamedTuple):
     stage: int | None  # an index into the stage list; None where the blob as a whole is at fault
@@ -43,7 +45,8 @@ class Audit:
     def require(self, holds: object, rule: str, message: str) -> None:
         """A rule that every sound blob of the vendor's keeps."""
         if not holds:
-            self.report(rule, message, "breach")
+            if rule not in _NEED_DIMS or self.stage is None or not self.stage.has_run_time_dims:
+                self.report(rule, message, "breach")
             raise BreachError
 
     def avoid(self, found: object, rule: str, message: str) -> None:

@@ -190,7 +190,7 @@ def _lrn(audit: Audit, stage: Stage) -> None:
 def _mvn(audit: Audit, stage: Stage) -> None:
     require_one_image(audit, *same_shape_pair(audit, stage))
     p = stage.params
-    sound = set(p[:3]) <= {0, 1} and not (p.across_channels and p.width_only)
+    sound = set(p[:-1]) <= {0, 1} and not (p.across_channels and p.width_only)
     audit.require(sound, "params", "it works over H and W, over C, H and W, or over W")
 
 

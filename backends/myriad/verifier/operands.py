@@ -34,6 +34,7 @@ _MAY_BE_ABSENT: dict[int, tuple[str, ...]] = {
     **dict.fromkeys(ELTWISE_CODES, ("b", "c")),
     Code.STRIDED_SLICE: ("steps",),
     Code.SCRELU: ("scales", "biases"),
+    Code.CTC_GREEDY_DECODER: ("output_counts",),
 }
 _READ_ONLY = (Area.INPUT, Area.CONSTANT)
 _SCAN_ELEMENTS = 1 << 16  # small enough to stay in the processor's cache between passes
@@ -45,7 +46,7 @@ def check(audit: Audit, stage: Stage) -> None:
     roles = stage.roles
     audit.require(len(roles) == len(stage.buffers), "operands", "it has the wrong number of buffers")
     for role, buffer in zip(roles, stage.buffers):
-        dtype, order, dims, strides, area, offset, _ = buffer
+        dtype, order, dims, strides, area, offset = buffer[:6]
         if area == Area.NONE:
             audit.require(role in _MAY_BE_ABSENT.get(stage.code, ()), "operands", f"its {role} cannot be absent")
             audit.require(buffer == ABSENT, "operands", "an absent buffer must be one FP16 at offset 0")
@@ -58,6 +59,12 @@ def check(audit: Audit, stage: Stage) -> None:
             audit.require(role not in WRITTEN_ROLES, "read-only", "it writes to an input or a constant")
         if area == Area.CONSTANT:
             audit.require(dtype in (DataType.FP16, DataType.S32), "types", "constants must be FP16 or S32")
+
+
+def check_dims_tables(audit: Audit, stage: Stage) -> None:
+    for table in filter(None, (buffer.dims_table for buffer in stage.buffers)):
+        fits = table.offset % 4 == 0 and table.end <= _room(audit, table)
+        audit.require(fits, "bounds", "a table of run-time dims is not aligned, or runs past the end of its area")
 
 
 @lru_cache(maxsize=4096)
@@ -108,6 +115,20 @@ def broadcasts(result: Sequence[int], *inputs: Sequence[int]) -> bool:
 
 def require_fp16(audit: Audit, *buffers: Buffer) -> None:
     audit.require(all(buffer.dtype == DataType.FP16 for buffer in buffers), "types", "its data must be FP16")
+
+
+def require_s32(audit: Audit, *buffers: Buffer) -> None:
+    audit.require(all(buffer.dtype == DataType.S32 for buffer in buffers), "types", "its integers must be S32")
+
+
+def require_plain_and_compact(audit: Audit, *buffers: Buffer) -> None:
+    audit.require(all(map(is_plain, buffers)), "orders", "its buffers must be plain")
+    require_compact(audit, *buffers)
+
+
+def require_temporary(audit: Audit, buffer: Buffer, size_bytes: int) -> None:
+    suits = buffer.area == Area.BSS and len(buffer.dims) == 1 and buffer.end - buffer.offset >= size_bytes
+    audit.require(suits, "temporary", f"its scratch must be a vector of at least {size_bytes:,} bytes, in BSS")
 
 
 def require_compact(audit: Audit, *buffers: Buffer) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ncc.backends.myriad.format import SLICE_BYTES, SPECS, Area, Buffer, Code, ShaveClass, Stage, align
+from ncc.backends.myriad.verifier.detection import nms_slices
 from ncc.backends.myriad.verifier.findings import Audit
 
 ENGINE_ALIGNMENT = 16
@@ -25,7 +26,7 @@ def check_shaves(audit: Audit, stage: Stage) -> None:
     if not audit.chip.has_engine:
         least = available
     elif worker.is_described:
-        match SPECS[worker.code].shaves:
+        match _shave_class(worker):
             case ShaveClass.NONE:
                 most = 0
             case ShaveClass.ONE:
@@ -44,6 +45,17 @@ def check_shaves(audit: Audit, stage: Stage) -> None:
     if offsets:
         audit.require(audit.has_engine_stage, "cmx", "a blob without hardware stages keeps no data in CMX")
         audit.require(min(offsets) >= stage.shaves * SLICE_BYTES, "cmx", "a buffer lies in the slices of its SHAVEs")
+
+
+def _shave_class(stage: Stage) -> ShaveClass:
+    if (
+        stage.code == Code.STATIC_SHAPE_NMS
+        and nms_slices(stage.buffers[0].elements // 4 // stage.buffers[0].size("C")) == 1
+    ):
+        return ShaveClass.ONE
+    if stage.code == Code.GATHER_ELEMENTS and (stage.params.axis + 1) % len(stage.buffers[0].dims):
+        return ShaveClass.NONE
+    return SPECS[stage.code].shaves
 
 
 def check_guest(audit: Audit, stage: Stage) -> None:

@@ -15,6 +15,7 @@ from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import check_table, require_least_rank, require_rank
 from ncc.compiler.frontends.recipes.convolution import convolve
 from ncc.compiler.frontends.recipes.gather import flat_index, from_start
+from ncc.compiler.frontends.recipes.masked_rows import across_rows, common_rows, masked, masking
 from ncc.compiler.frontends.recipes.shapes import split_by
 from ncc.compiler.frontends.recipes.windows import Window
 from ncc.compiler.graph import DType, Shape, Value
@@ -143,6 +144,24 @@ def roi_align(
 ) -> Value:
     """Each bin is the MEAN or the MAX of `ratio` squared samples. A region is (left, top, right, bottom) in pixels."""
     require_rank(x, "input", 4)
+    rows, (rois, pictures) = common_rows(b, [rois, pictures], [0, 0])
+    if masking(x):
+        raise across_rows()
+    if rows:
+        pictures = b.select(rows.mask, pictures, 0)
+        rois = b.select(b.reshape(rows.mask, (-1, 1)), rois, 0)
+    pictures = from_start(b, b.reshape(pictures, (-1,)), x.shape[0])
+    if centred or fn is ReduceFn.MAX:  # the stage shifts nothing, and its maximum is not that of the frameworks
+        result = sampled_regions(b, x, rois, pictures, bins, ratio, centred, fn)
+    else:
+        result = b.emit(ops.RoiAlign(tuple(bins), ratio), x, b.reshape(rois, (pictures.size, 4)), pictures)
+    return masked(b, result, 0, rows) if rows else result
+
+
+def sampled_regions(
+    b: Builder, x: Value, rois: Value, pictures: Value, bins: Shape, ratio: int, centred: bool, fn: ReduceFn
+) -> Value:
+    """The same from gathers."""
     points = (pictures.size, *bins, ratio, ratio)
     check_table(math.prod(points))
     boxes = b.reshape(rois, (pictures.size, 4, 1, 1, 1))
@@ -156,7 +175,7 @@ def roi_align(
         near = _neighbours(b, b.emit(ops.Clip(0, size - 1), position), size, "linear", "border")
         counted = b.binary(BinaryFn.EQUAL, b.emit(ops.Clip(-1, size), position), position)
         axes.append(near._replace(weights=b.mul(near.weights, b.reshape(b.cast(counted, DType.FLOAT), (1, -1)))))
-    numbers = b.broadcast(b.reshape(from_start(b, pictures, x.shape[0]), (-1, 1, 1, 1, 1)), points)
+    numbers = b.broadcast(b.reshape(pictures, (-1, 1, 1, 1, 1)), points)
     samples = b.reshape(
         _sample(b, x, numbers, axes, fn if fn is ReduceFn.MAX else ReduceFn.SUM), (x.shape[1], -1, ratio * ratio)
     )

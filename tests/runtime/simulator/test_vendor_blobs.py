@@ -31,6 +31,11 @@ NOT_FROM_ONNX = {
     *(Code.SQUARED_DIFF, Code.FLOOR_MOD, Code.NOT_EQUAL, Code.GREATER_EQUAL, Code.LESS_EQUAL),
     *(Code.LOGICAL_OR, Code.LOGICAL_XOR),
 }
+TESTED_WITH_DETECTORS = {
+    *(Code.DETECTION_OUTPUT, Code.STATIC_SHAPE_NMS, Code.REGION_YOLO, Code.ROI_ALIGN, Code.GRN, Code.ONE_HOT),
+    *(Code.GATHER_ELEMENTS, Code.GATHER_ND, Code.SCATTER_UPDATE, Code.SCATTER_ELEMENTS_UPDATE, Code.NON_ZERO),
+    *(Code.CTC_GREEDY_DECODER, Code.CTC_DECODER, Code.LSTM_CELL, Code.OUT_SHAPE_OF_RESHAPE),
+}
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +113,7 @@ def test_small_models_cover_every_stage_that_onnx_leads_to(blobs):
     hardware = [stage for stage in stages if stage.code == Code.ENGINE]
 
     assert len(FAMILIES) >= 300
-    assert set(SPECS) - {part.code for stage in stages for part in stage.parts} == NOT_FROM_ONNX
+    assert set(SPECS) - TESTED_WITH_DETECTORS - {part.code for stage in stages for part in stage.parts} == NOT_FROM_ONNX
     assert {stage.params.descriptors[0].op for stage in hardware} == {EngineOp.CONV, EngineOp.CONV_POOL, EngineOp.POOL}
     assert {stage.guest.shaves > 0 for stage in hardware if stage.guest} == {False, True}
     assert any(executable.batch > 1 for executable in executables)

@@ -168,7 +168,7 @@ def test_a_stride_beyond_a_word_is_sized_and_then_refused():
 
 @pytest.mark.parametrize(("code", "name"), [(Code.MVN, "MVN"), (Code.CUSTOM, "CUSTOM"), (999, "STAGE_999")])
 def test_unknown_codes_and_parameter_layouts_decode_as_opaque(code, name):
-    stage = Stage(code, Opaque(words(1, 2, 3)), relu().stages[0].buffers, 1)
+    stage = Stage(code, Opaque(words(1, 2)), relu().stages[0].buffers, 1)
     executable, _ = decode(encode(relu()._replace(stages=(stage,)), []))
     assert executable.stages == (stage,)
     assert name in list_stages(executable)[0]
@@ -180,7 +180,7 @@ def test_the_vendors_blob_with_run_time_shapes_decodes(vendor):
 
     assert executable.inputs[0].shape == (3, 4)
     assert Code.NON_ZERO in [stage.code for stage in executable.stages]
-    assert any(isinstance(stage.params, Opaque) and stage.params.buffer_data for stage in executable.stages)
+    assert any(stage.has_run_time_dims for stage in executable.stages)
     assert len(describe_stages(executable)) == len(executable.stages)
 
 
@@ -202,3 +202,17 @@ def test_listing():
     assert engine["params"]["descriptors"][0]["op"] == "CONV"
     assert engine["guest"]["params"] == {"minimum": 0.5, "maximum": "inf"}
     assert [buffer["role"] for buffer in engine["buffers"]] == ["input", "weights", "output"]
+
+
+def test_the_three_word_mvn_of_older_releases_keeps_its_bytes():
+    blob = encode(relu()._replace(stages=(Stage(Code.MVN, Opaque(words(1, 0, 0)), relu().stages[0].buffers, 1),)), [])
+    executable, _ = decode(blob)
+
+    assert executable.stages[0].params._asdict() == {"normalize_variance": 1, "across_channels": 0, "eps": 0}
+    assert encode(executable, []) == blob
+
+
+@pytest.mark.parametrize("release", [(2020, 4), (2021, 2), (2022, 1)])
+def test_blobconverters_version_words_stand_for_format_6(release):
+    blob = encode(relu(), [])
+    assert decode(blob[:60] + words(*release) + blob[68:])[0] == decode(blob)[0]
