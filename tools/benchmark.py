@@ -24,7 +24,7 @@ from onnx import helper, numpy_helper
 
 from ncc.backends.myriad.cost.work import count, engine_share
 from ncc.backends.myriad.format import decode
-from tools.image_sketch import Sketch
+from tools.scaling import show_scaling
 from tools.vendor_oracle import Oracle, OracleUnavailableError
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -40,7 +40,6 @@ _BLOB_COLUMNS = {
     "stages": ("Stages", 1, 0),
 }
 _COMPILE_COLUMNS = {"cpu_s": ("Compile CPU, s", 1, 2), "rss_mib": ("Compile memory, MiB", 1, 0)}
-_SCALING_LAYERS = (200, 2000)
 
 
 class CompileError(Exception):
@@ -189,36 +188,13 @@ def compare(models: Sequence[Path], blobs_only: bool, runs: int, scratch: Path) 
     return int(failures > 0)
 
 
-def residual_chain(convolutions: int) -> bytes:
-    """Return an ONNX model of this many convolutions, in residual pairs of several widths."""
-    sketch = Sketch(28, 32)
-    x = sketch.input
-    for pair in range(convolutions // 2):
-        y = sketch.conv(sketch.conv(x, 16 + 8 * (pair % 7), 3), x.channels, then=None)
-        x = sketch.op("Relu", sketch.op("Add", x, y))
-    return sketch.serialize(x)
-
-
-def show_scaling(runs: int, scratch: Path) -> int:
-    seconds = []
-    for convolutions in _SCALING_LAYERS:
-        model = scratch / f"chain_{convolutions}.onnx"
-        model.write_bytes(residual_chain(convolutions))
-        seconds.append(measure("ncc", model, [], runs, scratch)["cpu_s"])
-        print(f"{convolutions:>5} convolutions: {seconds[-1]:.2f} s of CPU")
-    print(
-        f"{_SCALING_LAYERS[1] // _SCALING_LAYERS[0]} times the layers take {seconds[1] / seconds[0]:.1f} times as long"
-    )
-    return 0
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.benchmark", description=__doc__)
     parser.add_argument("zoo", nargs="?", type=Path, metavar="ZOO", help="NAME.pb or NAME.onnx, each with NAME.npz")
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, the networks with recorded figures")
     parser.add_argument("--all", action="store_true", help="take every network in ZOO")
     parser.add_argument("--blobs-only", action="store_true", help="compile once, and use only the vendor's records")
-    parser.add_argument("--scaling", action="store_true", help="instead, time ncc on 200 and on 2,000 convolutions")
+    parser.add_argument("--scaling", action="store_true", help="instead, time ncc on models that grow tenfold")
     parser.add_argument("--runs", type=int, choices=(3, 5, 7), default=3, help="compiles to take the median of")
     args = parser.parse_args(argv)
     if args.scaling == bool(args.zoo):

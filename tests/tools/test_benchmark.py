@@ -5,13 +5,13 @@ import numpy as np
 import onnx
 import pytest
 
-from tools import benchmark
+from tools import benchmark, scaling
 
 
 @pytest.fixture
 def chain(tmp_path):
     """A folder with one small network."""
-    model = benchmark.residual_chain(4)
+    model = scaling.residual_chain(4)
     (tmp_path / "chain.onnx").write_bytes(model)
     output = onnx.load_from_string(model).graph.output[0].name
     np.savez(tmp_path / "chain.npz", **{"in:input": np.zeros((1, 32, 28, 28)), f"out:{output}": np.zeros(1)})
@@ -70,3 +70,11 @@ def test_the_means_are_geometric():
 
     assert "Yardstick geometric mean 0.794 over 3; highest 2.00, c.onnx" in lines
     assert "Compile CPU .pb geometric mean 0.500 over 2; highest 1.00, b.pb" in lines
+
+
+def test_the_scaling_table_has_a_row_for_each_family(monkeypatch, capsys):
+    monkeypatch.setattr(scaling, "FAMILIES", {unit: (build, 2) for unit, (build, _) in scaling.FAMILIES.items()})
+
+    assert benchmark.main(["--scaling"]) == 0
+    rows = capsys.readouterr().out.splitlines()[2:]
+    assert [row.split(" | ")[0] for row in rows] == [f"| 2 {unit}" for unit in scaling.FAMILIES]
