@@ -8,13 +8,14 @@ import sys
 from pathlib import Path
 
 from ncc.compiler.errors import NccError, UsageError, printable
+from ncc.runtime.files import STANDARD_OUTPUT
 
 
 def output_path(text: str) -> Path:
     """Parse the name of a file to write. `Path` alone would drop a final slash, and write a file by that name."""
     if not text or text.endswith(("/", os.sep)):
         raise argparse.ArgumentTypeError(f"expected the name of a file, not {text!r}")
-    return Path("/dev/stdout" if text == "-" else text)
+    return STANDARD_OUTPUT if text == "-" else Path(text)
 
 
 def check_output(output: Path, source: Path | None, flag: str, weights: Path | None = None) -> None:
@@ -23,6 +24,8 @@ def check_output(output: Path, source: Path | None, flag: str, weights: Path | N
         raise UsageError(f"the output {shown} would overwrite the input", fix=fix)
     if source and _is_part_of(output, source, weights):
         raise UsageError(f"the output {shown} would overwrite the weights of {printable(str(source))}", fix=fix)
+    if output == STANDARD_OUTPUT:
+        return
     if output.is_dir():
         raise NccError(f"cannot write {shown}: it is a folder", fix=f"name a file with {flag}")
     if not output.parent.is_dir():
@@ -34,7 +37,7 @@ def check_output(output: Path, source: Path | None, flag: str, weights: Path | N
 def is_standard_output(output: Path) -> bool:
     """Whether the file is the one that reports are printed to, as `/dev/stdout` is."""
     try:
-        return os.path.samestat(output.stat(), os.fstat(sys.stdout.fileno()))
+        return output == STANDARD_OUTPUT or os.path.samestat(output.stat(), os.fstat(sys.stdout.fileno()))
     except (OSError, AttributeError):
         return False
 

@@ -12,7 +12,7 @@ from ncc.reports.report import Report
 Outcome = Literal["passed", "differs", "device error", "not run"]
 Verdict = Literal["confirmed", "refuted", "open", "not run"]
 
-_HEADINGS = {"confirmed": "This stick confirmed", "refuted": "This stick refuted", "open": "Left open"}
+_HEADINGS = {"confirmed": "Confirmed on {}", "refuted": "Refuted on {}", "open": "Left open"}
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Selftest(Report):
 
     def _guesses_that_are(self, verdict: str, heading: str) -> list[str]:
         rows = [(guess.claim, guess.answer.detail) for guess in self.guesses if guess.answer.verdict == verdict]
-        return [heading, *wording.table(rows, "<<")] if rows else []
+        return [heading.format(self.device), *wording.table(rows, "<<")] if rows else []
 
     def _summary(self) -> list[str]:
         counts = Counter(guess.answer.verdict for guess in self.guesses)

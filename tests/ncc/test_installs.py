@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import ncc
 from ncc.cli.failures import exit_status_of
 from tests.folders import ROOT
 
@@ -34,3 +35,10 @@ def test_a_numpy_without_openblas_is_no_bug_of_ours(capsys):
 
     assert exit_status_of(import_numpy) == 1
     assert "libopenblas.so.0: cannot open shared object file\n  fix: sudo apt install" in capsys.readouterr().err
+
+
+def test_a_dash_is_standard_output_where_no_file_stands_for_it(tmp_path):
+    prelude = "import pathlib, ncc.runtime.files as files; files.STANDARD_OUTPUT = pathlib.Path('no-dev/stdout')"
+    done = run_after(prelude, "compile", CLASSIFIER, "-o", "-", folder=tmp_path)
+
+    assert (done.returncode, done.stdout, list(tmp_path.iterdir())) == (0, bytes(ncc.compile(CLASSIFIER)), [])

@@ -127,7 +127,7 @@ def test_a_form_that_hangs_is_refuted_and_the_rest_run(run, monkeypatch, failure
     verdicts = [answer["verdict"] for answer in answers.values()]
     assert verdicts == ["confirmed", "refuted", *["confirmed"] * (len(unproven.FORMS) - 2)]
     assert (outcome.status, len(stick.record.images)) == (0, 2)
-    assert "it runs a leaky ReLU" in outcome.out.partition("This stick refuted")[2]
+    assert "it runs a leaky ReLU" in outcome.out.partition("Refuted on 1.5-ma2480")[2]
 
 
 def test_a_stick_that_ignores_the_reset_is_waited_for(run, monkeypatch):
