@@ -13,7 +13,7 @@ from ncc.compiler.graph import Array, DType, Value
 from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn
 from ncc.passes import views
-from ncc.passes.affine import Affine, affine, is_per_channel, terms
+from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.fp16 import FP16_MIN, fits
 from ncc.passes.windows import Window
@@ -139,28 +139,20 @@ def _is_square(squares: Value, d: Value) -> bool:
 
 @rule(ops.Standardize)
 def lower_standardize(b: Rewriter, op: ops.Standardize, x: Value) -> Value:
-    """MVN takes trailing axes and Normalize leading ones. Intel tests both on sums of squares far beyond fp16."""
+    """MVN and Normalize both take trailing axes. Intel tests both on sums of squares far beyond fp16."""
     summed = [axis for axis in op.axes if x.shape[axis] > 1] or list(op.axes)
     others = [axis for axis in range(x.rank) if axis not in summed]
     if not summed:
         return b.reshape(b.emit(replace(op, axes=(1,)), b.reshape(x, (-1, 1))), x.shape)
-    outer = [axis for axis in others if axis < summed[-1]]
-    items, count = (math.prod(x.shape[axis] for axis in axes) for axes in (outer, summed))
-    in_place = all(x.shape[axis] == 1 for axis in outer if axis > summed[0])
-    by_planes = op.center and count > 1 and (not in_place or items * count == x.size)
-    if by_planes:
-        perm = [*others, *summed]
-    elif in_place and items * b.prices.stage < 2 * b.prices.software(x.size):
-        perm = list(range(x.rank))
-    else:
-        perm, items = [*summed, *others], 1
+    perm, count = [*others, *summed], math.prod(x.shape[axis] for axis in summed)
     moved = b.transpose(x, perm)
-    if by_planes:
+    is_across_channels = len(summed) == 1 and math.prod(x.shape[summed[0] :]) > count
+    if op.center and count > 1 and not is_across_channels:
         width = x.shape[summed[-1]]
         result, gain = _by_mvn(b, op, b.reshape(moved, (1, -1, count // width, width)))
     else:
-        width = moved.shape[-1] if items * count < x.size and perm[-1] in others else 1
-        result, gain = _by_normalize(b, op, b.reshape(moved, (items, count, -1, width)))
+        width = x.shape[others[-1]] if others else 1
+        result, gain = _by_normalize(b, op, b.reshape(moved, (1, -1, width, count)))
     return affine(b, b.transpose(b.reshape(result, moved.shape), views.inverse(perm)), gain)
 
 
@@ -182,12 +174,12 @@ def _by_mvn(b: Rewriter, op: ops.Standardize, x: Value) -> tuple[Value, float]:
 
 
 def _by_normalize(b: Rewriter, op: ops.Standardize, x: Value) -> tuple[Value, float]:
-    count = x.shape[1]
+    count = x.shape[3]
     if op.center:
-        x = b.sub(x, b.reduce(ReduceFn.MEAN, x, (1,)))
+        x = b.sub(x, b.reduce(ReduceFn.MEAN, x, (3,)))
     scale = 2.0 ** round(math.log2(count) / 2)  # exact in fp16
     normalize = ops.Normalize(max(op.epsilon * count, _LEAST_EPSILON))
-    return b.emit(normalize, x, b.constant(np.full((1, count, 1, 1), scale))), math.sqrt(count) / scale
+    return b.emit(normalize, x, b.constant(np.full((1, 1, 1, count), scale))), math.sqrt(count) / scale
 
 
 @rule(Affine)
@@ -197,7 +189,7 @@ def fold_scale_into_normalize(b: Rewriter, op: Affine, x: Value, *constants: Val
     if not isinstance(source.op, ops.Normalize) or not b.used_once(source) or (scale == 1).all():
         return None
     factors = views.carry(scale, chain, backwards=True)
-    if factors is None or not is_per_channel(factors):
+    if factors is None or factors.size != factors.shape[3]:
         return None
     scales = b.known(source.inputs[1], "scales") * factors
     if not fits(scales) or np.abs(scales).max() < FP16_MIN_NORMAL:

@@ -9,6 +9,7 @@ import numpy as np
 from ncc.backends.myriad.allocator import Block, allocate_lowest, live_bound
 from ncc.backends.myriad.format import (
     ABSENT,
+    NHWC,
     SPECS,
     Area,
     Buffer,
@@ -107,4 +108,5 @@ def _buffer(view: View, code: Code, addresses: _Addresses) -> Buffer:
         if dims[position] == 1:
             strides[position] = strides[position - 1] * dims[position - 1]
     area, base = addresses[view.storage]
-    return Buffer(view.dtype, plain_order(len(dims)), dims, tuple(strides), area, base + view.offset, view.storage.port)
+    order = NHWC if code is Code.NORMALIZE and len(dims) == 4 else plain_order(len(dims))  # its only tested order
+    return Buffer(view.dtype, order, dims, tuple(strides), area, base + view.offset, view.storage.port)

@@ -136,18 +136,18 @@ class Mvn(Op):
 
 @dataclass(frozen=True)
 class Normalize(Op):
-    """`x * scales / sqrt(sum(x²) + epsilon)` over the channels of NCHW data. The scales are a [1, C, 1, 1] constant."""
+    """`x * scales / sqrt(sum(x²) + epsilon)` over the channels of one NHWC picture. The scales are [1, 1, 1, C]."""
 
     epsilon: float
 
     def infer(self, *inputs: Value) -> tuple[Shape, DType]:
         x, scales = inputs
-        assert x.rank == 4 and scales.shape == (1, x.shape[1], 1, 1)
+        assert x.rank == 4 and x.shape[0] == 1 and scales.shape == (1, 1, 1, x.shape[3])
         return x.shape, require_float(*inputs)
 
     def evaluate(self, *inputs: Array) -> Array:
         x, scales = inputs
-        return x * scales / np.sqrt(np.square(x).sum(1, keepdims=True) + self.epsilon)
+        return x * scales / np.sqrt(np.square(x).sum(3, keepdims=True) + self.epsilon)
 
     def bounds(self, *inputs: Value) -> Bounds:
         return _around_zero(inputs[1].bounds.peak)

@@ -87,7 +87,7 @@ def test_the_scale_of_a_layer_norm_takes_no_stage():
     m = Model()
     normal = m.emit(ops.Standardize((1,), 1e-5), m.feed(1, 24, 5, 7))
     after = optimized(m.finish(m.add(m.mul(normal, m.random(24, 1, 1)), m.random(24, 1, 1))))
-    assert kinds(after) == ["Reduce", "SUB", "Normalize", "ADD"]
+    assert kinds(after) == ["Transpose", "Reduce", "SUB", "Normalize", "Transpose", "ADD"]
 
 
 @pytest.mark.parametrize(("pad", "folds"), [({"mode": ops.PadMode.REFLECT}, True), ({"value": 1}, False)])
@@ -102,8 +102,9 @@ def test_the_scale_of_an_instance_norm_passes_a_relu_and_a_pad(pad, folds):
 def test_the_stages_compute_what_their_ops_mean(target):
     net = Net()
     x = net.conv(net.feed(2, 5, 9, 11), 6)
-    scales = net.constant(np.arange(1.0, 7).reshape(1, 6, 1, 1))
-    net.check(net.conv(net.emit(ops.Mvn(0.5), x), 4), net.emit(ops.Normalize(0.5), x, scales), target=target)
+    scales = net.constant(np.arange(1.0, 7).reshape(1, 1, 1, 6))
+    normal = net.emit(ops.Normalize(0.5), net.transpose(net.slice(x, 0, 0, 1), (0, 2, 3, 1)), scales)
+    net.check(net.conv(net.emit(ops.Mvn(0.5), x), 4), normal, target=target)
 
 
 @pytest.mark.parametrize("epsilon", [1e-12, 1e-5, 0.01])

@@ -10,8 +10,8 @@ from ncc.backends.myriad.format import align
 from ncc.compiler import ops
 from ncc.compiler.graph import Shape
 
-# Kernel side and stride of average pools that give zeros, are unsupported and hang the device.
-_BROKEN_AVERAGES = ((3, 2), (5, 3))
+_UNSUPPORTED_AVERAGE = ((3, 3), 2)  # kernel and stride
+_MOST_AVERAGE_STRIDE = 2  # nothing shows that a larger one runs, with more than one output
 _LEAST_PADDED_POOL_ROWS = 3  # with fewer in a tile, padding the input is cheaper
 
 
@@ -61,7 +61,7 @@ def pool_geometry(op: ops.Pool, x: Shape) -> PoolGeometry | None:
     axes = _edge_padded_axes(op, x) if is_max and is_padded else _zero_padded_axes(op, x, op.kernel)
     if axes is None or (is_padded and op.fn is ops.PoolFn.MEAN) or op.kernel == (1, 1):
         return None
-    if not is_max and op.kernel[0] == op.kernel[1] and (op.kernel[0], axes[0].stride) in _BROKEN_AVERAGES:
+    if not is_max and (axes[0].stride > _MOST_AVERAGE_STRIDE or (op.kernel, axes[0].stride) == _UNSUPPORTED_AVERAGE):
         return None
     # An even kernel goes wrong on an odd size: along its own axis in a max pool, and along either in an average.
     has_even_side = any(k % 2 == 0 for k in op.kernel)

@@ -16,7 +16,7 @@ from ncc.passes.driver import Rewriter, rewrite, rule
 
 _MOST_NODES = 20_000  # after unrolling
 _CROWDING_SHARE = 4  # of CMX; smaller batches stay there whole, and their software stages are shared
-_ON_PICTURES = (ops.Conv, ops.Pool, ops.Resize, ops.Lrn, ops.Mvn, ops.Normalize)
+_ON_PICTURES = (ops.Conv, ops.Pool, ops.Resize, ops.Lrn, ops.Mvn)
 
 
 def unroll_batch(graph: Graph, target: Target) -> Graph:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ncc.backends.myriad.cost.prices import engine_pool
-from ncc.backends.myriad.engine.limits import MAX_KERNEL, MAX_STRIDE
+from ncc.backends.myriad.engine.limits import MAX_KERNEL
 from ncc.compiler import ops
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import PoolFn, ReduceFn
@@ -14,7 +14,7 @@ from ncc.passes.driver import Rewriter, rule
 
 @rule(ops.Reduce)
 def global_mean_on_engine(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None:
-    """The engine pools 16 channels a cycle. A map too large for one window is first shrunk by a common factor."""
+    """The engine pools 16 channels a cycle. A map too large for one window is halved: no larger stride is proven."""
     if op != ops.Reduce(ReduceFn.MEAN, (2, 3)) or x.rank != 4 or x.dtype is not DType.FLOAT:
         return None
     height, width = x.shape[2:]
@@ -22,10 +22,9 @@ def global_mean_on_engine(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None
         return None
     if max(height, width) <= MAX_KERNEL and height % 2 == width % 2:
         return b.emit(ops.Pool(PoolFn.MEAN_WITH_PADS, (height, width)), x)
-    factor = max(size for size in range(1, MAX_STRIDE + 1) if not height % size and not width % size)
-    if factor == 1:
+    if height % 2 or width % 2:
         return None
-    return b.emit(op, b.emit(ops.Pool(PoolFn.MEAN_WITH_PADS, (factor, factor), (factor, factor)), x))
+    return b.emit(op, b.emit(ops.Pool(PoolFn.MEAN_WITH_PADS, (2, 2), (2, 2)), x))
 
 
 @rule(ops.Pool)

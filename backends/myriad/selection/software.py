@@ -1,4 +1,4 @@
-"""Layers for the windows, products and reductions that run on the SHAVEs. All data is planar."""
+"""Layers for the windows, products and reductions that run on the SHAVEs. All but Normalize's data is planar."""
 
 from __future__ import annotations
 
@@ -94,8 +94,7 @@ def select_normalize(c: Context, node: Value, op: ops.Normalize) -> None:
     assert scales.data is not None
     params = p.NormalizeParams(across_spatial=0, shared_scale=0, eps=op.epsilon)
     vector = c.constant(scales.data, DataType.FP16, (scales.size,))
-    for written, read in zip(batch_items(c.result(node)), batch_items(c.view(x))):
-        c.stage(Code.NORMALIZE, params, written, read, vector)
+    c.stage(Code.NORMALIZE, params, c.compact_result(node), c.compact(c.view(x)), vector)
 
 
 def select_matmul(c: Context, node: Value, op: ops.MatMul) -> None:

@@ -7,7 +7,12 @@ from tests.passes.graphs import Model, kinds, optimized
 
 @pytest.mark.parametrize(
     ("size", "has_engine", "expected"),
-    [(7, True, ["Pool"]), (56, True, ["Pool", "Reduce"]), (17, True, ["Reduce"]), (7, False, ["Reduce"])],
+    [
+        (7, True, ["Pool"]),
+        (112, True, ["Pool", "Pool", "Pool", "Reduce"]),
+        (17, True, ["Reduce"]),
+        (7, False, ["Reduce"]),
+    ],
 )
 def test_a_global_mean_runs_on_the_engine_as_far_as_it_can(size, has_engine, expected):
     m = Model()
