@@ -23,18 +23,39 @@ from ncc.compiler.errors import (
 )
 
 if TYPE_CHECKING:
-    from ncc.api import check, compile, estimate, export
+    from ncc.api import check, compile, estimate, export, inspect
+    from ncc.backends.myriad.ddr import Ddr
+    from ncc.backends.myriad.format.description import Description, InputDescription
     from ncc.blob import Blob
+    from ncc.reports.check import Check, OutputError
+    from ncc.reports.estimate import Estimate, Resources
+    from ncc.reports.inspection import BlobInspection, ModelInspection
+    from ncc.reports.layers import Layer, ScratchPeak
+    from ncc.reports.precision import LayerTrouble
+    from ncc.reports.suggestions import Suggestion
 
 __all__ = [
     "Blob",
     "BlobError",
+    "BlobInspection",
+    "Check",
+    "Ddr",
+    "Description",
     "DeviceError",
     "DoesNotFitError",
+    "Estimate",
+    "InputDescription",
     "InputError",
     "InternalError",
+    "Layer",
+    "LayerTrouble",
     "ModelError",
+    "ModelInspection",
     "NccError",
+    "OutputError",
+    "Resources",
+    "ScratchPeak",
+    "Suggestion",
     "UnsupportedError",
     "UsageError",
     "__version__",
@@ -42,9 +63,22 @@ __all__ = [
     "compile",
     "estimate",
     "export",
+    "inspect",
 ]
 
-_HOMES = {"Blob": "ncc.blob", "check": "ncc.api", "compile": "ncc.api", "estimate": "ncc.api", "export": "ncc.api"}
+_EXPORTS = {
+    "ncc.api": ("check", "compile", "estimate", "export", "inspect"),
+    "ncc.backends.myriad.ddr": ("Ddr",),
+    "ncc.backends.myriad.format.description": ("Description", "InputDescription"),
+    "ncc.blob": ("Blob",),
+    "ncc.reports.check": ("Check", "OutputError"),
+    "ncc.reports.estimate": ("Estimate", "Resources"),
+    "ncc.reports.inspection": ("BlobInspection", "ModelInspection"),
+    "ncc.reports.layers": ("Layer", "ScratchPeak"),
+    "ncc.reports.precision": ("LayerTrouble",),
+    "ncc.reports.suggestions": ("Suggestion",),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 
 def __getattr__(name: str) -> object:

@@ -59,3 +59,12 @@ class Blob:
 def is_blob_file(path: Path) -> bool:
     """Whether a file is a blob or a superblob, or else an archive, which no model is."""
     return is_compiled(start_of(path))
+
+
+def is_blob(source: Path | bytes) -> bool:
+    return is_compiled(source) if isinstance(source, bytes) else is_blob_file(source)
+
+
+def source_name(source: Path | bytes, kind: str) -> str:
+    """Name a file in a report, or else say what kind of thing the bytes are."""
+    return source.name if isinstance(source, Path) else kind

@@ -1,20 +1,21 @@
-"""The steps of `estimate`: plan a model, and then plan it in other ways in search of one that fits."""
+"""The steps of `estimate`: plan a model, and then search for other plans that fit or are fast enough."""
 
 from __future__ import annotations
 
 import gc
+import math
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
+from numbers import Real
 from typing import Any
 
-from ncc.blob import is_blob_file
-from ncc.compiler.errors import DoesNotFitError, ModelError, UsageError
+from ncc.blob import is_blob, source_name
+from ncc.compiler.errors import InternalError, NccError, UsageError
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.keywords import option_name
 from ncc.options import Options
 from ncc.pipeline import Model, Pipeline, Planned, Progress, Source, collector_paused, quietly
-from ncc.reports.estimate import Estimate, estimate_blob, estimate_plan
+from ncc.reports.estimate import Estimate, estimate_blob, estimate_plan, held_to, predicted
 from ncc.reports.suggestions import Trial, suggest
 from ncc.runtime.blob_files import read_blob
 
@@ -26,9 +27,10 @@ class Planner:
     """Plans one model under changing options. It reads the file once, and optimises again only where it must."""
 
     def __init__(self, source: Source, steps: Pipeline) -> None:
-        self.name = source.name if isinstance(source, Path) else "model"
+        self.name = source_name(source, "model")
         self.steps = steps
         self._source = source
+        self._latest: tuple[dict[str, Any], Model] | None = None
 
     @cached_property
     def _file(self) -> ModelFile:
@@ -43,33 +45,48 @@ class Planner:
 
     def trial(self, changes: dict[str, Any]) -> Trial | None:
         gc.collect()  # the collector is paused, and any cycle in the last trial would hold its weights
-        steps = Pipeline(self.steps.options.changed(changes))
         try:
-            is_reusable = changes.keys() <= _PLANNING_KEYWORDS
-            planned = steps.plan(self._optimized if is_reusable else steps.optimize(steps.load(self._file)))
-        except (ModelError, DoesNotFitError):
+            steps = Pipeline(self.steps.options.changed(changes))
+            planned = steps.plan(self._optimized_with(changes, steps))
+        except InternalError:
+            raise
+        except NccError:
             return None
-        return Trial(planned.ddr, len(planned.plan.executable.stages))
+        executable = planned.plan.executable
+        return Trial(planned.ddr, len(executable.stages), predicted(executable, planned.plan.target).fps)
+
+    def _optimized_with(self, changes: dict[str, Any], steps: Pipeline) -> Model:
+        """Keep only the latest, since each holds a copy of the weights."""
+        earlier = {keyword: value for keyword, value in changes.items() if keyword not in _PLANNING_KEYWORDS}
+        if not earlier:
+            return self._optimized
+        if self._latest is None or self._latest[0] != earlier:
+            self._latest = None
+            self._latest = earlier, steps.optimize(steps.load(self._file))
+        return self._latest[1]
 
 
 @collector_paused()
-def estimate_source(source: Path | bytes, options: Options, progress: Progress = quietly) -> Estimate:
-    if isinstance(source, Path) and not is_blob_file(source):
+def estimate_source(
+    source: Source, options: Options, progress: Progress = quietly, fps: float | None = None
+) -> Estimate:
+    if fps is not None and (isinstance(fps, bool) or not isinstance(fps, Real) or not 0 < fps < math.inf):
+        raise UsageError(f"--fps must be a number above 0, not {fps!r}")
+    if not is_blob(source):
         planner = Planner(source, Pipeline(options, progress))
-        return estimate_planned(planner.plan(), planner)
+        return estimate_planned(planner.plan(), planner, fps)
     if late := [keyword for keyword in options.given if keyword not in _BLOB_KEYWORDS]:
         raise UsageError(
             f"a blob is already compiled, so {option_name(late[0])} cannot change it",
             fix="estimate the model instead, or give only --target, --streams and --memory",
         )
-    name = source.name if isinstance(source, Path) else "blob"
     blob = read_blob(source, options.given.get("shaves"))
-    return estimate_blob(name, blob.data, options.target, options.given.get("streams"))
+    return held_to(estimate_blob(source_name(source, "blob"), blob, options), fps)
 
 
-def estimate_planned(planned: Planned, planner: Planner) -> Estimate:
-    estimate = estimate_plan(planner.name, planned.plan, planned.graph, planned.ddr)
-    if estimate.fits:
+def estimate_planned(planned: Planned, planner: Planner, fps: float | None = None) -> Estimate:
+    estimate = held_to(estimate_plan(planner.name, planned.plan, planned.graph, planned.ddr), fps)
+    if estimate.fits and estimate.fast_enough is not False:
         return estimate
-    planner.steps.progress("Looking for what would fit")
-    return replace(estimate, suggestions=suggest(estimate, planned, planner.trial, planner.steps.options.request))
+    planner.steps.progress("Looking for what would do")
+    return replace(estimate, suggestions=suggest(estimate, planned, planner.trial, planner.steps.options))

@@ -19,10 +19,10 @@ from ncc.backends.myriad.plan import Plan, StageOrigin
 from ncc.backends.myriad.planner import plan
 from ncc.backends.myriad.targets import Target
 from ncc.backends.myriad.verifier import verify
-from ncc.blob import Blob, is_blob_file
+from ncc.blob import Blob
 from ncc.compiler.errors import DoesNotFitError, InternalError, ModelError, NccError, UnsupportedError, printable
 from ncc.compiler.frontends.formats import load_model, open_model
-from ncc.compiler.frontends.model_file import ModelFile
+from ncc.compiler.frontends.model_file import ModelFile, quoted
 from ncc.compiler.graph import Graph, Port
 from ncc.describing import describe_inputs, suited_to
 from ncc.keywords import Keywords
@@ -30,7 +30,7 @@ from ncc.options import Options
 from ncc.passes import optimize
 from ncc.passes.preprocess import add_preprocessing
 from ncc.presets import Preset
-from ncc.runtime.blob_files import is_archive, start_of
+from ncc.runtime.blob_files import is_archive, is_compiled, start_of
 from ncc.runtime.files import write_atomically
 
 Source = Path | bytes  # a model's file, or its content
@@ -122,9 +122,9 @@ class Pipeline:
 
     def open(self, source: Source) -> ModelFile:
         self.progress("Reading the model")
-        if isinstance(source, Path) and is_blob_file(source) and not is_archive(start_of(source)):
-            shown = printable(str(source))
-            raise ModelError(f"'{shown}' is a compiled blob", fix="give the model that it was compiled from")
+        start, shown = (start_of(source), quoted(source)) if isinstance(source, Path) else (source, "the model")
+        if is_compiled(start) and not is_archive(start):
+            raise ModelError(f"{shown} is a compiled blob", fix="give the model that it was compiled from")
         return open_model(source)
 
     def load(self, file: ModelFile) -> Model:

@@ -8,7 +8,7 @@ from array import array
 from ncc.backends.myriad.format import Header
 from ncc.compiler.errors import NccError
 from ncc.runtime.driver import Bytes, Completion, Owner, Timings
-from ncc.runtime.simulator import Simulator
+from ncc.runtime.simulator import EXACT_ENGINE, EngineModel, Simulator
 
 
 class SimulatedDevice:
@@ -16,8 +16,11 @@ class SimulatedDevice:
     chip = "simulator"
     owner = Owner(survives_fork=True)
 
+    def __init__(self, engine: EngineModel = EXACT_ENGINE) -> None:
+        self._engine = engine
+
     def load(self, blob: bytes, header: Header, streams: int | None) -> SimulatedGraph:
-        return SimulatedGraph(Simulator(blob))
+        return SimulatedGraph(Simulator(blob, self._engine))
 
     def thermal(self) -> None:
         """There is no chip to get warm."""

@@ -23,13 +23,14 @@ def add_commands(subparsers: Subparsers) -> None:
     estimate = subparsers.add_parser(
         "estimate",
         help="say whether a model fits, and how fast it should be",
-        usage="%(prog)s MODEL|BLOB [options] [--json] [--html FILE] [--layers]",
+        usage="%(prog)s MODEL|BLOB [options] [--fps N] [--json] [--html FILE] [--layers]",
         description="Say whether a model or a blob fits the device's memory, what would make it fit, and how fast\n"
-        "it should be. No device is needed. The exit status is 3 if it does not fit.",
+        "it should be. No device is needed. The exit status is 3 if it does not fit, or is slower than --fps.",
     )
     estimate.add_argument(
         "model", type=Path, metavar="MODEL|BLOB", help="a blob takes only --target, --streams and --memory"
     )
+    estimate.add_argument("--fps", type=float, metavar="N", help="the inferences a second that it must reach")
     estimate.add_argument("--html", type=output_path, metavar="FILE", help="also write the report as one web page")
     estimate.add_argument("--layers", action="store_true", help="list every layer, not only the costliest")
     add_model_options(estimate)
@@ -38,12 +39,17 @@ def add_commands(subparsers: Subparsers) -> None:
     check = subparsers.add_parser(
         "check",
         help="find out whether fp16 breaks a model",
-        usage="%(prog)s MODEL [options] [--input FILE] [--device NAME] [--json]",
+        usage="%(prog)s MODEL [options] [--input PATH]... [--device NAME] [--json]",
         description="Compile a model, run the blob, and compare its outputs with float32. Names the first layer\n"
         "that overflows, underflows or diverges. The exit status is 3 if the check fails.",
     )
     check.add_argument("model", type=Path, metavar="MODEL", help="a frozen graph or an ONNX model")
-    check.add_argument("--input", metavar="FILE", help="an .npz, an .npy or a picture (default: a seeded input)")
+    check.add_argument(
+        "--input",
+        action="append",
+        metavar="PATH",
+        help="a picture, .npz, .npy or folder; repeatable (default: a seeded input)",
+    )
     check.add_argument("--device", default="sim", metavar="NAME", help="a stick from `ncc devices` (default: sim)")
     add_model_options(check)
     check.set_defaults(run=_check)
@@ -71,7 +77,7 @@ def _estimate(arguments: argparse.Namespace) -> int:
         check_output(arguments.html, arguments.model, "--html")
     try:
         with terminal.progress() as progress:
-            report = estimate_source(arguments.model, options, progress)
+            report = estimate_source(arguments.model, options, progress, arguments.fps)
     except UnsupportedError as error:
         refused = Unsupported.of(error, options.target)
         _show(arguments, refused.to_json() if arguments.json else str(refused), good=False)
@@ -79,26 +85,28 @@ def _estimate(arguments: argparse.Namespace) -> int:
     if arguments.html:
         write_atomically(arguments.html, report.to_html().encode())
         print(f"wrote {printable(str(arguments.html))}", file=sys.stderr)
+    is_good = report.fits and report.fast_enough is not False
     if not (arguments.html and is_standard_output(arguments.html)):
-        _show(arguments, report.to_json() if arguments.json else report.to_text(layers=arguments.layers), report.fits)
-    return 0 if report.fits else _FAILED
+        _show(arguments, report.to_json() if arguments.json else report.to_text(layers=arguments.layers), is_good)
+    return 0 if is_good else _FAILED
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from ncc.analysis import check_model
+    from ncc.checking import check_model
     from ncc.options import Options
 
     options = Options.of(model_options(arguments))
     with terminal.progress() as progress:
         report = check_model(arguments.model, options, arguments.input, arguments.device, progress)
     _show(arguments, report.to_json() if arguments.json else str(report), report.passed)
+    terminal.warn(report.warnings)
     return 0 if report.passed else _FAILED
 
 
 def _inspect(arguments: argparse.Namespace) -> int:
-    from ncc.analysis import inspect_file
+    from ncc.analysis import inspect_source
 
-    report = inspect_file(arguments.model, arguments.stages)
+    report = inspect_source(arguments.model, arguments.stages)
     _show(arguments, report.to_json() if arguments.json else str(report))
     return 0
 

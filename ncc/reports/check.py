@@ -2,42 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ncc.compiler import ops
-from ncc.compiler.evaluator import evaluate
-from ncc.compiler.graph import Array, DType, Graph, Port, Value, ancestors
 from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 from ncc.reports import wording
-from ncc.reports.precision import (
-    LayerTrouble,
-    RoundedRun,
-    Trouble,
-    peak_of,
-    relative_error,
-)
+from ncc.reports.judging import MARGIN
+from ncc.reports.precision import LayerTrouble
 from ncc.reports.report import Report
 
-# An output may be off by a few times what rounding to fp16 explains, within these bounds.
-_MARGIN = 4
-_FLOAT_LIMITS = (0.02, 0.10)
-_INTEGER_LIMITS = (0.005, 0.05)
-# Probabilities that are all below this mean "nothing found", however they differ among themselves.
-_LEAST_PROBABILITY = 1e-3
-_MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Concat)
+_FAILURES_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class OutputError:
     """`error` is the relative L2 distance from float32, or for integers the share of elements that differ.
 
-    Integers that are cast from floats, such as a picture's bytes, count as equal when they differ by 1.
-
-    `rounding_error` is the same figure for the graph with every layer rounded to fp16.
+    It is that of the output's worst `part`, on its worst `input`. `rounding_error` is the same figure for the graph
+    with every layer rounded to fp16. Integers that are cast from floats count as equal when they differ by 1.
     """
 
     name: str
@@ -47,108 +30,131 @@ class OutputError:
     limit: float
     largest_difference: float
     passed: bool
+    part: str | None
+    input: str
+    compared: bool  # False if no sample gave anything that could show a fault
+    peak: float | None  # the largest finite magnitude in float32
+    coarse_error: float | None  # on the simulator's coarse engine, which never decides the verdict
+    framework_error: float | None  # against the samples' `out:NAME` arrays
+    top1: float | None  # the share of items whose best class in float32 is the blob's best
+    top5: float | None  # and is among its best five
 
 
 @dataclass(frozen=True)
 class Check(Report):
-    """`layers` has the first layer that overflows, the first that underflows and the first that diverges, if any."""
+    """`input` is the worst of the samples, and `fed` says how it was prepared if it is a picture.
+
+    `layers` has the first layer that overflows on it, the first that underflows and the first that diverges, if any.
+    """
 
     passed: bool
     device: str
     input: str
     outputs: tuple[OutputError, ...]
     layers: tuple[LayerTrouble, ...]
+    fed: str | None
+    samples: int
+    failed: tuple[str, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     def __str__(self) -> str:
-        rows: list[tuple[Any, ...]] = [("output", "error", "from rounding", "limit", "largest difference", "")]
-        for output in self.outputs:
-            figures = map(_error, (output.error, output.rounding_error, output.limit))
-            name = f"{output.name} (integers)" if output.is_integer else output.name
-            rows.append((name, *figures, f"{output.largest_difference:.3g}", "ok" if output.passed else "FAILED"))
-        if self.passed:
-            layers = [f"Note, harmless on this input: {_headline(trouble)}" for trouble in self.layers]
-        elif self.layers:
-            layers = ["Layers in trouble", *(line for trouble in self.layers for line in _explain(trouble))]
-        elif all(output.passed or output.error <= _MARGIN * output.rounding_error for output in self.outputs):
-            layers = ["Rounding to fp16 explains this, though no single layer loses much."]
-        else:
-            layers = ["No layer loses that much to rounding, so suspect the blob or the device."]
+        subject = self.input if self.samples == 1 else f"{self.samples:,} samples, of which the worst is {self.input}"
+        fed = [f"  fed {self.fed}"] if self.fed else []
         return wording.paragraphs(
             [self._verdict()],
-            [f"Outputs on {self.device}, for {self.input}", *wording.table(rows, "<>>>><")],
-            layers,
+            [f"Outputs on {self.device}, for {subject}", *fed, *self._table(), *self._remarks()],
+            self._failures(),
+            self._causes(),
+            [f"Note: {note}" for note in self.notes],
         )
 
     def _verdict(self) -> str:
-        worst = max(self.outputs, key=lambda output: output.error / output.limit)
         if self.passed:
-            return f"Passed: every output is within {_error(max(output.error for output in self.outputs))} of float32"
+            largest = _error(max(output.error for output in self.outputs))
+            return f"Passed: every output is within {largest} of float32" + (
+                f" on all {self.samples:,} samples" * (self.samples > 1)
+            )
+        where = f" on {self.input}" * (self.samples > 1)
+        if self.layers and self.failed:
+            return f"Failed{where}: {_headline(self.layers[0])}"
+        worst = max(self.outputs, key=lambda output: (not output.passed, output.error / output.limit))
+        name = f"output {wording.quoted(worst.name)}"
+        if worst.error > worst.limit:
+            return f"Failed{where}: {name} {_distance(worst.error)}"
+        if not worst.compared:
+            return f"Failed: there is nothing to compare, since in float32 {name} {_emptiness(worst.peak)}"
+        return f"Failed{where}: {name} {_distance(worst.framework_error or 0, 'the recorded one')}"
+
+    def _table(self) -> list[str]:
+        columns = {
+            "error": [output.error for output in self.outputs],
+            "from rounding": [output.rounding_error for output in self.outputs],
+            "limit": [output.limit for output in self.outputs],
+            "from out:NAME": [output.framework_error for output in self.outputs],
+            "coarse engine*": [output.coarse_error for output in self.outputs],
+        }
+        shown = {title: figures for title, figures in columns.items() if any(each is not None for each in figures)}
+        rows = [("output", *shown, "largest difference", "")]
+        for output, *figures in zip(self.outputs, *shown.values()):
+            name = f"{output.name} (integers)" if output.is_integer else output.name
+            outcome = "ok" if output.passed else "FAILED" if output.compared else "NOT TESTED"
+            errors = ("-" if figure is None else _error(figure) for figure in figures)
+            rows.append((name, *errors, f"{output.largest_difference:.3g}", outcome))
+        return wording.table(rows, f"<{'>' * len(shown)}><")
+
+    def _remarks(self) -> list[str]:
+        lines = []
+        for output in self.outputs:
+            name = wording.quoted(output.name)
+            if output.part:
+                lines.append(f"  {name} is furthest off {output.part}, and has the figures of that part")
+            if output.top1 is not None and output.top5 is not None:
+                top1, top5 = map(wording.percent, (output.top1, output.top5))
+                lines.append(f"  as classes, {name} agrees with float32: top-1 {top1}, top-5 {top5}")
+        if any(output.coarse_error is not None for output in self.outputs):
+            lines.append("  * a harsh guess at the neural engine's arithmetic, which does not decide the verdict")
+        return lines
+
+    def _failures(self) -> list[str]:
+        if self.samples == 1 or not self.failed:
+            return []
+        rest = [f"  and {len(self.failed) - _FAILURES_SHOWN:,} more"] * (len(self.failed) > _FAILURES_SHOWN)
+        title = f"{len(self.failed):,} of {self.samples:,} samples failed"
+        return [title, *(f"  {name}" for name in self.failed[:_FAILURES_SHOWN]), *rest]
+
+    def _causes(self) -> list[str]:
+        if self.passed:
+            return [f"Note, harmless on this input: {_headline(trouble)}" for trouble in self.layers]
+        if not self.failed:
+            return ["Give --input with data that the model responds to, and its --mean and --scale or --preprocess."]
         if self.layers:
-            return f"Failed: {_headline(self.layers[0])}"
-        return f"Failed: output {wording.quoted(worst.name)} {_distance(worst.error)}"
+            return ["Layers in trouble", *(line for trouble in self.layers for line in _explain(trouble))]
+        wrong = [output for output in self.outputs if output.error > output.limit]
+        if not wrong:
+            return [
+                "The blob agrees with the model as ncc reads it. If the file's inputs are already preprocessed, leave",
+                "out --mean, --scale and --swap-rb. Otherwise the file is of another model, or ncc misreads this one.",
+            ]
+        if all(output.error <= MARGIN * output.rounding_error for output in wrong):
+            return ["Rounding to fp16 explains this, though no single layer loses much."]
+        return ["No layer loses that much to rounding, so suspect the blob or the device."]
 
 
-def check_outputs(
-    model: Graph, optimized: Graph, inputs: Mapping[str, Array], found: Mapping[str, Array], device: str, source: str
-) -> Check:
-    """Judge what a blob `found`. `model` is the graph as imported, so a fault in a pass shows too."""
-    model_overflows = False
-
-    def watch(node: Value, result: Array) -> Array:
-        nonlocal model_overflows
-        # Large negative numbers are masks, which mean the same when they saturate.
-        model_overflows = model_overflows or (node.dtype is DType.FLOAT and bool((result > FP16_MAX).any()))
-        return result
-
-    expected = evaluate(model, inputs, watch)
-    rounded = RoundedRun(optimized, inputs)
-    outputs = tuple(_compare(port, expected, found, rounded.outputs) for port in model.outputs)
-    passed = all(output.passed for output in outputs) and not (model_overflows and "overflow" in rounded.first)
-    kinds: tuple[Trouble, ...] = ("overflow", "underflow") if passed else ("overflow", "underflow", "divergence")
-    layers = tuple(rounded.first[kind] for kind in kinds if kind in rounded.first)
-    return Check(passed, device, source, outputs, layers)
-
-
-def _compare(port: Port, *results: Mapping[str, Array]) -> OutputError:
-    expected, found, rounded = (np.ravel(result[port.name]).astype(np.float64) for result in results)
-    is_integer = port.value.dtype is not DType.FLOAT
-    if is_integer:
-        slack = 1 if _is_cast_from_float(port.value) else 0
-        error, rounding_error = (float(np.mean(np.abs(array - expected) > slack)) for array in (found, rounded))
-    else:
-        floor = _LEAST_PROBABILITY if _is_probability(port.value) else 0
-        error, rounding_error = (relative_error(array, expected, floor) for array in (found, rounded))
-    limit = float(np.clip(_MARGIN * rounding_error, *(_INTEGER_LIMITS if is_integer else _FLOAT_LIMITS)))
-    with np.errstate(all="ignore"):
-        difference = peak_of(found - expected) if np.isfinite(error) else np.inf
-    return OutputError(port.name, is_integer, error, rounding_error, limit, difference, error <= limit)
-
-
-def _sources(value: Value) -> list[Value]:
-    """Return the values that an output is only a rearrangement of."""
-    moved = ancestors([value], lambda each: each.inputs if isinstance(each.op, _MOVES) else ())
-    return [each for each in moved if not isinstance(each.op, _MOVES)]
-
-
-def _is_probability(value: Value) -> bool:
-    return all(isinstance(x.op, ops.Softmax) or x.op == ops.Unary(ops.UnaryFn.SIGMOID) for x in _sources(value))
-
-
-def _is_cast_from_float(value: Value) -> bool:
-    def is_cast(x: Value) -> bool:
-        while isinstance(x.op, ops.Cast) and x.dtype in (DType.INT, DType.UINT8):
-            (x,) = x.inputs
-        return x.dtype is DType.FLOAT
-
-    return all(map(is_cast, _sources(value)))
+def _emptiness(peak: float | None) -> str:
+    if peak is None:
+        return "has no value that is finite and free of near ties"
+    return f"peaks at only {peak:.3g}" if peak else "is all zeros"
 
 
 def _error(share: float) -> str:
     return f"{share:,.2%}" if np.isfinite(share) else "not finite"
 
 
-def _distance(share: float) -> str:
-    return f"is {_error(share)} away from float32" if np.isfinite(share) else "has values that float32 does not"
+def _distance(share: float, reference: str = "float32") -> str:
+    if not np.isfinite(share):
+        return f"has values that {reference} does not"
+    return f"is {_error(share)} away from {reference}"
 
 
 def _headline(trouble: LayerTrouble) -> str:

@@ -8,6 +8,7 @@ from ncc.compiler.errors import printable
 from ncc.describing import is_order_assumed
 from ncc.options import Options
 from ncc.pipeline import Compiled, Exported
+from ncc.reports.cameras import camera_threads
 from ncc.reports.feeding import feeding_lines
 from ncc.reports.heads import head_lines
 from ncc.reports.ports import port_lines
@@ -33,6 +34,7 @@ def describe_exported(exported: Exported, output: Path) -> str:
             *_usual_feeding(compiled, options),
             *_assumed_order(compiled, options),
             f"  {needs} it needs {megabytes(ddr.used_bytes)} of the {megabytes(ddr.limit_bytes)} available",
+            *(f"  {call}" for call in camera_threads(target) if not exported.is_superblob),
             *_node_lines(compiled),
         ]
     )

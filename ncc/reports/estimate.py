@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost.throughput import Prediction, predict
+from ncc.backends.myriad.cost.throughput import MYRIAD_X_RATES, Prediction, Workload, predict
 from ncc.backends.myriad.cost.work import engine_share
 from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.format import Area, Executable, decode
 from ncc.backends.myriad.plan import Plan, PlannedTensor
-from ncc.backends.myriad.targets import Target, resolve_target
+from ncc.backends.myriad.targets import TARGETS, Target, resolve_target
 from ncc.compiler.errors import BlobError
 from ncc.compiler.graph import Graph
+from ncc.options import Options
 from ncc.reports import estimate_text, layers
+from ncc.reports.cameras import camera_threads
 from ncc.reports.layers import Layer, ScratchPeak
 from ncc.reports.report import Report
 from ncc.reports.suggestions import Suggestion
+from ncc.runtime.blob_files import BlobFile
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,9 @@ class Estimate(Report):
     suggestions: tuple[Suggestion, ...]
     layers: tuple[Layer, ...]
     timeline: Timeline = field(repr=False)
+    notes: tuple[str, ...] = ()
+    wanted_fps: float | None = None
+    fast_enough: bool | None = None
 
     def __str__(self) -> str:
         return self.to_text()
@@ -79,10 +85,33 @@ class Estimate(Report):
         return render(self)
 
 
+def held_to(estimate: Estimate, fps: float | None) -> Estimate:
+    """Return the report with a verdict on its speed too, if a rate is wanted."""
+    if fps is None:
+        return estimate
+    speed = estimate_text.speed_verdict(estimate.fps, fps)
+    verdict = (
+        f"Too slow: {speed}. {estimate.verdict}"
+        if estimate.fits and estimate.fps < fps
+        else f"{estimate.verdict}; {speed}"
+    )
+    return replace(estimate, verdict=verdict, wanted_fps=float(fps), fast_enough=bool(estimate.fps >= fps))
+
+
+def predicted(executable: Executable, target: Target) -> Prediction:
+    """A camera's frames reach the network inside the chip."""
+    prediction = predict(executable, target.chip, target.streams)
+    if target.name != "oak":
+        return prediction
+    fps = target.streams / Workload.of(executable).device_seconds(MYRIAD_X_RATES, target.streams)
+    bound = max(prediction.stages).bound if prediction.bound == "USB" else prediction.bound
+    return prediction._replace(latency_ms=prediction.device_ms, usb_ms=0.0, fps=fps, bound=bound)
+
+
 def estimate_plan(source: str, plan: Plan, graph: Graph, ddr: Ddr) -> Estimate:
-    prediction = predict(plan.executable, plan.target.chip, plan.target.streams)
+    prediction = predicted(plan.executable, plan.target)
     details = _Details(
-        layers.planned_layers(plan, prediction),
+        layers.planned_layers(plan, graph, prediction),
         layers.planned_engine_share(plan, graph),
         layers.scratch_peak(plan),
         Timeline(plan.bss, plan.cmx, lifetimes=True),
@@ -90,9 +119,11 @@ def estimate_plan(source: str, plan: Plan, graph: Graph, ddr: Ddr) -> Estimate:
     return _estimate(source, plan.executable, plan.target, ddr, prediction, details)
 
 
-def estimate_blob(source: str, blob: bytes, wanted: Target, streams: int | None) -> Estimate:
-    """A blob fixes its SHAVEs and slices. Its chip, its streams and the memory are the user's to say."""
-    executable, constants = decode(blob)
+def estimate_blob(source: str, blob: BlobFile, options: Options) -> Estimate:
+    """A blob fixes its SHAVEs and slices. Its target and streams are the user's, or else those that it names."""
+    executable, constants = decode(blob.data)
+    said, given = blob.outline.description, options.given
+    wanted = TARGETS[given.get("target", said.target if said.target in TARGETS else options.target.name)]
     if executable.stage_kinds[0] and not wanted.chip.has_engine:
         raise BlobError(f"the blob uses the neural engine, which {wanted.chip.name} lacks", fix="leave out --target")
     shaves, slices = executable.shaves, executable.slices
@@ -100,8 +131,8 @@ def estimate_blob(source: str, blob: bytes, wanted: Target, streams: int | None)
         raise BlobError(
             f"the blob asks for {shaves} SHAVEs and {slices} CMX slices, which {wanted.chip.name} cannot give"
         )
-    target = resolve_target(wanted.name, shaves, slices, streams, wanted.ddr_bytes)
-    prediction = predict(executable, target.chip, target.streams)
+    target = resolve_target(wanted.name, shaves, slices, given.get("streams", said.streams), given.get("memory"))
+    prediction = predicted(executable, target)
     bss, cmx = (layers.touched_memory(executable, area) for area in (Area.BSS, Area.CMX))
     details = _Details(
         layers.stage_layers(executable, prediction),
@@ -109,7 +140,10 @@ def estimate_blob(source: str, blob: bytes, wanted: Target, streams: int | None)
         None,
         Timeline(bss, cmx, lifetimes=False),
     )
-    return _estimate(source, executable, target, Ddr.of(executable, len(blob), target), prediction, details)
+    report = _estimate(source, executable, target, Ddr.of(executable, len(blob.data), target), prediction, details)
+    if said.target in TARGETS or "target" in given:
+        return report
+    return replace(report, notes=("the blob does not name its target; see --target and --streams", *report.notes))
 
 
 class _Details(NamedTuple):
@@ -144,5 +178,6 @@ def _estimate(
         usb_ms=prediction.usb_ms,
         stages=len(executable.stages),
         suggestions=(),
+        notes=tuple(camera_threads(target)),
         **details._asdict(),
     )

@@ -9,7 +9,7 @@ from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.compiler.errors import printable
 from ncc.reports.layers import Layer
-from ncc.reports.wording import counted, dims, megabytes, paragraphs, percent, quoted, size, table
+from ncc.reports.wording import counted, dims, megabytes, paragraphs, percent, quoted, rate, size, table
 
 if TYPE_CHECKING:
     from ncc.reports.estimate import Estimate
@@ -29,6 +29,34 @@ def verdict(ddr: Ddr, target_name: str) -> str:
         f"Does not fit: {needs}, but one area takes {megabytes(ddr.largest_area_bytes)} "
         f"and a blob can address only {megabytes(SIZE_LIMIT_BYTES)}"
     )
+
+
+def speed_verdict(fps: float, wanted_fps: float) -> str:
+    """Say how the estimated rate stands to the one that the user wants."""
+    if fps >= wanted_fps:
+        return f"an estimated {rate(fps)} reaches the {wanted_fps:g} wanted"
+    short = f"{rate(wanted_fps - fps)} ({percent(1 - fps / wanted_fps)}) short"
+    return f"an estimated {rate(fps)} is {short} of the {wanted_fps:g} wanted"
+
+
+def advice_title(estimate: Estimate) -> str:
+    aims = [] if estimate.fits else ["fit"]
+    aims += [f"reach {estimate.wanted_fps:g} fps"] if estimate.wanted_fps else []
+    return f"What would {' and '.join(aims)}"
+
+
+def link_remark(estimate: Estimate) -> str:
+    if estimate.target.name == "oak":
+        return "all on the chip: frames come from the camera, and sending results to the host is not counted"
+    return f"{estimate.device_ms:,.1f} on the chip, {estimate.usb_ms:,.1f} on USB"
+
+
+def kernel(layer: Layer) -> str:
+    """Write a window as 3x3, or as 3x3/2 if it has a stride."""
+    if not layer.kernel:
+        return ""
+    strides = layer.strides[:1] if len(set(layer.strides)) == 1 else layer.strides
+    return "x".join(map(str, layer.kernel)) + ("" if strides == (1,) else "/" + "x".join(map(str, strides)))
 
 
 def summary(estimate: Estimate) -> str:
@@ -77,7 +105,7 @@ def _ddr(estimate: Estimate) -> list[str]:
 
 def _suggestions(estimate: Estimate) -> list[str]:
     lines = [f"  {printable(str(suggestion))}" for suggestion in estimate.suggestions]
-    return ["What would fit", *lines] if lines else []
+    return [advice_title(estimate), *lines] if lines else []
 
 
 def _chip(estimate: Estimate) -> list[str]:
@@ -91,29 +119,26 @@ def _chip(estimate: Estimate) -> list[str]:
     ]
     if estimate.engine_mac_share is not None:
         rows.append(("engine", f"runs {percent(estimate.engine_mac_share)} of the MACs"))
-    assumed = "" if estimate.timeline.lifetimes else " (a blob records neither; see --target and --streams)"
-    return [f"{target.chip}, for each of {counted(target.streams, 'stream')}{assumed}", *table(rows, "<<")]
+    rows += [("note", note) for note in estimate.notes]
+    return [f"{target.chip}, for each of {counted(target.streams, 'stream')}", *table(rows, "<<")]
 
 
 def _speed(estimate: Estimate) -> list[str]:
     rows = [
-        (
-            "latency",
-            f"{estimate.latency_ms:,.1f} ms",
-            f"{estimate.device_ms:,.1f} on the chip, {estimate.usb_ms:,.1f} on USB",
-        ),
-        ("throughput", f"{estimate.fps:,.{1 if estimate.fps >= 1 else 3}f} fps", f"bound by {estimate.bound}"),
+        ("latency", f"{estimate.latency_ms:,.1f} ms", link_remark(estimate)),
+        ("throughput", rate(estimate.fps), f"bound by {estimate.bound}"),
     ]
     return ["Speed (estimated, not measured)", *table(rows, "<><")]
 
 
 def _layers(title: str, layers: Sequence[Layer], estimate: Estimate) -> list[str]:
-    rows: list[tuple[str, ...]] = [("ms", "share", "bound", "weights", "scratch", "op", "layer")]
+    rows: list[tuple[str, ...]] = [("ms", "share", "bound", "weights", "scratch", "result", "kernel", "op", "layer")]
     for layer in layers:
         sizes = (size(size_bytes) if size_bytes else "-" for size_bytes in (layer.weight_bytes, layer.scratch_bytes))
         time = (f"{layer.latency_ms:,.2f}", percent(layer.latency_ms / (estimate.device_ms or 1)))
-        rows.append((*time, layer.bound or "-", *sizes, layer.op_type, layer.name))
-    return [title, *table(rows, ">><>><<")] if layers else []
+        form = ("x".join(map(str, layer.shape)) or "-", kernel(layer) or "-")
+        rows.append((*time, layer.bound or "-", *sizes, *form, layer.op_type, layer.name))
+    return [title, *table(rows, ">><>><<<<")] if layers else []
 
 
 def _peak(estimate: Estimate, every_tensor: bool) -> list[str]:

@@ -12,10 +12,13 @@ import numpy as np
 
 from ncc.backends.myriad.cost.throughput import Prediction
 from ncc.backends.myriad.cost.work import count
-from ncc.backends.myriad.format import Area, Code, Executable, align
+from ncc.backends.myriad.format import Area, Code, EngineOp, EngineParams, Executable, Stage, align
+from ncc.backends.myriad.format.params import ConvParams, DeconvParams, PoolParams
 from ncc.backends.myriad.plan import Plan, PlannedTensor
 from ncc.compiler import ops
-from ncc.compiler.graph import Graph, Origin, Value
+from ncc.compiler.graph import Graph, Origin, Shape, Value
+
+_Form = tuple[Shape, ...]  # a result's shape, and then a kernel and its strides if there is one
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Layer:
     stages: int
     weight_bytes: int
     scratch_bytes: int  # its largest tensor in DDR
+    shape: Shape = ()  # of its result, with channels first
+    kernel: Shape = ()
+    strides: Shape = ()
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class ScratchPeak:
     tensors: tuple[Tensor, ...]
 
 
-def planned_layers(plan: Plan, prediction: Prediction) -> tuple[Layer, ...]:
+def planned_layers(plan: Plan, graph: Graph, prediction: Prediction) -> tuple[Layer, ...]:
     weights: Counter[Origin] = Counter()
     for constant in plan.constants:
         weights[constant.origin] += constant.size_bytes
@@ -61,17 +67,18 @@ def planned_layers(plan: Plan, prediction: Prediction) -> tuple[Layer, ...]:
         for part in filter(None, origin):
             led.setdefault(part, [])
         led[origin.guest if origin.guest and prediction.stages[index].bound == "SHAVE" else origin.host].append(index)
-    return _layers({origin: led.get(origin, []) for origin in (*led, *weights)}, prediction, weights, scratch)
+    led = {origin: led.get(origin, []) for origin in (*led, *weights)}
+    return _layers(led, prediction, weights, scratch, _forms(graph))
 
 
 def stage_layers(executable: Executable, prediction: Prediction) -> tuple[Layer, ...]:
     weights: Counter[Origin] = Counter()
     scratch: Counter[Origin] = Counter()
-    led = {}
+    led, forms = {}, {}
     seen = set()
     for index, stage in enumerate(executable.stages):
         origin = Origin(f"stage {index}", " + ".join(part.name for part in stage.parts))
-        led[origin] = [index]
+        led[origin], forms[origin] = [index], _stage_form(stage)
         for buffer in (buffer for part in stage.parts for buffer in part.buffers):
             size_bytes = buffer.elements * buffer.dtype.itemsize
             if buffer.area == Area.BSS:
@@ -79,11 +86,43 @@ def stage_layers(executable: Executable, prediction: Prediction) -> tuple[Layer,
             elif buffer.area == Area.CONSTANT and buffer.offset not in seen:
                 seen.add(buffer.offset)
                 weights[origin] += size_bytes
-    return _layers(led, prediction, weights, scratch)
+    return _layers(led, prediction, weights, scratch, forms)
+
+
+def _forms(graph: Graph) -> dict[Origin, _Form]:
+    """A layer of several ops has the form of its last window, or else of its last result."""
+    ports = (*graph.inputs, *graph.outputs)
+    forms: dict[Origin, _Form] = {Origin(p.name, kind): (p.value.shape,) for p in ports for kind in ("Input", "Output")}
+    for node in sorted(graph.nodes, key=lambda node: bool(_window(node))):
+        forms |= dict.fromkeys(node.origins[:1], (node.shape, *_window(node)))
+    return {origin: (node.shape,) for node in graph.nodes for origin in node.origins} | forms
+
+
+def _window(node: Value) -> tuple[Shape, ...]:
+    match node:
+        case Value(ops.Conv(strides=strides) | ops.ConvTranspose(strides=strides), (_, weights, _)):
+            return weights.shape[2:], strides
+        case Value(ops.Pool(kernel=kernel, strides=strides)):
+            return kernel, strides
+    return ()
+
+
+def _stage_form(stage: Stage) -> _Form:
+    shape = stage.writes[0].shape if stage.writes else ()
+    match stage.params:
+        case EngineParams((window, *_)) if window.op != EngineOp.FC:
+            return shape, (window.kernel_y, window.kernel_x), (window.stride,) * 2
+        case ConvParams() | DeconvParams() | PoolParams() as params:
+            return shape, (params.kernel_y, params.kernel_x), (params.stride_y, params.stride_x)
+    return (shape,)
 
 
 def _layers(
-    led: Mapping[Origin, Sequence[int]], prediction: Prediction, weights: Counter[Origin], scratch: Counter[Origin]
+    led: Mapping[Origin, Sequence[int]],
+    prediction: Prediction,
+    weights: Counter[Origin],
+    scratch: Counter[Origin],
+    forms: Mapping[Origin, _Form],
 ) -> tuple[Layer, ...]:
     layers = []
     for origin, indices in led.items():
@@ -91,7 +130,8 @@ def _layers(
         for index in indices:
             times[prediction.stages[index].bound] += prediction.stages[index].ms
         bound = max(times, key=times.__getitem__, default="")
-        layers.append(Layer(*origin, sum(times.values()), bound, len(indices), weights[origin], scratch[origin]))
+        sizes = weights[origin], scratch[origin]
+        layers.append(Layer(*origin, sum(times.values()), bound, len(indices), *sizes, *forms.get(origin, ())))
     return tuple(layers)
 
 

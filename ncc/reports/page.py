@@ -48,6 +48,7 @@ def render(estimate: Estimate) -> str:
     )
     for name in ("counted", "dims", "megabytes", "percent", "size"):
         pages.filters[name] = getattr(wording, name)
+    pages.filters["kernel"] = estimate_text.kernel
     peak = estimate.scratch_peak
     maps = [
         _map(
@@ -57,6 +58,8 @@ def render(estimate: Estimate) -> str:
     ]
     return pages.get_template("estimate.html").render(
         report=estimate,
+        advice_title=estimate_text.advice_title(estimate),
+        link_remark=estimate_text.link_remark(estimate),
         ddr_parts=estimate_text.ddr_parts(estimate),
         allocation_remark=estimate_text.allocation_remark(estimate) if peak else "",
         maps=[memory_map for memory_map in maps if memory_map.blocks],

@@ -6,36 +6,60 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ncc.backends.myriad.format.description import InputDescription
+from ncc.blob import Blob
 from ncc.compiler.graph import Array, Graph
-from ncc.compiler.ranges import excess_over_training
-from ncc.options import Options
+from ncc.compiler.ranges import Excess, excess_over_training
+from ncc.describing import host_port
 from ncc.reports.wording import quoted
 from ncc.runtime.ports import Port
+from ncc.runtime.samples import Sample
 
 _DETAIL_PIXELS = (64, 16, 4)
 _MOST_NORMALIZED_SPREAD = 10
+_GLYPH_CELLS, _CELL_PIXELS = (5, 3), 3
 
 
-def seeded_inputs(ports: Sequence[Port], model: Graph, options: Options) -> tuple[dict[str, Array], str]:
-    """Return the inputs, and words for them. Integers are 0 or 1, and bytes take all their values."""
+def first_layer_excess(model: Graph) -> Excess | None:
+    """Say how much further than in training an input from 0 to 1 moves the model's first batch norm."""
+    ports = [host_port(port) for port in model.inputs]
+    return excess_over_training(model, {port.name: _stretched(unit, port, 0, 1) for port, unit in _units(ports)})
+
+
+def seeded_samples(blob: Blob, excess: Excess | None) -> list[Sample]:
+    """Integers are 0 or 1, and bytes take all their values."""
+    ranges = {port.name: _range(blob.description.input(port.name), excess) for port in blob.inputs}
+    inputs = {port.name: _stretched(unit, port, *ranges[port.name]) for port, unit in _units(blob.inputs)}
+    used = sorted({ranges[port.name] for port in blob.inputs if port.dtype.kind == "f"})
+    name = "a seeded input" + " or".join(f" from {low:g} to {high:g}" for low, high in used)
+    if excess and any(low < 0 for low, _ in used):
+        name += f" (the statistics of {quoted(excess.node)} suggest that range)"
+    return [Sample(name, inputs)]
+
+
+def left_out_by_seeds(ports: Sequence[Port]) -> list[str]:
+    notes = ["a seeded input tries neither real data nor values outside its range: give --input to cover them"]
+    if integers := [quoted(port.name) for port in ports if port.dtype.kind == "i"]:
+        notes.append(f"{', '.join(integers)} got only 0 or 1, so large integers, which wrap at 32 bits, went untried")
+    return notes
+
+
+def _units(ports: Sequence[Port]) -> list[tuple[Port, Array]]:
     random = np.random.default_rng(0)
-    units = {
-        port: _picture(random, port) if port.layout in ("NCHW", "NHWC") else random.random(port.shape) for port in ports
-    }
+    return [
+        (port, _picture(random, port) if port.layout in ("NCHW", "NHWC") else random.random(port.shape))
+        for port in ports
+    ]
 
-    def between(low: float, high: float) -> dict[str, Array]:
-        return {port.name: _stretched(unit, port, low, high) for port, unit in units.items()}
 
-    if all(port.dtype.kind != "f" for port in ports):
-        return between(0, 1), "a seeded input"
-    stated = [*options.preprocessing.mean, *options.preprocessing.scale]
-    low, high, reason = 0.0, 255 if max(map(abs, stated), default=0) > 2 else 1.0, ""
-    excess = None if stated else excess_over_training(model, between(0, 1))
+def _range(said: InputDescription, excess: Excess | None) -> tuple[float, float]:
+    if stated := (*said.mean, *said.scale):
+        return 0, 255 if max(map(abs, stated)) > 2 else 1
     # A model that expects values this small has had them normalised, which centres them too.
     if excess and _MOST_NORMALIZED_SPREAD < excess.factor < np.inf:
         high = float(f"{0.5 / excess.factor:.1g}")
-        low, reason = -high, f" (the statistics of {quoted(excess.node)} suggest that range)"
-    return between(low, high), f"a seeded input from {low:g} to {high:g}{reason}"
+        return -high, high
+    return 0, 1
 
 
 def _stretched(unit: Array, port: Port, low: float, high: float) -> Array:
@@ -55,4 +79,16 @@ def _picture(random: np.random.Generator, port: Port) -> Array:
             blend = (offset / pixels).reshape(-1, *[1] * (3 - axis))
             patches = patches.take(cell, axis) * (1 - blend) + patches.take(cell + 1, axis) * blend
         picture += weight * patches
+    _draw_marks(random, np.moveaxis(picture, axes, (-2, -1)))
     return picture
+
+
+def _draw_marks(random: np.random.Generator, picture: Array) -> None:
+    """Draw a line of dark marks on white, like print, since detectors see nothing in a picture without edges."""
+    height, width = picture.shape[-2:]
+    glyphs = random.random((_GLYPH_CELLS[0], width // 2 // _CELL_PIXELS)) < 0.55
+    glyphs[:, :: _GLYPH_CELLS[1] + 1] = False
+    line = np.pad(glyphs, _GLYPH_CELLS[1]).repeat(_CELL_PIXELS, 0).repeat(_CELL_PIXELS, 1)
+    if 2 * len(line) <= height and line.shape[1] <= 3 * width // 4:
+        top, left = height // 4, width // 4
+        picture[..., top : top + len(line), left : left + line.shape[1]] = ~line

@@ -1,40 +1,43 @@
-"""What would make a network fit. Every option offered here has been planned, and found to fit."""
+"""What would make a network fit, or reach a rate. Every option offered here has been planned, and found to do so."""
 
 from __future__ import annotations
 
 import shlex
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ncc.backends.myriad.ddr import Ddr
+from ncc.backends.myriad.format import DataType
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
-from ncc.backends.myriad.targets import MYRIAD_X, SLICE_BYTES
-from ncc.compiler.frontends.request import ImportRequest
-from ncc.compiler.graph import DType, Port, Shape
+from ncc.compiler.graph import Port
 from ncc.compiler.numerics import ceil_div
-from ncc.keywords import flag_of
-from ncc.reports.wording import counted, dims, megabytes, percent, quoted
+from ncc.options import Options
+from ncc.pipeline import Planned
+from ncc.reports.changes import AS_BYTES, Change, Sizes, one_item, other_shares
+from ncc.reports.feeding import constant_warnings
+from ncc.reports.wording import dims, megabytes, percent, quoted, rate, size
 
 if TYPE_CHECKING:
-    from ncc.pipeline import Planned
     from ncc.reports.estimate import Estimate
 
 
 class Trial(NamedTuple):
     ddr: Ddr
     stages: int
+    fps: float
 
 
 # Plans the network again with some options changed. None if it then cannot be compiled.
 Replan = Callable[[dict[str, Any]], Trial | None]
 
-_ALL_CMX_BYTES = MYRIAD_X.slices * SLICE_BYTES
 _MOST_SIZES_PLANNED = 10
 _MOST_SIZES_INTERPOLATED = 4
 _MOST_SIZES_REFUSED = 3
 _ENOUGH_STAGES_PLANNED = 25_000  # planning takes time in step with them
+_LEAST_GAIN = 0.01  # for which one more change is worth making
 
 
 @dataclass(frozen=True)
@@ -45,163 +48,154 @@ class Suggestion:
     flags: tuple[str, ...] = ()
     options: dict[str, Any] | None = None
     used_bytes: int | None = None
+    fps: float | None = None
+
+    @property
+    def outcome(self) -> str:
+        if self.used_bytes is None or self.fps is None:
+            return self.text
+        return f"{self.text}; needs {megabytes(self.used_bytes)}, gives {rate(self.fps)}"
 
     def __str__(self) -> str:
-        if self.used_bytes is None:
-            return self.text
-        return f"{shlex.join(self.flags)}: {self.text}; needs {megabytes(self.used_bytes)}"
+        return f"{shlex.join(self.flags)}: {self.outcome}" if self.flags else self.text
+
+
+class _Tried(NamedTuple):
+    """`load` is how many times too large or too slow the network then is. Up to 1, it will do."""
+
+    change: Change
+    trial: Trial
+    load: float
 
 
 class _Search:
-    """Plans trials. Once one has fitted and the work passes a bound it plans no more, so an answer comes in seconds."""
+    """Plans trials. Once one will do and the work passes a bound it plans no more, so an answer comes in seconds."""
 
-    def __init__(self, replan: Replan, stages_planned: int) -> None:
-        self._replan = replan
-        self._stages = stages_planned
+    def __init__(self, estimate: Estimate, replan: Replan, options: Options) -> None:
+        self._replan, self._given = replan, options.given
+        self._wanted_fps = estimate.wanted_fps or 0
+        self._stages = 0
         self._has_answer = False
+        self.unchanged = self._judged(Change(), Trial(estimate.ddr, estimate.stages, estimate.fps))
 
     @property
     def is_over(self) -> bool:
         return self._has_answer and self._stages > _ENOUGH_STAGES_PLANNED
 
-    def plan(self, changes: dict[str, Any]) -> Ddr | None:
-        trial = None if self.is_over else self._replan(changes)
-        if trial is None:
-            return None
+    def start_afresh(self) -> None:
+        self._stages, self._has_answer = 0, False
+
+    def plan(self, change: Change) -> _Tried | None:
+        trial = None if self.is_over else self._replan(change.spelt(self._given)[1])
+        return trial and self._judged(change, trial)
+
+    def suggestion(self, tried: _Tried) -> Suggestion:
+        flags, options = tried.change.spelt(self._given)
+        return Suggestion(", ".join(tried.change.texts), flags, options, tried.trial.ddr.used_bytes, tried.trial.fps)
+
+    def _judged(self, change: Change, trial: Trial) -> _Tried:
+        ddr = trial.ddr
+        sizes = ddr.used_bytes / ddr.limit_bytes, ddr.largest_area_bytes / (SIZE_LIMIT_BYTES - 1)
+        tried = _Tried(change, trial, max(*sizes, self._wanted_fps / trial.fps))
         self._stages += trial.stages
-        self._has_answer |= trial.ddr.fits
-        return trial.ddr
+        self._has_answer |= tried.load <= 1
+        return tried
 
 
-def suggest(estimate: Estimate, planned: Planned, replan: Replan, request: ImportRequest) -> tuple[Suggestion, ...]:
-    """New shapes are spelt as the user's `request` has the old ones, so that they can be added to the same command."""
-    ddr = estimate.ddr
-    images = [port for port in planned.facts.inputs if port.value.rank == 4]
-    found: list[Suggestion] = []
-    if ddr.weight_bytes < min(ddr.limit_bytes, SIZE_LIMIT_BYTES):  # no option makes the weights smaller
-        search = _Search(replan, estimate.stages)
-        smaller_batch = list(_one_item(planned.facts.inputs, search, request))
-        found += smaller_batch
-        found += _thriftier_options(ddr, any(port.value.dtype is DType.FLOAT for port in images), search)
-        if images:
-            # A size is worth its own search, unless it would be for a batch that is better made smaller.
-            found += _largest_size(ddr, images, search if smaller_batch else _Search(replan, 0), request)
-    return (*found, _what_to_shrink(estimate, (*planned.facts.inputs, *planned.graph.outputs)))
+def suggest(estimate: Estimate, planned: Planned, replan: Replan, options: Options) -> tuple[Suggestion, ...]:
+    """Changes that keep the model's results come first, alone or else combined, and then smaller pictures."""
+    ports = (*planned.facts.inputs, *planned.graph.outputs)
+    if estimate.ddr.weight_bytes >= min(estimate.ddr.limit_bytes, SIZE_LIMIT_BYTES):  # no option makes them smaller
+        return (_what_to_shrink(estimate, ports),)
+    search = _Search(estimate, replan, options)
+    found, nearest = _at_full_size(_levers(estimate, planned, options), search)
+    if images := [port for port in planned.facts.inputs if port.value.rank == 4]:
+        if not any(tried.change.shapes for tried in found):  # a batch is better made smaller than its pictures
+            search.start_afresh()
+        sizes = Sizes(images, by_size_flag="input_size" in options.given)
+        combined = None if found or not nearest.change.texts else _largest_size(nearest, sizes, search)
+        alone = _largest_size(search.unchanged, sizes, search)
+        is_larger = combined and (not alone or _size_of(combined.change) != _size_of(alone.change))
+        found += filter(None, [combined if is_larger else None, alone])
+    suggestions = [search.suggestion(tried) for tried in found]
+    if not estimate.fits:
+        suggestions.append(_what_to_shrink(estimate, ports))
+    if estimate.fast_enough is False and not found:
+        suggestions.append(_what_to_speed_up(estimate, search.suggestion(nearest)))
+    return tuple(suggestions)
 
 
-def _one_item(inputs: Sequence[Port], search: _Search, request: ImportRequest) -> Iterator[Suggestion]:
-    """Try a batch of 1, where the inputs agree on a larger one."""
-    batched = [port for port in inputs if port.value.rank > 1]
-    batches = {port.value.shape[0] for port in batched}
-    if len(batches) != 1 or batches == {1}:
-        return
-    flags, options = _reshaped({port.name: (1, *port.value.shape[1:]) for port in batched}, request)
-    result = search.plan(options)
-    if result and result.fits:
-        yield Suggestion(f"send a batch of 1, not {max(batches):,}", flags, options, result.used_bytes)
+def _levers(estimate: Estimate, planned: Planned, options: Options) -> list[list[Change]]:
+    """Return each kind of change that may help, with its alternatives. The cheapest to plan again comes last."""
+    batch, facts = one_item(planned.facts.inputs), planned.facts
+    pictures = [port for port in planned.plan.executable.inputs if len(port.dims) == 4]
+    floats = [port.name for port in pictures if port.dtype in (DataType.FP16, DataType.FP32)]
+    takes_bytes = floats and not constant_warnings(facts.description, floats)
+    shares = list(other_shares(options, for_speed=estimate.wanted_fps is not None))
+    return [lever for lever in ([batch] if batch else [], [AS_BYTES] if takes_bytes else [], shares) if lever]
 
 
-def _thriftier_options(ddr: Ddr, has_float_image: bool, search: _Search) -> list[Suggestion]:
-    def planned(text: str, **options: Any) -> list[Suggestion]:
-        if _least_hoped_for(ddr, options.get("streams", ddr.streams), "input_type" in options) > ddr.limit_bytes:
-            return []
-        result = search.plan(options)
-        flags = tuple(word for name, value in options.items() for word in (flag_of(name), str(value)))
-        return [Suggestion(text, flags, options, result.used_bytes)] if result and result.fits else []
-
-    found: list[Suggestion] = []
-    for streams in range(ddr.streams - 1, 0, -1):
-        found = found or planned(f"run {counted(streams, 'inference')} at a time", streams=streams)
-    if has_float_image:
-        found += planned("send pixels as bytes", input_type="u8")
-    if has_float_image and not found and ddr.streams > 1:
-        found += planned("run 1 inference at a time, and send pixels as bytes", streams=1, input_type="u8")
-    return found
+def _at_full_size(levers: Sequence[Sequence[Change]], search: _Search) -> tuple[list[_Tried], _Tried]:
+    """Return the single changes that will do, or else the shortest such combination, and the nearest trial of all."""
+    nearest = search.unchanged
+    choices = [list(filter(None, choice)) for choice in product(*([None, *lever] for lever in levers))]
+    for count in range(1, len(levers) + 1):
+        changes = [sum(choice, Change()) for choice in choices if len(choice) == count]
+        tried = list(filter(None, map(search.plan, changes)))
+        if enough := [each for each in tried if each.load <= 1]:
+            return _best_of_each_kind(enough), nearest
+        best = min(tried, key=lambda each: each.load, default=nearest)
+        nearest = best if best.load < nearest.load * (1 - _LEAST_GAIN) else nearest
+    return [], nearest
 
 
-def _least_hoped_for(ddr: Ddr, streams: int, as_bytes: bool) -> int:
-    """Guess low at what a change would need, so that hopeless ones cost no plan. Fewer streams get more CMX each."""
-    scratch_bytes = ddr.scratch_bytes
-    if streams < ddr.streams:
-        scratch_bytes = max(0, scratch_bytes // 2 - _ALL_CMX_BYTES)
-    port_bytes = ddr.input_bytes // (4 if as_bytes else 1) + ddr.output_bytes
-    return ddr.weight_bytes + streams * (scratch_bytes + 2 * port_bytes)
+def _best_of_each_kind(enough: Sequence[_Tried]) -> list[_Tried]:
+    """Of trials that differ only in their share of the chip, keep the fastest."""
+    kinds: dict[tuple[bool, bool], list[_Tried]] = {}
+    for tried in enough:
+        kinds.setdefault((not tried.change.shapes, "input_type" in tried.change.keywords), []).append(tried)
+    return [max(kinds[kind], key=lambda tried: tried.trial.fps) for kind in sorted(kinds)]
 
 
-def _largest_size(ddr: Ddr, images: Sequence[Port], search: _Search, request: ImportRequest) -> Iterator[Suggestion]:
-    """Search the sizes of the image's proportions. Memory grows nearly in step with area, so few plans are needed."""
-    height, width = max(map(_image_size, images))
-    images = [port for port in images if _image_size(port) == (height, width)]
-    sizes = _smaller_sizes(height, width)
-    low, high = (0, ddr.weight_bytes / ddr.limit_bytes), (height * width, _load(ddr))
+def _largest_size(start: _Tried, sizes: Sizes, search: _Search) -> _Tried | None:
+    """Search the sizes of the picture's proportions. The load grows nearly in step with area, so few are planned."""
+    left, ddr = sizes.smaller(), start.trial.ddr
+    low, high = (0, ddr.weight_bytes / ddr.limit_bytes), (sizes.height * sizes.width, start.load)
     best = None
     refused = 0
     for attempt in range(_MOST_SIZES_PLANNED):
-        if not sizes or refused == _MOST_SIZES_REFUSED or search.is_over:
+        if not left or refused == _MOST_SIZES_REFUSED or search.is_over:
             break
         area = low[0] + (high[0] - low[0]) * (1 - low[1]) / max(high[1] - low[1], 1e-9)
-        index = max(bisect_right(sizes, area, key=lambda size: size[0] * size[1]) - 1, 0)
-        if attempt >= _MOST_SIZES_INTERPOLATED:  # the schedule changes somewhere here, and memory jumps with it
-            index = len(sizes) // 2
-        h, w = sizes[index]
-        flags, options = _resized(images, h, w, request)
-        result = search.plan(options)
-        if result is None:
+        index = max(bisect_right(left, area, key=lambda size: size[0] * size[1]) - 1, 0)
+        if attempt >= _MOST_SIZES_INTERPOLATED:  # the schedule changes somewhere here, and the load jumps with it
+            index = len(left) // 2
+        height, width = left[index]
+        tried = search.plan(sizes.resized(start.change, height, width))
+        if tried is None:
             refused += 1
-            del sizes[index]
-        elif result.fits:
-            best = Suggestion(
-                f"{w}x{h} is the largest input of this shape found to fit", flags, options, result.used_bytes
-            )
-            low, sizes = (h * w, _load(result)), sizes[index + 1 :]
+            del left[index]
+        elif tried.load <= 1:
+            best, low, left = tried, (height * width, tried.load), left[index + 1 :]
         else:
-            high, sizes = (h * w, _load(result)), sizes[:index]
-    if best:
-        yield best
+            high, left = (height * width, tried.load), left[:index]
+    return best
 
 
-def _load(ddr: Ddr) -> float:
-    return max(ddr.used_bytes / ddr.limit_bytes, ddr.largest_area_bytes / SIZE_LIMIT_BYTES)
+def _size_of(change: Change) -> object:
+    return change.size or change.shapes
 
 
-def _image_size(port: Port) -> tuple[int, ...]:
-    return port.value.shape[1:3] if port.channels_last else port.value.shape[2:]
-
-
-def _smaller_sizes(height: int, width: int) -> list[tuple[int, int]]:
-    """Return sizes in rising order. Sides shrink by whole steps, so that a network's strides still divide them."""
-    longer = max(height, width)
-    step = 32 if longer >= 256 else 8 if longer >= 64 else 2
-    stride = step * max(1, longer // (1000 * step))
-    sizes = []
-    for cut in range(stride, longer, stride):
-        h, w = (side - step * min(round(cut * side / longer / step), (side - 1) // step) for side in (height, width))
-        sizes.append((h, w))
-    return sizes[::-1]
-
-
-def _resized(
-    images: Sequence[Port], height: int, width: int, request: ImportRequest
-) -> tuple[tuple[str, ...], dict[str, Any]]:
-    if request.image_size:
-        return ("-is", str(width), str(height)), {"input_size": (width, height)}
-    shapes = {}
-    for port in images:
-        batch, first, _, last = port.value.shape
-        shapes[port.name] = (batch, height, width, last) if port.channels_last else (batch, first, height, width)
-    return _reshaped(shapes, request)
-
-
-def _reshaped(shapes: Mapping[str, Shape], request: ImportRequest) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """Flags add to the user's, while the keyword replaces theirs and so must keep the other inputs' shapes."""
-    old = {typed: shape for typed, shape in request.input_shapes.items() if typed}
-    spellings = {name: typed for typed in old for name in (typed.removeprefix("import/").removesuffix(":0"), typed)}
-    new = {spellings.get(name, name): shape for name, shape in shapes.items()}
-    flags: list[str] = []
-    for name, shape in new.items():
-        value = f"{name}={','.join(map(str, shape))}"
-        flags += [f"--input-shape={value}"] if name.startswith("-") else ["--input-shape", value]
-    return tuple(flags), {"input_shapes": old | new}
+def _what_to_speed_up(estimate: Estimate, nearest: Suggestion) -> Suggestion:
+    text = "no option was found to be enough"
+    if nearest.flags:
+        text += f"; the nearest is {shlex.join(nearest.flags)}, with {rate(nearest.fps or 0)}"
+    if estimate.bound == "USB":
+        sent = estimate.ddr.input_bytes + estimate.ddr.output_bytes
+        return Suggestion(f"{text}; each inference waits for USB, over which it sends {size(sent)}")
+    layer = max(estimate.layers, key=lambda layer: layer.latency_ms)
+    share = percent(layer.latency_ms / estimate.device_ms)
+    return Suggestion(f"{text}; the slowest layer is {quoted(layer.name, layer.op_type)}, with {share} of the time")
 
 
 def _what_to_shrink(estimate: Estimate, ports: Sequence[Port]) -> Suggestion:

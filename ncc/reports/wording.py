@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from ncc.compiler.errors import counted, printable
 
-__all__ = ["counted", "dims", "megabytes", "paragraphs", "percent", "quoted", "size", "table"]
+__all__ = ["counted", "dims", "megabytes", "paragraphs", "percent", "quoted", "rate", "size", "table"]
 
 
 def megabytes(size_bytes: int) -> str:
@@ -26,6 +26,10 @@ def percent(share: float) -> str:
     if 0 < share < 0.0005:
         return "<0.1%"
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:,.1%}"
+
+
+def rate(fps: float) -> str:
+    return f"{fps:,.{1 if fps >= 1 else 3}f} fps"
 
 
 def dims(shape: Sequence[int | None] | None) -> str:

@@ -3,8 +3,11 @@
 import pickle
 import subprocess
 import sys
+from io import BytesIO, StringIO
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -143,10 +146,36 @@ def test_a_misspelt_keyword_gets_a_hint(convnet):
         ncc.compile(convnet, output="last")
 
 
-@pytest.mark.parametrize("model", [None, b"bytes of a model", "", "a\0b"])
-def test_the_model_must_be_a_path(model):
-    with pytest.raises(ncc.UsageError, match="path of a file"):
+@pytest.mark.parametrize(
+    ("model", "words"), [(None, "not NoneType"), ("", "path of a file"), ("a\0b", "path of a file"), (StringIO(), "rb")]
+)
+def test_what_cannot_be_a_model_is_named(model, words):
+    with pytest.raises(ncc.UsageError, match=words):
         ncc.compile(model)
+
+
+@pytest.mark.parametrize("given", [onnx.load, Path.read_bytes, lambda path: BytesIO(path.read_bytes())])
+def test_a_model_in_memory_is_as_good_as_its_file(convnet, given):
+    assert ncc.compile(given(convnet)) == ncc.compile(convnet)
+    assert ncc.estimate(given(convnet)).layers == ncc.estimate(convnet).layers
+    assert ncc.check(given(convnet)).passed
+    assert ncc.inspect(given(convnet)).op_counts == {"Conv": 3, "Relu": 2}
+
+
+def test_a_blob_in_memory_is_inspected_and_not_compiled_again(convnet):
+    blob = ncc.compile(convnet, target="oak")
+
+    report = ncc.inspect(blob, stages=True)
+
+    assert isinstance(report, ncc.BlobInspection) and report.description.target == "oak"
+    assert len(report.to_dict()["stages"]) == report.stage_count
+    with pytest.raises(ncc.ModelError, match="is a compiled blob"):
+        ncc.compile(bytes(blob))
+
+
+def test_constants_for_0_to_1_on_bytes_get_a_warning(convnet):
+    with pytest.warns(UserWarning, match=r"--mean 127\.5 --scale 127\.5"):
+        ncc.compile(convnet, input_type="u8", mean=0.5, scale=0.5)
 
 
 def test_a_graph_built_in_memory_compiles():

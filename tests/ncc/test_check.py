@@ -38,7 +38,7 @@ def test_inputs_come_from_an_archive_an_array_a_picture_or_a_seed(run, convnet):
     def outputs(*flags):
         outcome = run("check", convnet, "--target", "oak", "--scale", 255, "--json", *flags)
         assert outcome.status == 0
-        return json.loads(outcome.out)["outputs"]
+        return [output | {"input": ""} for output in json.loads(outcome.out)["outputs"]]
 
     assert outputs("--input", "x.png") == outputs("--input", "x.npy") == outputs("--input", "x.npz") != outputs()
     assert outputs() == outputs()
@@ -108,12 +108,6 @@ def test_the_seeded_input_takes_its_range_from_the_first_batch_norm(tmp_path):
     assert report.passed
     assert re.match(r"a seeded input from -0.00\d+ to 0.00\d+ .*'norm'", report.input)
     assert not ncc.check(model, input=np.ones((1, 2, 8, 8))).passed
-
-
-def test_probabilities_that_are_all_nearly_zero_pass(tmp_path):
-    model = models.save(tmp_path / "m.onnx", [node("Sigmoid", "y", "x")], {"x": (1, 8)})
-
-    assert ncc.check(model, input=np.full((1, 8), -25.0)).passed
 
 
 def test_a_blob_that_is_five_percent_wrong_fails_with_no_layer_blamed(convnet, tmp_path, monkeypatch):

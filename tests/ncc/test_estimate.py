@@ -112,7 +112,7 @@ def test_every_suggested_option_compiles(run, wide, size_flags):
 def test_the_suggested_size_is_the_largest_step_that_fits(wide):
     memory = ncc.estimate(wide).ddr.used_bytes // 3
 
-    (size,) = [s for s in ncc.estimate(wide, memory=memory).suggestions if "input_shapes" in (s.options or {})]
+    (size,) = [s for s in ncc.estimate(wide, memory=memory).suggestions if [*(s.options or {})] == ["input_shapes"]]
 
     side = size.options["input_shapes"]["image"][2]
     assert ncc.estimate(wide, memory=memory, **size.options).ddr.used_bytes == size.used_bytes <= memory
