@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ncc.backends.myriad.format import decode
-from ncc.blob import is_blob, is_blob_file, source_name
+from ncc.blob import is_blob, rereadable, source_name
 from ncc.compiler.errors import BlobError, UsageError, printable
 from ncc.compiler.frontends.formats import describe_model, open_model
 from ncc.compiling import compile_model
@@ -18,6 +18,7 @@ from ncc.runtime.blob_files import read_blob
 
 
 def inspect_source(source: Source, stages: bool) -> BlobInspection | ModelInspection:
+    source = rereadable(source)
     if is_blob(source):
         return inspect_blob(source_name(source, "blob"), read_blob(source), stages)
     summary = describe_model(open_model(source))
@@ -28,9 +29,10 @@ def inspect_source(source: Source, stages: bool) -> BlobInspection | ModelInspec
 
 def profile_subject(path: Path, model: Path | None, options: dict[str, Any], progress: Progress) -> Subject:
     """`path` is a blob, which `model` may name the layers of, or it is a model to compile."""
-    if model is None and path.is_file() and not is_blob_file(path):
-        return _compiled_subject(path, options, progress)
-    blob = read_blob(path)[0]
+    source = rereadable(path)
+    if model is None and path.exists() and not is_blob(source):
+        return _compiled_subject(source, options, progress)
+    blob = read_blob(source)[0]
     executable = decode(blob)[0]
     if model is None:
         if unused := sorted(options.keys() - {"streams"}):
@@ -45,7 +47,7 @@ def profile_subject(path: Path, model: Path | None, options: dict[str, Any], pro
     return compiled._replace(blob=blob)
 
 
-def _compiled_subject(model: Path, keywords: dict[str, Any], progress: Progress) -> Subject:
+def _compiled_subject(model: Source, keywords: dict[str, Any], progress: Progress) -> Subject:
     compiled = compile_model(model, Options.of(keywords), progress)
     blob = bytes(compiled.blob)
     layers = tuple((origin.host.name, origin.host.op_type) for origin in compiled.origins)

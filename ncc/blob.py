@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import os
 from pathlib import Path
 
 from ncc.backends.myriad.format import read_outline
 from ncc.backends.myriad.format.description import Description
-from ncc.compiler.errors import UsageError
+from ncc.compiler.errors import InputError, UsageError
+from ncc.compiler.limits import MAX_FILE_BYTES
 from ncc.runtime.blob_files import is_compiled, start_of
-from ncc.runtime.files import write_atomically
+from ncc.runtime.files import reading, write_atomically
 from ncc.runtime.ports import Port, input_area, output_area
+
+_CHUNK_BYTES = 2**20
 
 
 class Blob:
@@ -54,6 +58,25 @@ class Blob:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
         return f"<Blob of {len(self):,} bytes: {inputs} -> {outputs}>"
+
+
+def rereadable(source: Path | bytes) -> Path | bytes:
+    """Return the bytes of a pipe, which can be read only once, and anything else as it is."""
+    if isinstance(source, bytes) or not _is_pipe(source):
+        return source
+    content = io.BytesIO()
+    with reading(source), source.open("rb") as pipe:
+        while content.write(pipe.read(_CHUNK_BYTES)):
+            if content.tell() > MAX_FILE_BYTES:
+                raise InputError(f"it has more than the limit of {MAX_FILE_BYTES:,} bytes")
+    return content.getvalue()
+
+
+def _is_pipe(path: Path) -> bool:
+    try:
+        return path.is_fifo()
+    except OSError:  # whoever reads the file says what is wrong with it
+        return False
 
 
 def is_blob_file(path: Path) -> bool:

@@ -7,13 +7,12 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import repeat
-from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
 
 from ncc.backends.myriad.format import read_outline
-from ncc.blob import Blob
+from ncc.blob import Blob, rereadable
 from ncc.compiler.errors import InputError, printable
 from ncc.compiler.graph import Array, Graph
 from ncc.compiler.ranges import Excess
@@ -72,8 +71,7 @@ class _Watcher:
 def check_model(
     source: Source, options: Options, given: SampleSources | None, device_name: str, progress: Progress = quietly
 ) -> Check:
-    if isinstance(source, Path) and source.is_fifo():  # it is loaded twice
-        source = source.read_bytes()
+    source = rereadable(source)  # it is loaded twice
     watcher = _Watcher(is_seeded=given is None)
     blob = compile_model(source, options, progress, watcher).blob
     feed = Feed(blob.inputs, blob.description, blob.outputs)

@@ -9,7 +9,7 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-from ncc.blob import is_blob, source_name
+from ncc.blob import is_blob, rereadable, source_name
 from ncc.compiler.errors import InternalError, NccError, UsageError
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.keywords import option_name
@@ -72,6 +72,7 @@ def estimate_source(
 ) -> Estimate:
     if fps is not None and (isinstance(fps, bool) or not isinstance(fps, Real) or not 0 < fps < math.inf):
         raise UsageError(f"--fps must be a number above 0, not {fps!r}")
+    source = rereadable(source)
     if not is_blob(source):
         planner = Planner(source, Pipeline(options, progress))
         return estimate_planned(planner.plan(), planner, fps)

@@ -19,7 +19,7 @@ from ncc.backends.myriad.plan import Plan, StageOrigin
 from ncc.backends.myriad.planner import plan
 from ncc.backends.myriad.targets import Target
 from ncc.backends.myriad.verifier import verify
-from ncc.blob import Blob
+from ncc.blob import Blob, rereadable
 from ncc.compiler.errors import DoesNotFitError, InternalError, ModelError, NccError, UnsupportedError, printable
 from ncc.compiler.frontends.formats import load_model, open_model
 from ncc.compiler.frontends.model_file import ModelFile, quoted
@@ -122,6 +122,7 @@ class Pipeline:
 
     def open(self, source: Source) -> ModelFile:
         self.progress("Reading the model")
+        source = rereadable(source)
         start, shown = (start_of(source), quoted(source)) if isinstance(source, Path) else (source, "the model")
         if is_compiled(start) and not is_archive(start):
             raise ModelError(f"{shown} is a compiled blob", fix="give the model that it was compiled from")
