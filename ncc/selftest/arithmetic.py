@@ -53,7 +53,8 @@ def _errors(bench: Bench, gain: int) -> _Errors:
     exact = weights @ x
     errors = _convolve(bench, x, weights) - exact
     rms, floor = (math.sqrt(np.mean(np.square(each))) for each in (errors, exact.astype(np.float16) - exact))
-    return _Errors(*map(float, errors.reshape(2, -1).mean(axis=1)), rms, floor, float(np.abs(exact).mean()))
+    if_positive, if_negative = errors.reshape(2, -1).mean(axis=1).tolist()
+    return _Errors(if_positive, if_negative, rms, floor, float(np.abs(exact).mean()))
 
 
 def _rounding(bench: Bench) -> Answer:

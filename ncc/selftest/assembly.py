@@ -92,9 +92,9 @@ class Assembly:
         filters, channels, kernel, _ = weights.shape
         packed = weights.reshape(-1, 8, channels, kernel**2).transpose(0, 2, 3, 1)
         constants = [self.constant(array) for array in (packed, scales) if array is not None]
-        places = {"weights": 1, "scales": -1 if scales is None else 2, "output": len(constants) + 1}
+        fields |= {"weights": 1, "scales": -1 if scales is None else 2, "output": len(constants) + 1}
         descriptor = EngineDescriptor(EngineOp.CONV, _MODE, 0, _MODE_CHANNELS, kernel, kernel, 1)
-        return self.engine(descriptor._replace(**places, **fields), filters, x, *constants)
+        return self.engine(descriptor._replace(**fields), filters, x, *constants)
 
     def engine(self, first: EngineDescriptor, channels: int, x: Buffer, *constants: Buffer) -> Buffer:
         """Add a hardware stage with as many descriptors like `first` as the output channels need."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from ncc import __version__
+from ncc._version import VERSION
 from ncc.backends.myriad.format import MYRIAD_2, decode
 from ncc.compiler.errors import DeviceError
 from ncc.pipeline import compile_graph
@@ -64,7 +64,7 @@ def run_selftest(
         device=name,
         chip=chip,
         temperature_c=temperature_c,
-        ncc_version=__version__,
+        ncc_version=VERSION,
         system=f"Python {platform.python_version()} on {platform.system()} {platform.release()} {platform.machine()}",
         cases=tuple(results),
         engine=tuple(answer.engine for answer in answers if answer.engine),
