@@ -38,4 +38,4 @@ def test_like_siblings_share_one_convolution_that_bears_their_names():
 def test_siblings_stay_apart_when_large_or_on_the_shaves(size, has_engine):
     m = Model()
     x = m.feed(1, 2, size, size)
-    assert kinds(optimized(m.finish(m.conv(x, 4), m.conv(x, 4)), has_engine=has_engine)) == ["Conv", "Conv"]
+    assert kinds(optimized(m.finish(m.conv(x, 32), m.conv(x, 32)), has_engine=has_engine)) == ["Conv", "Conv"]

@@ -1,5 +1,1 @@
-"""The cost model, by which the compiler plans and benchmarks compare blobs. Nothing here is timed on a device."""
-
-from ncc.backends.myriad.cost.old import DDR_CONTENTION, YARDSTICK, conv_cycles, element_weight
-
-__all__ = ["DDR_CONTENTION", "YARDSTICK", "conv_cycles", "element_weight"]
+"""The cost model, by which the compiler plans, benchmarks compare blobs and `ncc estimate` predicts their speed."""

@@ -85,17 +85,21 @@ class Rates(NamedTuple):
     clash: float = 0.9  # of the time in which a host and its guest both want DDR
     hidden: float = 1.0  # the share of a SHAVE guest that its host can hide
 
-    def engine(self, work: EngineWork) -> Busy:
-        descriptors, cycles, pixels, outputs, weight_bytes, ddr_rows, row_bytes, kernel_share, is_pool = work
-        cycles += (self.pool_toll if is_pool else self.convolution_toll) * descriptors * pixels
-        compute = max(cycles, outputs / self.outputs_per_cycle) / self.cycles_per_second
-        weights = self.slow * weight_bytes / self.weight_bytes_per_second
-        seconds = self.engine_start_seconds + self.descriptor_seconds * descriptors + compute + weights
-        if not ddr_rows:
+    def engine(self, work: EngineWork, reads_ddr: bool = True) -> Busy:
+        compute, weights = self.compute(work), self.weights(work.weight_bytes)
+        seconds = self.engine_start_seconds + self.descriptor_seconds * work.descriptors + compute + weights
+        if not (reads_ddr and work.ddr_rows):
             return Busy(seconds, weights)
-        fetch = self.slow * ddr_rows * (self.fetch_row_seconds + row_bytes / self.fetch_bytes_per_second)
-        lead = fetch * min(1, self.lead_kernels * kernel_share)
+        fetch = self.slow * work.ddr_rows * (self.fetch_row_seconds + work.row_bytes / self.fetch_bytes_per_second)
+        lead = fetch * min(1, self.lead_kernels * work.kernel_share)
         return Busy(seconds + max(lead, fetch - compute), weights + fetch)
+
+    def compute(self, work: EngineWork) -> float:
+        toll = (self.pool_toll if work.is_pool else self.convolution_toll) * work.descriptors * work.pixels
+        return max(work.cycles + toll, work.outputs / self.outputs_per_cycle) / self.cycles_per_second
+
+    def weights(self, size_bytes: float) -> float:
+        return self.slow * size_bytes / self.weight_bytes_per_second
 
     def software(self, work: SoftwareWork, shaves: int = 1) -> Busy:
         code, elements, ddr_bytes, runs, macs = work
@@ -110,12 +114,12 @@ class Rates(NamedTuple):
         seconds += self.software_start_seconds
         return Busy(seconds, seconds if ddr_bytes else 0)
 
-    def stage(self, engine: Busy, software: Busy = IDLE, on_shaves: bool = False) -> float:
+    def stage(self, host: Busy, guest: Busy = IDLE, on_shaves: bool = False) -> float:
         """Time one entry of a blob's list: either unit alone, or a host with its guest."""
-        together = max(engine.seconds, software.seconds)
+        together = max(host.seconds, guest.seconds)
         if on_shaves:
-            together += (1 - self.hidden) * min(engine.seconds, software.seconds)
-        return self.stage_seconds + together + self.clash * min(engine.on_ddr, software.on_ddr)
+            together += (1 - self.hidden) * min(host.seconds, guest.seconds)
+        return self.stage_seconds + together + self.clash * min(host.on_ddr, guest.on_ddr)
 
     def alone(self, work: SoftwareWork, shaves: int = 1) -> float:
         """Time a software stage that has no host."""

@@ -4,39 +4,48 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from ncc.backends.myriad.cost.old import MODE_OVERHEAD, YARDSTICK, conv_cycles
-from ncc.backends.myriad.engine.limits import COEFFICIENT_STORE, MAX_KERNEL, POOL_LANES
+from ncc.backends.myriad.cost.formula import YARDSTICK, EngineWork, SoftwareWork
+from ncc.backends.myriad.engine.geometry import best_mode, most_inputs
+from ncc.backends.myriad.engine.limits import MAX_CHANNELS, MAX_KERNEL, POOL_LANES
+from ncc.backends.myriad.format import Code, align
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.numerics import ceil_div
 from ncc.passes.prices import Prices
 
-_FEW_SHAVES, _ALL_SHAVES = 2, 7
+_FEW_SHAVES = 2
 _ELEMENT_BYTES = 2
-_SLICE_CHANNELS = (64, 32, 16, 8, 4, 1)  # small groups run together as one dense slice
+_SLICE_CHANNELS = (64, 48, 32, 24, 16, 8, 4, 1)  # small groups run together as one dense slice
 
 
 def prices_for(target: Target) -> Prices:
-    return EnginePrices() if target.chip.has_engine else ShavePrices()
+    """They depend on the chip alone, so that one optimised graph suits any share of it."""
+    return EnginePrices(target) if target.chip.has_engine else ShavePrices(target)
 
 
 class ShavePrices:
     """The prices where everything runs on the SHAVEs."""
 
-    stage = YARDSTICK.stage_seconds
+    stage = YARDSTICK.stage_seconds + YARDSTICK.software_start_seconds
     covering_kernel = 0
     convolves_in_place = False
 
+    def __init__(self, target: Target) -> None:
+        self._shaves, _ = target.chip.share(2 if target.chip.has_engine else 1)
+        self._usual_shaves = _FEW_SHAVES if target.chip.has_engine else self._shaves
+
     def software(self, elements: int) -> float:
-        return YARDSTICK.seconds(0, 0, elements / _FEW_SHAVES)
+        return YARDSTICK.alone(SoftwareWork(Code.SUM, elements, 2 * elements * _ELEMENT_BYTES), self._usual_shaves)
 
     def copy(self, elements: int) -> float:
-        return YARDSTICK.seconds(0, 2 * elements * _ELEMENT_BYTES)
+        return YARDSTICK.alone(SoftwareWork(Code.COPY, elements * _ELEMENT_BYTES, elements * _ELEMENT_BYTES))
 
     def weights(self, elements: int) -> float:
-        return elements * _ELEMENT_BYTES / YARDSTICK.ddr_bytes_per_second
+        return YARDSTICK.weights(elements * _ELEMENT_BYTES)
 
     def convolution(self, pixels: int, inputs: int, outputs: int, taps: int, groups: int = 1) -> float:
-        return YARDSTICK.seconds(0, 0, macs=pixels * inputs * outputs * taps / groups / _ALL_SHAVES)
+        code = Code.DEPTH_CONV if 1 < groups == inputs else Code.CONV
+        macs = pixels * inputs * outputs * taps / groups
+        return YARDSTICK.alone(SoftwareWork(code, pixels * max(inputs, outputs), macs=macs), self._shaves)
 
     def channel_multiplier(self, elements: int) -> float:
         """The input is repeated to the size of the result, and a stage of its own adds the bias."""
@@ -57,20 +66,24 @@ class EnginePrices(ShavePrices):
 
 
 def engine_pool(elements: int, taps: int) -> float:
-    return YARDSTICK.seconds(elements * taps / POOL_LANES, 0)
+    pixels = elements / POOL_LANES
+    return YARDSTICK.stage(YARDSTICK.engine(EngineWork(1, taps * pixels, pixels, elements, is_pool=True)))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def _sliced(pixels: int, inputs: int, outputs: int, taps: int, groups: int) -> float:
     counts = {min(groups, ceil_div(max(inputs, outputs), channels)) for channels in _SLICE_CHANNELS}
     return min(count * _dense(pixels, ceil_div(inputs, count), ceil_div(outputs, count), taps) for count in counts)
 
 
 def _dense(pixels: int, inputs: int, outputs: int, taps: int) -> float:
-    """More inputs than the coefficient store holds take a stage for each part, and the widest mode."""
-    widest = len(MODE_OVERHEAD) - 1
-    parts = ceil_div(inputs, max(COEFFICIENT_STORE // taps, 1) << widest)
+    """More inputs than the coefficient store holds take a stage for each part."""
+    parts = ceil_div(inputs, max(most_inputs(taps), 1))
     inputs = ceil_div(inputs, parts)
-    modes = [mode for mode in range(widest) if ceil_div(inputs, 1 << mode) * taps <= COEFFICIENT_STORE]
-    cycles = min(conv_cycles(mode, inputs, taps, ceil_div(outputs, 256 >> mode)) for mode in (*modes, widest))
-    return parts * YARDSTICK.seconds(pixels * cycles, 0)
+    mode = best_mode(inputs, outputs, taps, MAX_CHANNELS)
+    # A kernel with more taps than the store holds is yet to be split, and is priced at the engine's peak.
+    descriptors, cycles = (mode.descriptors, mode.cycles) if mode else (1, inputs * outputs * taps / 256)
+    work = EngineWork(
+        descriptors, cycles * pixels, pixels, outputs * pixels, _ELEMENT_BYTES * align(outputs, 8) * inputs * taps
+    )
+    return parts * YARDSTICK.stage(YARDSTICK.engine(work))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
@@ -76,8 +77,11 @@ class Workload(NamedTuple):
         return max(self.device_seconds(rates, streams) / streams, self.usb_seconds(rates))
 
 
-def predict(executable: Executable, chip: Chip, streams: int) -> Prediction:
+def predict(executable: Executable, chip: Chip, streams: int, over_usb: bool = True) -> Prediction:
+    """`over_usb` is false where the frames are on the device already, as they are on a camera."""
     rates = MYRIAD_X_RATES if chip.has_engine else MYRIAD_2_RATES
+    if not over_usb:
+        rates = rates._replace(usb_seconds=0, usb_bytes_per_second=math.inf)
     workload, alone = Workload.of(executable), rates.of_stages(1)
     stages = tuple(
         StageTime(1e3 * executable.batch * work.seconds(alone), _bound(work, alone)) for work in workload.counts.stages

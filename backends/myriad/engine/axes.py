@@ -88,3 +88,12 @@ def spans(first: int, stop: int, most: int, multiple: int = 1) -> list[tuple[int
     parts = ceil_div(stop - first, most)
     step = ceil_div(stop - first, parts * multiple) * multiple
     return [(start, min(start + step, stop)) for start in range(first, stop, step)]
+
+
+def column_spans(size: int, most: int, multiple: int) -> list[tuple[int, int]]:
+    """Split as `spans` does. Where that would leave the last part a sliver, it takes `multiple` from the one before."""
+    parts = spans(0, size, most, multiple)
+    first, stop = parts[-1]
+    if len(parts) > 1 and stop - first < multiple and 2 * multiple <= min(most, parts[0][1]):
+        parts[-2:] = [(parts[-2][0], first - multiple), (first - multiple, stop)]
+    return parts

@@ -9,10 +9,10 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost import conv_cycles
+from ncc.backends.myriad.cost.formula import YARDSTICK, EngineWork, conv_cycles
 from ncc.backends.myriad.engine.axes import Axis, Cut, Padding
 from ncc.backends.myriad.engine.limits import COEFFICIENT_STORE, MAX_CHANNELS, POOL_LANES
-from ncc.backends.myriad.format import align
+from ncc.backends.myriad.format import SLICE_BYTES, align
 from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler.numerics import ceil_div
 
@@ -30,27 +30,38 @@ class Part(NamedTuple):
     first_input: int
     inputs: int  # a multiple of the mode's lanes
     mode: int
+    descriptors: int
     cycles: int  # for each output pixel
     weight_bytes: int
 
 
-@lru_cache(maxsize=4096)
-def best_mode(inputs: int, outputs: int, taps: int, most_inputs: int) -> tuple[int, int] | None:
-    """Return the cycles for each pixel and the mode, of the cheapest mode whose lanes need at most `most_inputs`.
+class Mode(NamedTuple):
+    """Mode m reads 2**m input channels at once, and makes 256 / 2**m output channels with each descriptor."""
 
-    Mode m reads 2**m input channels at once, and makes 256 / 2**m output channels with each descriptor.
-    """
-    choices = [
-        (conv_cycles(mode, inputs, taps, ceil_div(outputs, 256 >> mode)), mode)
+    number: int
+    descriptors: int
+    cycles: int  # model cycles for each pixel
+
+
+@lru_cache(maxsize=4096)
+def best_mode(inputs: int, outputs: int, taps: int, most_inputs: int) -> Mode | None:
+    """Return the fastest mode whose lanes need at most `most_inputs`."""
+    modes = [
+        Mode(mode, descriptors := ceil_div(outputs, 256 >> mode), conv_cycles(mode, inputs, taps, descriptors))
         for mode in range(5)
         if align(inputs, 1 << mode) <= min(most_inputs, MAX_CHANNELS)
         and ceil_div(inputs, 1 << mode) * taps <= COEFFICIENT_STORE
     ]
-    return min(choices, default=None)
+    return min(modes, key=lambda mode: mode.cycles + YARDSTICK.convolution_toll * mode.descriptors, default=None)
 
 
 def most_inputs(taps: int) -> int:
     return min(COEFFICIENT_STORE // taps * 16, MAX_CHANNELS)
+
+
+def most_output_bytes(slices: int) -> int:
+    """No blob that is known to run has a hardware stage write more than about half of CMX."""
+    return slices // 2 * SLICE_BYTES + SLICE_BYTES // 2
 
 
 def _widest_tile(rows: Axis, inputs: int) -> int:
@@ -112,16 +123,33 @@ class ConvGeometry(NamedTuple):
         choice = best_mode(inputs, stop - first, self.taps, min(self.readable_inputs - first_input, inputs + 15))
         if choice is None:
             return None
-        cycles, mode = choice
+        mode, descriptors, cycles = choice
         inputs = align(inputs, 1 << mode)
-        weight_bytes = 2 * align(stop - first, 8) * (inputs * self.taps + 1)
-        return Part(first_input, inputs, mode, cycles * self.pixels_per_output, weight_bytes)
+        weight_bytes = 2 * align(stop - first, 8) * inputs * self.taps
+        return Part(first_input, inputs, mode, descriptors, cycles * self.pixels_per_output, weight_bytes)
+
+    def work(self, part: Part, channels: int, rows: Cut, columns: Cut) -> EngineWork:
+        pixels = rows.made * columns.made
+        fetched = part.descriptors * part.inputs * rows.inputs, 2 * columns.inputs, self.rows.kernel / rows.inputs
+        return EngineWork(
+            part.descriptors, part.cycles * pixels, pixels, channels * pixels, part.weight_bytes, *fetched
+        )
 
     def most_columns(self, inputs: int) -> int:
         width = _widest_tile(self.rows, inputs)
         if self.rows.size > 1 and (self.inputs, self.groups) != (3, 1):
             width = min(width, _WIDEST_LOW_TILE)
         return _columns_in(self.columns, width)
+
+    def most_rows_uncut(self, inputs: int) -> int:
+        """Return the output rows of a tile so low that the line buffer holds all its input, at the full width."""
+        width = self.columns.cut(0, self.columns.outputs).inputs
+        lines = _LINE_BUFFER_BYTES // (inputs * aligned_pitch(width))
+        if self.rows.padding is not Padding.NONE or width > MAX_SIDE:
+            return 0
+        return max(
+            ((lines if width <= _WIDEST_LOW_TILE else min(lines, 1)) - self.rows.kernel) // self.rows.stride + 1, 0
+        )
 
     def allows(self, rows: Cut, columns: Cut) -> bool:
         return rows.inputs <= MAX_SIDE
@@ -166,11 +194,19 @@ class PoolGeometry(NamedTuple):
 
     def part(self, first: int, stop: int) -> Part | None:
         descriptors = ceil_div(stop - first, POOL_LANES)
-        return Part(first, stop - first, 4, descriptors * self.rows.kernel * self.columns.kernel, 0)
+        return Part(first, stop - first, 4, descriptors, descriptors * self.rows.kernel * self.columns.kernel, 0)
+
+    def work(self, part: Part, channels: int, rows: Cut, columns: Cut) -> EngineWork:
+        pixels = rows.made * columns.made
+        fetched = channels * rows.inputs, 2 * columns.inputs
+        return EngineWork(part.descriptors, part.cycles * pixels, pixels, channels * pixels, 0, *fetched, is_pool=True)
 
     def most_columns(self, inputs: int) -> int:
         columns = _columns_in(self.columns, _widest_tile(self.rows, POOL_LANES))
         return columns if self.may_cut_columns or columns == self.columns.outputs else 0
+
+    def most_rows_uncut(self, inputs: int) -> int:
+        return 0
 
     def allows(self, rows: Cut, columns: Cut) -> bool:
         if (rows.inputs, columns.inputs) == HANGING_POOL_SIZE:

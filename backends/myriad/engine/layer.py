@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost import element_weight
-from ncc.backends.myriad.engine.axes import Cut, spans
+from ncc.backends.myriad.cost.biases import HOSTED_COPIES, SECONDS_PER_TILE_BYTE
+from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
+from ncc.backends.myriad.engine.axes import Cut, column_spans, spans
 from ncc.backends.myriad.engine.descriptors import Convolution, Pooling
-from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT
-from ncc.backends.myriad.engine.tiling import UNLIMITED, Surroundings, Tiling, choose_tiling
+from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT, most_output_bytes
+from ncc.backends.myriad.engine.tiling import Surroundings, Tail, Tiling, tiler
 from ncc.backends.myriad.format import Area, Code, DataType
-from ncc.backends.myriad.program.layers import Band, Layer, Room, Span
+from ncc.backends.myriad.program.layers import Band, Cost, Layer, Pace, Room, Span
 from ncc.backends.myriad.program.pointwise import Pointwise, copy_step
 from ncc.backends.myriad.program.steps import Step, least_shaves
 from ncc.backends.myriad.program.views import ROW_ALIGNMENT, ROW_AXIS, Storage, View, aligned_pitch
 from ncc.backends.myriad.targets import SLICE_BYTES, Target
 from ncc.compiler.graph import Origin
 
-# A layer that cannot write in place is promised the least of these shares of CMX that slows it little.
-_TILE_SHARES = (1 / 6, 1 / 4, 1 / 3, 1 / 2)
-_TOLERATED_SLOWDOWN = 1.05
+_LEAST_PAIRED_ELEMENTS = 32 * 1024
 _SPARE_GRAIN_BYTES = 4096  # rounding the room lets equal layers share a search
 
 
@@ -68,7 +66,17 @@ class EngineLayer(Layer):
         self._operands = [view for stage in tail for view in stage.operands if view]
         self.inputs = (source, *self._operands)
         self.shaves = max((least_shaves(stage.kernel.code, target) for stage in tail), default=0)
-        self._tail_elements = tuple(element_weight(stage.kernel.code) / self.shaves for stage in tail)
+        kernels = [stage.kernel for stage in tail]
+        self._tail = Tail(
+            tuple(kernel.code for kernel in kernels),
+            self.shaves,
+            any(kernel.has_post_op for kernel in kernels[-1:]),
+            any(kernel.is_activation for kernel in kernels[-1:]),
+            any(kernel.vectors for kernel in kernels),
+        )
+        self.gains_by_pairs = bool(tail) and output.size >= _LEAST_PAIRED_ELEMENTS
+        self._tiler = tiler(self.geometry)
+        self._most_output_bytes = most_output_bytes(target.slices)
         self._data_bytes = target.cmx_bytes - SLICE_BYTES * self.shaves
         # Spare lanes could reach into the result where both lie in one concatenation.
         lanes = source.window(1, 0, self.geometry.readable_inputs)
@@ -89,55 +97,56 @@ class EngineLayer(Layer):
         first, stop = self.geometry.rows.cut(*span).outputs
         return (first, stop) if self._in_place and stop <= self.rows else span
 
-    def tile_bytes(self, rows: int, output_in_cmx: bool) -> int:
-        return self._likely_tiling(rows, output_in_cmx).tile_bytes
+    def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
+        is_planes = output_in_cmx or rows == self.rows
+        plane_bytes = self.output.strides[1] if pace is Pace.WHOLE else self.output.strides[2] * (rows + 2)
+        around = self._around(self._data_bytes // 2, pace, output_in_cmx, is_planes, plane_bytes)
+        around = around._replace(seconds_per_byte=SECONDS_PER_TILE_BYTE)
+        tiling = self._tiler.choose(rows, around)
+        if pace is Pace.WHOLE:
+            spare_bytes = max(self._data_bytes - self.output.data_bytes * output_in_cmx, around.spare_bytes)
+            fetching = self._tiler.choose(rows, around._replace(source_in_ddr=True, spare_bytes=spare_bytes))
+            return Cost(tiling.seconds, fetching.seconds - tiling.seconds, tiling.tile_bytes, fetching.tile_bytes)
+        # A band is searched for often. Its tiles stay as they are, and either wait for DDR or have their input copied.
+        waiting = YARDSTICK.engine(tiling.work).seconds - YARDSTICK.engine(tiling.work, reads_ddr=False).seconds
+        read_bytes = self.source.data_bytes * rows // self.rows
+        copying = (1 - HOSTED_COPIES) * YARDSTICK.alone(SoftwareWork(Code.COPY, read_bytes, read_bytes))
+        if copying < waiting * tiling.stages and self._tiler.can_stage:
+            return Cost(tiling.seconds, copying, tiling.tile_bytes, tiling.tile_bytes + read_bytes)
+        return Cost(tiling.seconds, waiting * tiling.stages, tiling.tile_bytes, tiling.tile_bytes)
 
-    def seconds(self, rows: int, output_in_cmx: bool) -> float:
-        return self._likely_tiling(rows, output_in_cmx).seconds
-
-    @cached_property
-    def _promised_bytes(self) -> int:
-        sizes = [int(share * self._data_bytes) for share in _TILE_SHARES]
-        seconds = [choose_tiling(self.geometry, self.rows, self._around(size, False, False)).seconds for size in sizes]
-        return next(size for size, time in zip(sizes, seconds) if time <= _TOLERATED_SLOWDOWN * seconds[-1])
-
-    def _around(self, spare_bytes: int, output_in_cmx: bool, whole_planes: bool) -> Surroundings:
-        in_place = self._in_place and output_in_cmx
+    def _around(self, spare_bytes: int, pace: Pace, in_cmx: bool, is_planes: bool, plane_bytes: int) -> Surroundings:
+        in_place = self._in_place and in_cmx
         return Surroundings(
             spare_bytes // _SPARE_GRAIN_BYTES * _SPARE_GRAIN_BYTES,
-            in_place=in_place,
-            junk_has_room=in_place and whole_planes,
-            tail_elements=self._tail_elements,
-            tail_needs_planes=bool(self.tail and self.tail[-1].kernel.has_post_op),
-            tail_needs_rows=any(stage.kernel.vectors for stage in self.tail),
-            band_is_planes=whole_planes,
+            self._most_output_bytes,
+            self._tail,
+            result_in_ddr=not in_cmx,
+            in_place_channels=min(self._most_output_bytes // plane_bytes, self.geometry.outputs) * in_place,
+            junk_has_room=in_place and is_planes,
+            band_is_planes=is_planes,
+            is_banded=pace is not Pace.WHOLE,
+            is_paired=pace is Pace.PAIRS,
         )
-
-    def _likely_tiling(self, rows: int, output_in_cmx: bool) -> Tiling:
-        if self._in_place and output_in_cmx:
-            tiling = choose_tiling(self.geometry, rows, UNLIMITED)
-            if not tiling.tile_bytes:
-                return tiling
-        around = self._around(self._promised_bytes, output_in_cmx, output_in_cmx or rows == self.rows)
-        return choose_tiling(self.geometry, rows, around)
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
         is_banded = self.output.storage in band.buffers
-        off_chip = [view for view in (self.output, *self._operands) if not room.in_cmx(view)]
-        around = self._around(room.spare_bytes, room.in_cmx(self.output), is_banded or room.rows == self.rows)._replace(
-            source_in_ddr=not room.in_cmx(self.source),
-            junk_has_room=is_banded,
-            tail_ddr_bytes=2 * sum(view.shape == self.output.shape for view in off_chip),
-        )
-        tiling = choose_tiling(self.geometry, room.rows, around)
+        plane_bytes = band.rows(self.output, span).strides[1]
+        is_planes = is_banded or room.rows == self.rows
+        around = self._around(room.spare_bytes, room.pace, room.in_cmx(self.output), is_planes, plane_bytes)
+        around = around._replace(source_in_ddr=not room.in_cmx(self.source), junk_has_room=is_banded)
+        tiling = self._tiler.choose(room.rows, around)
         writable_rows = self.written_rows(span) if is_banded else span
 
         steps: list[Step] = []
         for rows, row_cut, columns, column_cut in self._tiles(span, tiling):
             source = band.rows(self.source, (row_cut.start, row_cut.stop)).window(3, column_cut.start, column_cut.stop)
+            if tiling.is_staged:
+                steps.append(copy_step(self._staging(source), source, self.origin))
+                (source,) = steps[-1].outputs
             # The engine writes straight into the result only if its junk would land on nothing that is kept.
             has_room = row_cut.outputs == (writable_rows if rows == span else rows) and column_cut.outputs == columns
-            direct = has_room and around.in_place
+            direct = has_room and tiling.channels <= around.in_place_channels
             result = band.rows(self.output, row_cut.outputs if direct else rows).window(3, *columns)
             for first in range(0, self.geometry.outputs, tiling.channels):
                 channels = first, min(first + tiling.channels, self.geometry.outputs)
@@ -149,11 +158,16 @@ class EngineLayer(Layer):
                     steps += self._tail_steps(tile, destination, band, place, room)
         return steps
 
+    def _staging(self, source: View) -> View:
+        """Make room in CMX for a tile's input, with addresses for the channels that fill the last lanes."""
+        storage = Storage.of(source.shape, DataType.FP16, self.origin, Area.CMX, aligned_pitch(source.shape[3]))
+        storage.spare_bytes = (self.geometry.readable_inputs - source.shape[1]) * storage.strides[1]
+        return storage.view()
+
     def _tiles(self, span: Span, tiling: Tiling) -> Iterator[tuple[Span, Cut, Span, Cut]]:
         geometry = self.geometry
-        width = geometry.columns.outputs
-        column_spans = [(first, min(first + tiling.columns, width)) for first in range(0, width, tiling.columns)]
-        column_cuts = [geometry.columns.cut(*columns, COLUMN_ALIGNMENT) for columns in column_spans]
+        pieces = column_spans(geometry.columns.outputs, tiling.columns, COLUMN_ALIGNMENT)
+        column_cuts = [geometry.columns.cut(*columns, COLUMN_ALIGNMENT) for columns in pieces]
         pending = spans(*span, tiling.rows)[::-1]
         while pending:
             first, stop = pending.pop()
@@ -163,7 +177,7 @@ class EngineLayer(Layer):
                 middle = (first + stop + 1) // 2
                 pending += [(middle, stop), (first, middle)]
                 continue
-            for columns, column_cut in zip(column_spans, column_cuts):
+            for columns, column_cut in zip(pieces, column_cuts):
                 yield (first, stop), row_cut, columns, column_cut
 
     def _tile(self, destination: View, rows: int, columns: int) -> View:
@@ -180,8 +194,8 @@ class EngineLayer(Layer):
         if source.storage.shape[0] > 1 and part.first_input + part.inputs > source.shape[1]:
             read = read.described(read.shape, read.strides)  # spare lanes reach into the next batch item
         params, constants = self.job.stage(channels, part, rows, columns)
-        cycles = part.cycles * rows.made * columns.made
-        return Step(Code.ENGINE, params, (read, *constants, tile), (tile,), (read,), self.origin, cycles)
+        work = self.geometry.work(part, channels[1] - channels[0], rows, columns)
+        return Step(Code.ENGINE, params, (read, *constants, tile), (tile,), (read,), self.origin, work)
 
     def _tail_steps(self, tile: View, destination: View, band: Band, place: _Place, room: Room) -> list[Step]:
         flowing = place.without_junk(tile)

@@ -2,172 +2,301 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost import DDR_CONTENTION, YARDSTICK
-from ncc.backends.myriad.engine.axes import Cut, spans
-from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT, Geometry, Part
+from ncc.backends.myriad.cost.biases import HOSTED_COPIES
+from ncc.backends.myriad.cost.formula import YARDSTICK, Busy, EngineWork, SoftwareWork
+from ncc.backends.myriad.engine.axes import Cut, column_spans
+from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT, ConvGeometry, Geometry, Part
+from ncc.backends.myriad.format import Code
+from ncc.backends.myriad.program.pointwise import LONGEST_ROW_BEFORE_GAP
 from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler.numerics import ceil_div
 
 _NARROWINGS = (1, 2, 4, 16, 256)  # divisors of the widest tile, tried in turn
 _WORTH_NARROWING = 1.3  # times the seconds that unlimited room would allow
 _LAST_NARROWING_FOR_SPEED = 4  # those after it serve only to make a tile fit
-_EXTRA_ROW_SPLITS = 3  # more tiles than are needed can pay, since the last tile's tail runs alone
-_COPY = 0.0  # the SHAVEs' work for each element of a copy, which is done by DMA
+_STAGE_SECONDS = YARDSTICK.stage_seconds + YARDSTICK.engine_start_seconds
+
+
+class Tail(NamedTuple):
+    """The stages that take each tile on from the engine."""
+
+    codes: tuple[Code, ...] = ()
+    shaves: int = 0
+    ends_in_post_op: bool = False  # which needs a compact result
+    ends_in_activation: bool = False  # which needs whole planes, or short ones
+    needs_rows: bool = False  # it takes two more copies, unless the tile covers whole rows
 
 
 class Surroundings(NamedTuple):
     """What happens to each tile, besides the engine's work on it."""
 
     spare_bytes: int
+    most_output_bytes: int  # of one stage
+    tail: Tail = Tail()
     source_in_ddr: bool = False
-    in_place: bool = False  # a tile without junk can go straight into the result
+    result_in_ddr: bool = False
+    in_place_channels: int = 0  # a tile of up to this many, and without junk, can go straight into the result
     junk_has_room: bool = False
-    tail_elements: tuple[float, ...] = ()  # for each stage after the engine: one SHAVE's work for each element
-    tail_ddr_bytes: int = 0  # for each element
-    tail_needs_planes: bool = False  # it takes one more copy, unless the tile covers whole planes of the result
-    tail_needs_rows: bool = False  # it takes two more copies, unless the tile covers whole rows
     band_is_planes: bool = True  # the band is all the rows of the storage that it is written to
+    is_banded: bool = False  # other layers' stages come between this band and the next
+    is_paired: bool = False  # a second band takes turns with this one, and has a host for its last tail
+    seconds_per_byte: float = 0  # what CMX is worth to others
 
 
-UNLIMITED = Surroundings(2**62, in_place=True, junk_has_room=True)
+UNLIMITED = Surroundings(2**62, 2**62, in_place_channels=2**62, junk_has_room=True)
 
 
 class Tiling(NamedTuple):
-    """The size of a tile in output channels, rows and columns. Tilings compare by their time."""
+    """The size of a tile in output channels, rows and columns. Tilings compare by their merit."""
 
+    merit: float  # the seconds, with the worth of the CMX that the tiles take
     seconds: float
     channels: int
     rows: int
     columns: int
     tile_bytes: int  # of the tiles alive at one time
+    is_staged: bool  # each tile's input is first copied to CMX, so that only one reading of it meets DDR
+    stages: int
+    work: EngineWork  # of an average stage, if it read DDR
 
 
 class _Block(NamedTuple):
     """A way to split the output channels."""
 
+    pixel_seconds: float  # of the engine's work for all channels
+    tile_seconds: float  # that each tile costs, however small
     channels: int
     stages: int
     total: Part  # the sums over all stages
-    most_columns: int
+    fetched: int  # input channels, counted for each descriptor that reads them
+    widest_part: int  # in input channels
+
+
+class _Columns(NamedTuple):
+    """A way to split the columns. A low tile needs fewer lines in the engine's buffer, and so can be wider."""
+
+    width: int
+    tiles: int
+    cut: Cut  # of the widest tile
+    junk: int
+    most_rows: int
 
 
 @lru_cache(maxsize=1024)
-def _blocks(geometry: Geometry) -> list[_Block]:
-    blocks = []
-    for channels in geometry.blocks():
+def tiler(geometry: Geometry) -> Tiler:
+    return Tiler(geometry)
+
+
+def can_tile(geometry: Geometry) -> bool:
+    return bool(tiler(geometry).blocks)
+
+
+class Tiler:
+    """The search for one geometry. Layers of equal shape share it, and all that it has found."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        self._is_pool = not isinstance(geometry, ConvGeometry)
+        self.can_stage = isinstance(geometry, ConvGeometry) and geometry.groups == 1
+        self.blocks = sorted(filter(None, map(self._block, geometry.blocks())))
+        self._columns: dict[tuple[int, int], list[_Columns]] = {}
+        self._row_cuts: dict[int, Cut] = {}
+        self._chosen: dict[tuple[int, Surroundings], Tiling] = {}
+
+    def choose(self, rows: int, around: Surroundings) -> Tiling:
+        """Return the best tiling of a band of `rows` that fits, or else the smallest."""
+        key = rows, around
+        tiling = self._chosen.get(key)
+        if tiling is None:
+            tiling = self._chosen[key] = self._search(rows, around)
+        return tiling
+
+    def _block(self, channels: int) -> _Block | None:
+        geometry = self._geometry
         count = ceil_div(geometry.outputs, channels)
         full, last = geometry.part(0, channels), geometry.part((count - 1) * channels, geometry.outputs)
         # Near the end of the tensor there may be no room for a stage's spare lanes.
         near_end = geometry.part(max(count - 2, 0) * channels, max(count - 1, 1) * channels)
-        if full and last and near_end and (columns := geometry.most_columns(max(full.inputs, last.inputs))):
-            total = Part._make(each * (count - 1) + rest for each, rest in zip(full, last))
-            blocks.append(_Block(channels, count, total, columns))
-    return blocks
-
-
-def can_tile(geometry: Geometry) -> bool:
-    return bool(_blocks(geometry))
-
-
-@lru_cache(maxsize=4096)
-def choose_tiling(geometry: Geometry, rows: int, around: Surroundings) -> Tiling:
-    """Return the fastest tiling of a band of `rows` that fits, or else the smallest."""
-    tried: list[Tiling] = []
-    for narrowing in _NARROWINGS:
-        for block in _blocks(geometry):
-            tried += _row_splits(geometry, rows, around, block, _columns(geometry, block, narrowing))
-        best = min((tiling for tiling in tried if tiling.tile_bytes <= around.spare_bytes), default=None)
-        # Narrower tiles are worth a look only where the lack of room costs much.
-        if best and (narrowing >= _LAST_NARROWING_FOR_SPEED or best.seconds < _WORTH_NARROWING * min(tried).seconds):
-            return best
-    return min(tried, key=lambda tiling: (tiling.tile_bytes, tiling.seconds))
-
-
-def _columns(geometry: Geometry, block: _Block, narrowing: int) -> int:
-    most = block.most_columns
-    if narrowing > 1 and geometry.may_cut_columns:
-        most = min(most, max(most // narrowing // COLUMN_ALIGNMENT, 1) * COLUMN_ALIGNMENT)
-    return spans(0, geometry.columns.outputs, most, COLUMN_ALIGNMENT)[0][1]
-
-
-def _row_splits(geometry: Geometry, rows: int, around: Surroundings, block: _Block, columns: int) -> Iterator[Tiling]:
-    """Yield tilings with ever fewer rows, up to a few past the first that fits."""
-    # The second tile along a row stands for all, since it has junk on both sides.
-    first_column = columns if columns < geometry.columns.outputs else 0
-    last_column = min(first_column + columns, geometry.columns.outputs)
-    column_cut = geometry.columns.cut(first_column, last_column, COLUMN_ALIGNMENT)
-    if last_column - first_column < columns:  # the second tile is also the last, and narrower than the first
-        column_cut = max(column_cut, geometry.columns.cut(0, columns), key=lambda cut: cut.made)
-    parts, extra_splits = 1, _EXTRA_ROW_SPLITS
-    while True:
-        height = ceil_div(rows, parts)
-        row_cut = geometry.rows.typical_cut(height)
-        if height > 1 and not geometry.allows(row_cut, column_cut):
-            parts += 1 + parts // 4
-            continue
-        tiling = _cost(geometry, rows, around, block, height, row_cut, columns, column_cut)
-        yield tiling
-        if height == 1:
-            return
-        if tiling.tile_bytes > around.spare_bytes:  # skip to about the count that fits
-            parts = max(parts + 1, parts * tiling.tile_bytes // max(around.spare_bytes, 1))
-        elif extra_splits and tiling.tile_bytes:
-            parts += 1 + parts // 2
-            extra_splits -= 1
-        else:
-            return
-
-
-def _cost(
-    geometry: Geometry,
-    band_rows: int,
-    around: Surroundings,
-    block: _Block,
-    height: int,
-    row_cut: Cut,
-    width: int,
-    column_cut: Cut,
-) -> Tiling:
-    """Price tiles of `height` by `width` outputs. The cuts say what a typical one reads, and makes with its junk."""
-    band_columns = geometry.columns.outputs
-    row_tiles, column_tiles = ceil_div(band_rows, height), ceil_div(band_columns, width)
-    tiles = row_tiles * column_tiles
-    stages = tiles * block.stages
-    # The last tile along an axis may be smaller than the others, so only the junk is counted for each tile.
-    junk_rows, junk_columns = row_cut.made - height, column_cut.made - width
-    pixels = (band_rows + junk_rows * row_tiles) * (band_columns + junk_columns * column_tiles)
-    cycles = block.total.cycles * pixels
-    engine_bytes = float(block.total.weight_bytes * tiles)  # every tile reads the weights again
-    if around.source_in_ddr:
-        engine_bytes += (
-            2 * block.total.inputs * pixels * row_cut.inputs * column_cut.inputs / row_cut.made / column_cut.made
+        if not (full and last and near_end and geometry.most_columns(max(full.inputs, last.inputs))):
+            return None
+        total = Part._make([each * (count - 1) + rest for each, rest in zip(full, last)])
+        fetched = (count - 1) * full.inputs * full.descriptors + last.inputs * last.descriptors
+        pixel = EngineWork(total.descriptors, total.cycles, 1, geometry.outputs, is_pool=self._is_pool)
+        tile_seconds = count * _STAGE_SECONDS + YARDSTICK.weights(total.weight_bytes)
+        fetched = total.inputs if self._is_pool else fetched
+        return _Block(
+            YARDSTICK.compute(pixel), tile_seconds, channels, count, total, fetched, max(full.inputs, last.inputs)
         )
 
-    rows_fit = not junk_rows or (around.junk_has_room and row_tiles == 1)
-    if around.in_place and rows_fit and not junk_columns:
-        seconds = stages * YARDSTICK.seconds(cycles / stages, engine_bytes / stages)
-        return Tiling(seconds + DDR_CONTENTION * engine_bytes, block.channels, height, width, 0)
+    def _search(self, rows: int, around: Surroundings) -> Tiling:
+        pixels = rows * self._geometry.columns.outputs
+        best: Tiling | None = None
+        misfits: list[Tiling] = []
+        for narrowing in _NARROWINGS:
+            for block in self.blocks:
+                if best and block.pixel_seconds * pixels + block.tile_seconds >= best.merit:
+                    continue
+                for columns in self._column_splits(block, narrowing):
+                    for tiling, fits in self._row_splits(rows, around, block, columns):
+                        if not fits:
+                            misfits.append(tiling)
+                        elif best is None or tiling.merit < best.merit:
+                            best = tiling
+            # Narrower tiles are worth a look only where the lack of room costs much.
+            is_cramped = best is None or (best.rows <= 2 < rows and best.merit > _WORTH_NARROWING * self._least(pixels))
+            if best and (narrowing >= _LAST_NARROWING_FOR_SPEED or not is_cramped):
+                return best
+        return min(misfits, key=lambda tiling: (tiling.tile_bytes, tiling.channels * tiling.columns, tiling.merit))
 
-    # The heaviest stage of a tile's tail rides with the next tile. The others, and the last tile's, run alone.
-    elements = geometry.outputs * band_rows * band_columns / stages
-    rider, *others = sorted(around.tail_elements, reverse=True) or [_COPY]
-    if around.tail_needs_planes and not (around.band_is_planes and tiles == 1):
-        others.append(_COPY)
-    if around.tail_needs_rows and column_tiles > 1:
-        others += [_COPY, _COPY]
-    tail_bytes = around.tail_ddr_bytes * elements
-    seconds = (
-        YARDSTICK.seconds(cycles / stages, engine_bytes / stages)
-        + (stages - 1) * YARDSTICK.seconds(cycles / stages, engine_bytes / stages + tail_bytes, rider * elements)
-        + YARDSTICK.seconds(0, tail_bytes, rider * elements)
-        + stages * sum(YARDSTICK.seconds(0, 0, other * elements) for other in others)
-        + DDR_CONTENTION * (engine_bytes + stages * tail_bytes)
+    def _least(self, pixels: int) -> float:
+        return min(block.pixel_seconds * pixels + block.tile_seconds for block in self.blocks)
+
+    def _column_splits(self, block: _Block, narrowing: int) -> list[_Columns]:
+        key = block.widest_part, narrowing
+        if key not in self._columns:
+            geometry = self._geometry
+            whole, most = geometry.columns.outputs, geometry.most_columns(block.widest_part)
+            splits = []
+            if narrowing > 1 and geometry.may_cut_columns:
+                most = min(most, max(most // narrowing // COLUMN_ALIGNMENT, 1) * COLUMN_ALIGNMENT)
+            elif most < whole and (low := geometry.most_rows_uncut(block.widest_part)):
+                splits.append(self._split_columns(whole, low))
+            self._columns[key] = [*splits, self._split_columns(most, geometry.rows.outputs)]
+        return self._columns[key]
+
+    def _split_columns(self, most: int, most_rows: int) -> _Columns:
+        axis = self._geometry.columns
+        pieces = column_spans(axis.outputs, most, COLUMN_ALIGNMENT)
+        # The second tile along a row has junk on both sides, and the last may be the widest.
+        cuts = [(axis.cut(*span, COLUMN_ALIGNMENT), span) for span in {*pieces[:2], pieces[-1]}]
+        junk = max(cut.made - (stop - first) for cut, (first, stop) in cuts)
+        return _Columns(most, len(pieces), max((cut for cut, _ in cuts), key=lambda cut: cut.made), junk, most_rows)
+
+    def _row_cut(self, height: int) -> Cut:
+        if height not in self._row_cuts:
+            self._row_cuts[height] = self._geometry.rows.typical_cut(height)
+        return self._row_cuts[height]
+
+    def _row_splits(
+        self, rows: int, around: Surroundings, block: _Block, columns: _Columns
+    ) -> Iterator[tuple[Tiling, bool]]:
+        """Yield tilings, and whether they fit: the tallest that does, and lower ones where a tail would run alone."""
+        may_stage = around.source_in_ddr and self.can_stage
+        for is_staged in (False, True) if may_stage else (False,):
+            parts, is_last = ceil_div(rows, columns.most_rows), False
+            while True:
+                height = ceil_div(rows, parts)
+                cut = self._row_cut(height)
+                if height > 1 and not self._geometry.allows(cut, columns.cut):
+                    parts += 1 + parts // 4
+                    continue
+                tiling, exposed = self._cost(rows, around, block, height, cut, columns, is_staged)
+                output_bytes = block.channels * cut.made * aligned_pitch(columns.cut.made)
+                excess = max(tiling.tile_bytes / max(around.spare_bytes, 1), output_bytes / around.most_output_bytes)
+                yield tiling, excess <= 1
+                if height == 1 or (is_last and excess <= 1):
+                    break
+                if excess > 1:  # skip to about the count that fits
+                    parts = max(ceil_div(rows, height - 1), int(parts * excess))
+                    continue
+                # More tiles cost in proportion, and shrink in proportion what is not hidden.
+                overhead = block.tile_seconds + block.pixel_seconds * (cut.made - height) * columns.cut.made
+                ideal = round(math.sqrt(parts * exposed / (overhead * columns.tiles)))
+                if ideal <= parts:
+                    break
+                parts, is_last = ideal, True
+
+    def _cost(
+        self, rows: int, around: Surroundings, block: _Block, height: int, cut: Cut, columns: _Columns, is_staged: bool
+    ) -> tuple[Tiling, float]:
+        """Price tiles of `height` rows. Return also the part of the merit that grows with the size of a tile."""
+        geometry, total = self._geometry, block.total
+        row_tiles, width = ceil_div(rows, height), geometry.columns.outputs
+        tiles = row_tiles * columns.tiles
+        stages = tiles * block.stages
+        # The last tile along an axis may be smaller than the others, so only the junk is counted for each tile.
+        junk_rows = cut.made - height
+        pixels = (rows + junk_rows * row_tiles) * (width + columns.junk * columns.tiles) / tiles
+        read_rows = cut.inputs * rows / (height * row_tiles)
+        read_bytes = 2 * columns.cut.inputs
+        work = EngineWork(
+            total.descriptors / block.stages,
+            total.cycles * pixels / block.stages,
+            pixels,
+            geometry.outputs * pixels / block.stages,
+            total.weight_bytes / block.stages,
+            block.fetched * read_rows / block.stages,
+            read_bytes,
+            0 if self._is_pool else geometry.rows.kernel / cut.inputs,
+            self._is_pool,
+        )
+        host = YARDSTICK.engine(work, reads_ddr=around.source_in_ddr and not is_staged)
+
+        guests: list[tuple[Busy, int, bool]] = []
+        tile_bytes = 0
+        rows_fit = not junk_rows or (around.junk_has_room and row_tiles == 1)
+        if not (block.channels <= around.in_place_channels and rows_fit and not columns.junk):
+            elements = geometry.outputs * rows * width / stages
+            is_planes = around.band_is_planes and tiles == 1
+            guests = _tail(around, elements, block.channels, height, is_planes, columns.tiles == 1, stages)
+            # The engine fills one tile while the tail reads the one before, whose own stages alternate between two.
+            alive = min(stages, 2) + min(len(guests) - 1, 2)
+            tile_bytes = alive * block.channels * cut.made * aligned_pitch(columns.cut.made)
+        if is_staged:
+            runs = block.widest_part * (1 if columns.tiles == 1 else read_rows)
+            copy = SoftwareWork(Code.COPY, block.widest_part * read_rows * read_bytes, 1, runs)
+            guests.append((YARDSTICK.software(copy), tiles, True))
+            tile_bytes += min(tiles, 2) * block.widest_part * cut.inputs * aligned_pitch(columns.cut.inputs)
+
+        seconds, exposed = _pipelined(host, stages, guests, around)
+        worth = around.seconds_per_byte * tile_bytes
+        fields = block.channels, height, columns.width, tile_bytes, is_staged, stages, work
+        return Tiling(seconds + worth, seconds, *fields), exposed + worth
+
+
+def _tail(
+    around: Surroundings, elements: float, channels: int, height: int, is_planes: bool, is_rows: bool, stages: int
+) -> list[tuple[Busy, int, bool]]:
+    """Return the stages that follow each tile: the time of one, their count, and whether they are copies."""
+    tail = around.tail
+    ddr_bytes = 2 * elements if around.result_in_ddr else 0
+    is_short = is_rows and elements <= channels * LONGEST_ROW_BEFORE_GAP
+    copies = int(
+        not tail.codes or (not is_planes and (tail.ends_in_post_op or (tail.ends_in_activation and not is_short)))
     )
-    # The engine fills one tile while the tail reads the one before, and the tail's own stages alternate between two.
-    alive = min(stages, 2) + min(len(others), 2)
-    tile_bytes = alive * block.channels * row_cut.made * aligned_pitch(column_cut.made)
-    return Tiling(seconds, block.channels, height, width, tile_bytes)
+    guests = []
+    for position, code in enumerate(tail.codes, 1):
+        is_last = position == len(tail.codes) and not copies
+        guests.append(
+            (YARDSTICK.software(SoftwareWork(code, elements, ddr_bytes * is_last), tail.shaves), stages, False)
+        )
+    if tail.needs_rows and not is_rows:
+        copies = 2
+    if copies:
+        copy = SoftwareWork(Code.COPY, 2 * elements, ddr_bytes, channels * (1 if is_rows else height))
+        guests += [(YARDSTICK.software(copy), stages, True)] * copies
+    return guests
+
+
+def _pipelined(
+    host: Busy, hosts: int, guests: list[tuple[Busy, int, bool]], around: Surroundings
+) -> tuple[float, float]:
+    """Time the hosts with the longest guests beside them. Return also what is lost at the two ends of the pipeline."""
+    each = YARDSTICK.stage(host)
+    seconds, exposed, free = hosts * each, 0.0, hosts
+    for guest, count, is_copy in sorted(guests, reverse=True):
+        riding, alone = YARDSTICK.stage(host, guest) - each, YARDSTICK.stage_seconds + guest.seconds
+        if is_copy and around.is_banded:
+            alone *= 1 - HOSTED_COPIES * (not around.is_paired)
+        riding = min(riding, alone)
+        riders = min(count if around.is_paired else count - 1, free)
+        seconds += riders * riding + (count - riders) * alone
+        if not around.is_paired and riders == count - 1:
+            exposed += alone - riding
+        free -= riders
+    return seconds, exposed

@@ -28,7 +28,7 @@ def read_frames_in_place(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bi
         expected = ops.Slice((range(batch), shifted, *map(range, clip.shape[2:])))
         if (tap.op, tap.inputs) != (expected, (clip,)):
             return None
-    if x.shape[0] > _MOST_FRAMES or b.prices.copy(x.size // x.shape[0]) < 3 * b.prices.stage:
+    if x.shape[0] > _MOST_FRAMES or b.prices.copy(x.size // x.shape[0]) < 1.5 * b.prices.stage:
         return None
     lead = 0
     match clip:

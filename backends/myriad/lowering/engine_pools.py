@@ -18,7 +18,7 @@ def global_mean_on_engine(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None
     if op != ops.Reduce(ReduceFn.MEAN, (2, 3)) or x.rank != 4 or x.dtype is not DType.FLOAT:
         return None
     height, width = x.shape[2:]
-    if min(height, width) == 1 or b.prices.software(x.size) < 2 * b.prices.stage:
+    if min(height, width) == 1 or b.prices.software(x.size) < 1.5 * b.prices.stage:
         return None
     if max(height, width) <= MAX_KERNEL and height % 2 == width % 2:
         return b.emit(ops.Pool(PoolFn.MEAN_WITH_PADS, (height, width)), x)

@@ -83,7 +83,7 @@ def _steps(target: Target, on_engine: bool) -> Sequence[tuple[str, Pass]]:
 def lower(graph: Graph, target: Target, observe: Observer | None = None) -> Lowered:
     """Run every step on an optimised graph. `observe` is given each one's name and result."""
     on_engine = target.chip.has_engine and can_be_tiled(graph, target)
-    options = PassOptions(prices_for(target) if on_engine else ShavePrices())
+    options = PassOptions(prices_for(target) if on_engine else ShavePrices(target))
     with np.errstate(all="ignore"):  # a fold that overflows is refused by name, in the step "constants"
         for name, run in _steps(target, on_engine):
             graph = run(graph, options)

@@ -34,7 +34,7 @@ def widen_narrow_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias:
     def seconds(factor: int) -> float:
         block, taps = factor * factor, math.prod(grown(factor))
         work = b.prices.convolution(b.node.size // outputs // block, inputs, outputs * block, taps)
-        moves = b.prices.software(b.node.size) + 2 * b.prices.copy(b.node.size) if factor > 1 else 0
+        moves = 2 * b.prices.software(b.node.size) + 2 * b.prices.copy(b.node.size) if factor > 1 else 0
         return work + moves + b.prices.weights(inputs * outputs * block * taps) + b.prices.weights(x.size)
 
     height, width = b.node.shape[2:]

@@ -10,9 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from ncc.backends.myriad.cost import YARDSTICK
-from ncc.backends.myriad.format import DataType
-from ncc.backends.myriad.program.layers import Band, Layer, Room, Span
+from ncc.backends.myriad.cost.biases import HOSTED_COPIES
+from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
+from ncc.backends.myriad.format import Code, DataType
+from ncc.backends.myriad.program.layers import Band, Cost, Layer, Pace, Room, Span
 from ncc.backends.myriad.program.pointwise import copy_step
 from ncc.backends.myriad.program.steps import Step
 from ncc.backends.myriad.program.views import View, constant
@@ -24,6 +25,15 @@ def frame_copies(pad: Pad) -> int:
     """A constant takes one copy for each side, and any other mode one for each row and column."""
     widths = (*pad.widths[2], *pad.widths[3])
     return sum(map(bool, widths)) if pad.mode is PadMode.CONSTANT else sum(widths)
+
+
+def frame_seconds(pad: Pad, channels: int, rows: int, in_cmx: bool = True) -> float:
+    """Time what of a frame's copies finds no host. A column pays for each of its rows."""
+    across = Pad((*pad.widths[:2], (0, 0), pad.widths[3]), pad.mode)
+    line, column = (
+        YARDSTICK.alone(SoftwareWork(Code.COPY, 0, not in_cmx, runs)) for runs in (channels, channels * rows)
+    )
+    return (1 - HOSTED_COPIES) * (frame_copies(pad) * line + frame_copies(across) * (column - line))
 
 
 class _Frame(Layer):
@@ -42,8 +52,8 @@ class _Frame(Layer):
         first, stop = self.inside_rows(span)
         return [(first - self.top, stop - self.top)]
 
-    def seconds(self, rows: int, output_in_cmx: bool) -> float:
-        return YARDSTICK.stage_seconds * frame_copies(self.pad) / 2  # about half ride with a hardware stage
+    def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
+        return Cost(frame_seconds(self.pad, self.output.shape[1], rows, output_in_cmx), 0)
 
 
 class ConstantFrame(_Frame):

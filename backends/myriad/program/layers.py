@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
+from enum import IntEnum
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost import YARDSTICK, element_weight
+from ncc.backends.myriad.cost.biases import HOSTED_COPIES, HOSTED_IN_PAIRS
+from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.format import Area, Code
-from ncc.backends.myriad.program.steps import Step, least_shaves
+from ncc.backends.myriad.program.steps import Step, least_shaves, takes_all_shaves
 from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
 from ncc.backends.myriad.targets import Target
 
@@ -32,12 +34,34 @@ class Band(NamedTuple):
         return View(storage, window.shape, storage.strides, offset, start)
 
 
+class Pace(IntEnum):
+    """How a run goes through its layers."""
+
+    WHOLE = 0
+    BANDS = 1  # one band after another
+    PAIRS = 2  # two bands take turns at each layer
+
+    @property
+    def bands_alive(self) -> int:
+        return 2 if self is Pace.PAIRS else 1
+
+
+class Cost(NamedTuple):
+    """An estimate for one band of a layer whose inputs are in CMX."""
+
+    seconds: float
+    fetch_seconds: float  # more, if its first input is in DDR
+    tile_bytes: int = 0  # the CMX to set aside for its own tiles
+    fetch_bytes: int = 0  # those that it would like instead, if its first input is in DDR
+
+
 class Room(NamedTuple):
     """Where a layer runs, which is the same for all its bands."""
 
     rows: int  # the most output rows in a band
     spare_bytes: int  # of CMX, for the layer's own tiles
     on_chip: Set[Storage]
+    pace: Pace = Pace.WHOLE
 
     def in_cmx(self, view: View) -> bool:
         return view.storage in self.on_chip or view.storage.area is Area.CMX
@@ -52,6 +76,7 @@ class Layer:
     shaves: int  # CMX slices that it destroys
     rows: int = 1
     output_axis: int = ROW_AXIS
+    gains_by_pairs = False  # it has SHAVE work that another band could hide
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -65,12 +90,7 @@ class Layer:
         """Return the rows that the layer would like room for, which may add junk to the span."""
         return span
 
-    def tile_bytes(self, rows: int, output_in_cmx: bool) -> int:
-        """Return the CMX to set aside for the layer's own tiles."""
-        return 0
-
-    def seconds(self, rows: int, output_in_cmx: bool) -> float:
-        """Estimate the time for one band, but for moving the inputs and the output through DDR."""
+    def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
         raise NotImplementedError
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
@@ -83,10 +103,21 @@ class SoftwareLayer(Layer):
     def __init__(self, code: Code, output: View, inputs: Sequence[View], target: Target) -> None:
         self.output, self.inputs = output, tuple(inputs)
         self.shaves = least_shaves(code, target)
-        self._weight = element_weight(code)
+        self._code = code
+        if takes_all_shaves(code):  # no blob that is known to run has such a stage write CMX
+            output.storage.stays_in_bss = True
 
-    def seconds(self, rows: int, output_in_cmx: bool) -> float:
-        return YARDSTICK.seconds(0, 0, self.output.size * rows / self.rows * self._weight / max(self.shaves, 1))
+    def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
+        share = rows / self.rows
+        written_bytes = 0 if output_in_cmx else share * self.output.data_bytes
+        is_copy = self._code is Code.COPY
+        size = share * (self.output.data_bytes if is_copy else max(self.output.size, self.inputs[0].size))
+        on_chip, fetching = (
+            YARDSTICK.alone(SoftwareWork(self._code, size, written_bytes + read_bytes), self.shaves)
+            for read_bytes in (0, share * self.inputs[0].data_bytes)
+        )
+        hidden = HOSTED_COPIES if is_copy and pace is Pace.BANDS else HOSTED_IN_PAIRS if pace is Pace.PAIRS else 0
+        return Cost((1 - hidden) * on_chip, (1 - hidden) * (fetching - on_chip))
 
 
 class WholeLayer(SoftwareLayer):
@@ -95,6 +126,8 @@ class WholeLayer(SoftwareLayer):
     def __init__(self, step: Step, target: Target) -> None:
         super().__init__(step.code, step.outputs[0], step.inputs, target)
         self.step, self.side_outputs = step, step.outputs[1:]
+        for view in self.side_outputs:
+            view.storage.stays_in_bss |= takes_all_shaves(step.code)
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
         return [self.step]

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ncc.backends.myriad.cost.biases import HOSTED_COPIES
+from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.format import ELTWISE_CODES, Area, Code, DataType
 from ncc.backends.myriad.format.params import NO_POST_OP, NoParams
-from ncc.backends.myriad.program.layers import Band, Room, SoftwareLayer, Span
-from ncc.backends.myriad.program.steps import Step
-from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View, constant, merge_axes
+from ncc.backends.myriad.program.layers import Band, Cost, Pace, Room, SoftwareLayer, Span
+from ncc.backends.myriad.program.steps import Step, takes_all_shaves
+from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View, aligned_pitch, constant, merge_axes
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Array, Origin
+
+LONGEST_ROW_BEFORE_GAP = 512  # in what an activation writes: nothing shows that a longer one runs
 
 
 @dataclass(eq=False)
@@ -32,41 +36,40 @@ class Pointwise:
     def has_post_op(self) -> bool:
         return self.code in ELTWISE_CODES and self.params.post_op != NO_POST_OP
 
+    @property
+    def is_activation(self) -> bool:
+        return self.code is not Code.COPY and self.code not in ELTWISE_CODES
+
     def steps(self, output: View, inputs: Sequence[View], room: Room, first_channel: int = 0) -> list[Step]:
         """Return the stage, with copies before or after it if no description of these views suits it."""
 
-        def temporary() -> View:
-            area = Area.CMX if output.data_bytes <= room.spare_bytes else Area.BSS
-            return Storage.of(output.shape, output.dtype, self.origin, area).view()
-
+        views = self._described([output, *inputs])
+        if views is None:
+            return self._through_copies(output, inputs, room, first_channel)
+        result, first, *rest = views
         if self.vectors:
-            return self._per_channel(output, inputs[0], first_channel, temporary)
-        views = [output, *inputs]
-        if self.has_post_op:
-            compact = _with_compact_output(views)
-            if compact is None:
-                result = temporary()
-                return [*self.steps(result, inputs, room), copy_step(output, result, self.origin)]
-            views = compact
-        is_activation = self.code is not Code.COPY and self.code not in ELTWISE_CODES
-        result, first, *rest = _with_tight_planes(views) if is_activation else _of_low_rank(views)
+            rest += self._vectors_for(first_channel, first_channel + output.shape[1])
         # An eltwise stage always lists three inputs.
         absent = [None] * (2 - len(rest)) if self.code in ELTWISE_CODES else []
         return [Step(self.code, self.params, (first, result, *rest, *absent), (output,), tuple(inputs), self.origin)]
 
-    def _per_channel(self, output: View, source: View, first: int, temporary: Callable[[], View]) -> list[Step]:
-        vectors = self._vectors_for(first, first + output.shape[1])
-        read, written = source, output
-        views = _with_channel_planes([written, read])
-        if views is None:
-            read, written = (view if _has_tight_planes(view) else temporary() for view in (source, output))
-            views = [written, read]
-        steps = [Step(self.code, self.params, (views[1], views[0], *vectors), (written,), (read,), self.origin)]
-        if read is not source:
-            steps.insert(0, copy_step(read, source, self.origin))
-        if written is not output:
-            steps.append(copy_step(output, written, self.origin))
-        return steps
+    def _described(self, views: list[View]) -> list[View] | None:
+        """Describe the output and the inputs inside the stage's envelope, if that can be done."""
+        if self.is_activation:
+            described = _with_channel_planes(views) if self.vectors else _with_tight_planes(views)
+            return described if described and _activation_can_write(described[0]) else None
+        compact = _with_compact_output(views) if self.has_post_op else views
+        return compact and _of_low_rank(compact)
+
+    def _through_copies(self, output: View, inputs: Sequence[View], room: Room, first_channel: int) -> list[Step]:
+        """Write a storage of its own, with the output's pitch if that lets the copy join the rows."""
+        area = Area.CMX if output.data_bytes <= room.spare_bytes and not takes_all_shaves(self.code) else Area.BSS
+        for pitch in (aligned_pitch(output.shape[-1]) if output.suits_engine else 0, 0):
+            result = Storage.of(output.shape, output.dtype, self.origin, area, pitch).view()
+            if self._described([result, *inputs]):
+                return [*self.steps(result, inputs, room, first_channel), copy_step(output, result, self.origin)]
+        (source,) = inputs  # only a per-channel stage is so particular about what it reads
+        return [copy_step(result, source, self.origin), *self.steps(output, [result], room, first_channel)]
 
     def _vectors_for(self, first: int, stop: int) -> tuple[View, ...]:
         """Return the constants for a range of channels, which all the tiles of that range share."""
@@ -89,6 +92,18 @@ def _of_low_rank(views: list[View]) -> list[View]:
 
 def _has_tight_planes(view: View) -> bool:
     return len(view.shape) < 3 or view.strides[-3] == view.strides[-2] * view.shape[-2]
+
+
+def _activation_can_write(view: View) -> bool:
+    """Rows may be padded to 16 bytes, and short ones may have any gap after them. No other gap is known to work."""
+    if len(view.shape) == 1 or view.size == view.shape[-1]:
+        return True
+    if any(
+        view.shape[axis] > 1 and view.strides[axis] != view.strides[axis + 1] * view.shape[axis + 1]
+        for axis in range(len(view.shape) - 2)
+    ):
+        return False
+    return view.shape[-1] <= LONGEST_ROW_BEFORE_GAP or view.strides[-2] <= aligned_pitch(view.shape[-1])
 
 
 def _widened(views: list[View]) -> list[View] | None:
@@ -160,9 +175,13 @@ class PointwiseLayer(SoftwareLayer):
     def input_rows(self, span: Span) -> Sequence[Span | None]:
         return [span if self.rows > 1 and view.shape[ROW_AXIS] > 1 else None for view in self.inputs]
 
-    def tile_bytes(self, rows: int, output_in_cmx: bool) -> int:
-        needs_copy = rows < self.rows and self.kernel.has_post_op and not output_in_cmx
-        return self.output.data_bytes * rows // self.rows if needs_copy else 0
+    def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
+        cost = super().cost(rows, pace, output_in_cmx)
+        if rows == self.rows or output_in_cmx or not (self.kernel.has_post_op or self.kernel.is_activation):
+            return cost
+        size_bytes = self.output.data_bytes * rows // self.rows
+        copy_seconds = (1 - HOSTED_COPIES) * YARDSTICK.alone(SoftwareWork(Code.COPY, size_bytes, size_bytes))
+        return cost._replace(seconds=cost.seconds + copy_seconds, tile_bytes=size_bytes)
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
         if self.rows == 1:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from itertools import product, starmap
 from typing import Any, NamedTuple
 
+from ncc.backends.myriad.cost.formula import EngineWork
 from ncc.backends.myriad.format import SPECS, Code, ShaveClass
 from ncc.backends.myriad.program.views import View
 from ncc.backends.myriad.targets import Target
@@ -25,25 +24,15 @@ class Step(NamedTuple):
     outputs: tuple[View, ...]
     inputs: tuple[View, ...]
     origin: Origin
-    cycles: int = 0
+    work: EngineWork | None = None  # of a hardware stage, as if its input were in DDR
 
     @property
     def views(self) -> tuple[View, ...]:
         return (*self.outputs, *self.inputs)
 
-    def conflicts(self, other: Step) -> bool:
-        """Whether the two must keep their order."""
-        return self._meets(other, View.overlaps)
 
-    def can_run_beside(self, other: Step) -> bool:
-        """The vendor never lets one of a pair write between the rows that the other touches, so neither does ncc."""
-        return not self._meets(other, View.interleaves)
-
-    def _meets(self, other: Step, test: Callable[[View, View], bool]) -> bool:
-        """Whether the test holds between something that one step writes and something that the other touches."""
-        return any(starmap(test, product(self.outputs, other.views))) or any(
-            starmap(test, product(other.outputs, self.inputs))
-        )
+def takes_all_shaves(code: Code) -> bool:
+    return SPECS[code].shaves is ShaveClass.ALL
 
 
 def least_shaves(code: Code, target: Target) -> int:

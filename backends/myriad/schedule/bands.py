@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ncc.backends.myriad.program.layers import Band, Layer, Span
@@ -23,6 +23,16 @@ def cut_bands(run: Run, layers: Sequence[Layer], lifetimes: Mapping[Storage, Lif
     written = (layers[position].output.storage for position in run.positions)
     inner = {storage for storage in written if storage in lifetimes and run.contains(lifetimes[storage])}
     return [_band(index, run, layers, inner) for index in range(run.bands)]
+
+
+def in_turn(run: Run, bands: Sequence[BandWork]) -> Iterator[tuple[int, Band, Span]]:
+    """Yield each layer's position, band and rows in the order in which they run."""
+    together = run.pace.bands_alive
+    for first in range(0, len(bands), together):
+        for position in run.positions:
+            for band, spans in bands[first : first + together]:
+                if position in spans:
+                    yield position, band, spans[position]
 
 
 def _band(index: int, run: Run, layers: Sequence[Layer], inner: set[Storage]) -> BandWork:

@@ -2,39 +2,45 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ncc.backends.myriad.targets import SLICE_BYTES
 
 
+@dataclass(slots=True)
 class Ledger:
     """A tensor never moves, so one that meets SHAVEs must lie above their slices for all of its life.
 
-    At each position there is therefore one total for each count of SHAVEs: the bytes that must stay clear of that many.
+    At each position there is therefore one room for each count of SHAVEs: for the bytes that stay clear of that many.
     """
 
-    def __init__(self, budget: Sequence[int], shaves: Sequence[int], levels: Sequence[int]) -> None:
-        self._budget, self._shaves = budget, shaves
-        self._used: dict[int, dict[int, int]] = {level: defaultdict(int) for level in levels}
+    room: NDArray[np.int64]  # by level and position; the levels are the counts of SHAVEs, in order
+    levels: list[int]  # for each position
+    start: int = 0  # the first position
+
+    @staticmethod
+    def of(budget: Sequence[int], shaves: Sequence[int]) -> Ledger:
+        counts = sorted({0, *shaves})
+        room = np.array(budget, np.int64) - SLICE_BYTES * np.array(counts, np.int64)[:, None]
+        return Ledger(room, [counts.index(count) for count in shaves])
+
+    def copy_of(self, span: range) -> Ledger:
+        return Ledger(self.room[:, span.start : span.stop].copy(), self.levels[span.start : span.stop], span.start)
 
     def spare(self, span: range) -> int:
         """Return the most bytes that can stay in CMX through the span."""
-        most = max(self._shaves[span.start : span.stop])
-        budget = self._budget
-        return min(
-            [
-                budget[position] - used[position] - level * SLICE_BYTES
-                for level, used in self._used.items()
-                if level <= most
-                for position in span
-            ]
-        )
+        return int(self._rooms(span).min())
 
     def take(self, span: range, size: int) -> None:
         """Count `size` more bytes as alive through the span. A negative size gives bytes back."""
-        most = max(self._shaves[span.start : span.stop])
-        for level, used in self._used.items():
-            if level <= most:
-                for position in span:
-                    used[position] += size
+        if size:
+            rooms = self._rooms(span)
+            rooms -= size
+
+    def _rooms(self, span: range) -> NDArray[np.int64]:
+        first, stop = span.start - self.start, span.stop - self.start
+        return self.room[: max(self.levels[first:stop]) + 1, first:stop]

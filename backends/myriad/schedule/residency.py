@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from ncc.backends.myriad.program.layers import Layer, Room
+from ncc.backends.myriad.cost.biases import SECONDS_PER_OPERAND_BYTE
+from ncc.backends.myriad.program.layers import Cost, Layer, Pace, Room
 from ncc.backends.myriad.program.views import Storage
 from ncc.backends.myriad.schedule.bands import BandWork
 from ncc.backends.myriad.schedule.ledger import Ledger
@@ -22,11 +24,9 @@ def assign_rooms(
 ) -> list[Room]:
     """Return each layer's room, which names the storages that move from BSS into CMX."""
     cmx = _Occupancy(layers, runs, lifetimes, budget)
-    on_chip: set[Storage] = set()
     for storage in cmx.candidates():
-        if cmx.admit(storage):
-            on_chip.add(storage)
-    return cmx.rooms(on_chip)
+        cmx.admit(storage)
+    return cmx.rooms()
 
 
 class _Occupancy:
@@ -41,8 +41,7 @@ class _Occupancy:
     ) -> None:
         self._layers, self._lifetimes, self._budget = layers, lifetimes, budget
         self._run_at = [run for run, _ in runs for _ in run.positions]
-        shaves = [layer.shaves for layer in layers]
-        self._ledger = Ledger(budget, shaves, sorted({0, *shaves}))
+        self._ledger = Ledger.of(budget, [layer.shaves for layer in layers])
 
         # Every band of a run gets the room of its largest.
         self._rows = [0] * len(layers)
@@ -54,51 +53,61 @@ class _Occupancy:
                 for position, (first, stop) in spans.items():
                     self._rows[position] = max(self._rows[position], stop - first)
         for storage, size in self._band_bytes.items():
-            self._ledger.take(lifetimes[storage].span, size)
+            self._ledger.take(lifetimes[storage].span, size * self._run_at[lifetimes[storage].first].pace.bands_alive)
 
+        self._writers: dict[Storage, list[int]] = defaultdict(list)
+        for position, layer in enumerate(layers):
+            self._writers[layer.output.storage].append(position)
+        self.on_chip: set[Storage] = set(self._band_bytes)
         self._tile_bytes = [0] * len(layers)
         for position in range(len(layers)):
-            self._set_tiles(position, self._tiles_needed(position, output_on_chip=False))
+            self._set_tiles(position, self._cost(position).tile_bytes)
 
     def candidates(self) -> list[Storage]:
-        """Return the whole tensors: those inside a run first, then by traffic saved for each byte and layer held."""
-        saved_bytes = {storage: 0 for storage in self._lifetimes if storage not in self._band_bytes}
-        for layer in self._layers:
-            for view in layer.views:
-                if view.storage in saved_bytes:
-                    saved_bytes[view.storage] += view.data_bytes
+        """Return the whole tensors: those inside a run first, then by time saved for each byte and layer held."""
+        saved = {storage: 0.0 for storage in self._lifetimes if storage not in self._band_bytes}
+        for position, layer in enumerate(self._layers):
+            cost, bands = self._cost(position), self._run_at[position].bands
+            if layer.output.storage in saved:
+                saved[layer.output.storage] += bands * (
+                    cost.seconds - self._cost(position, layer.output.storage).seconds
+                )
+            for index, view in enumerate(layer.inputs):
+                if view.storage in saved:
+                    saved[view.storage] += SECONDS_PER_OPERAND_BYTE * view.data_bytes + (
+                        0 if index else bands * cost.fetch_seconds
+                    )
 
         def merit(storage: Storage) -> tuple[bool, float]:
             first, last = self._lifetimes[storage]
             is_inside_run = self._run_at[first] is self._run_at[last]
-            return is_inside_run, saved_bytes[storage] / storage.size_bytes / len(self._span_of(storage))
+            return is_inside_run, saved[storage] / storage.size_bytes / len(self._span_of(storage))
 
-        return sorted(saved_bytes, key=merit, reverse=True)
+        return sorted(saved, key=merit, reverse=True)
 
-    def admit(self, storage: Storage) -> bool:
-        """Keep the tensor in CMX if it fits, and return whether it does."""
+    def admit(self, storage: Storage) -> None:
+        """Keep the tensor in CMX if it fits."""
         span = self._span_of(storage)
         if storage.size_bytes > self._budget[span.start]:
-            return False
+            return
         # A layer that can write straight into the tensor needs no tiles.
-        writers = [position for position in span if self._layers[position].output.storage is storage]
+        writers = self._writers[storage]
         before = [self._tile_bytes[position] for position in writers]
         for position in writers:
-            self._set_tiles(position, self._tiles_needed(position, output_on_chip=True))
+            self._set_tiles(position, self._cost(position, storage).tile_bytes)
         if storage.size_bytes <= self._ledger.spare(span):
             self._ledger.take(span, storage.size_bytes)
-            return True
+            self.on_chip.add(storage)
+            return
         for position, size in zip(writers, before):
             self._set_tiles(position, size)
-        return False
 
-    def rooms(self, on_chip: set[Storage]) -> list[Room]:
+    def rooms(self) -> list[Room]:
         """A layer's tiles may have what was set aside for them, and all that nothing else took."""
-        in_cmx = on_chip | self._band_bytes.keys()
         rooms = []
-        for position, (rows, tile_bytes) in enumerate(zip(self._rows, self._tile_bytes)):
+        for position, (rows, tile_bytes, run) in enumerate(zip(self._rows, self._tile_bytes, self._run_at)):
             spare_bytes = tile_bytes + self._ledger.spare(range(position, position + 1))
-            rooms.append(Room(rows, max(spare_bytes, _LEAST_SPARE_BYTES), in_cmx))
+            rooms.append(Room(rows, max(spare_bytes, _LEAST_SPARE_BYTES), self.on_chip, run.pace))
         return rooms
 
     def _span_of(self, storage: Storage) -> range:
@@ -107,11 +116,12 @@ class _Occupancy:
         head, tail = self._run_at[first], self._run_at[last]
         return range(head.first if head.bands > 1 else first, tail.stop if tail.bands > 1 else last + 1)
 
-    def _tiles_needed(self, position: int, output_on_chip: bool) -> int:
+    def _cost(self, position: int, admitted: Storage | None = None) -> Cost:
         """A band's junk rows have no room in a whole tensor, so a layer in bands keeps its tiles for one."""
-        layer, rows = self._layers[position], self._rows[position]
-        is_direct = layer.output.storage in self._band_bytes or (output_on_chip and self._run_at[position].bands == 1)
-        return layer.tile_bytes(rows, is_direct) if rows else 0
+        layer, rows, pace = self._layers[position], self._rows[position], self._run_at[position].pace
+        storage = layer.output.storage
+        is_direct = storage in self._band_bytes or (storage is admitted and pace is Pace.WHOLE)
+        return layer.cost(rows, pace, is_direct) if rows else Cost(0, 0)
 
     def _set_tiles(self, position: int, size: int) -> None:
         self._ledger.take(range(position, position + 1), size - self._tile_bytes[position])

@@ -1,7 +1,8 @@
 """Cutting the layers into runs. A run makes its result in bands of rows, and what lies inside it never leaves CMX.
 
 Bands overlap by the rows that kernels need, and those are computed twice. In return no band depends on another, and
-the junk rows that the engine writes at a cut always have room.
+the junk rows that the engine writes at a cut always have room. Two bands can also take turns, layer by layer, so that
+the SHAVEs work on one while the engine works on the other.
 """
 
 from __future__ import annotations
@@ -9,25 +10,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost import YARDSTICK
-from ncc.backends.myriad.program.layers import Layer
+from ncc.backends.myriad.cost.biases import SECONDS_PER_DDR_BYTE, SECONDS_PER_OPERAND_BYTE, SMALL_SHARE, SMALL_SPILLS
+from ncc.backends.myriad.program.layers import Layer, Pace
 from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
 from ncc.backends.myriad.schedule.ledger import Ledger
 from ncc.backends.myriad.schedule.lifetimes import Lifetime, lifetimes_of
 from ncc.compiler.numerics import ceil_div
 
 _LONGEST_RUN = 12  # keeps the search linear; whole tensors can still stay in CMX between runs
-_BAND_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 44, 64, 96, 128, 192, 256, 384, 512)
+_BAND_COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 44, 64, 96, 128, 192, 256, 384, 512)
+_TRIED = {
+    Pace.WHOLE: (1,),
+    Pace.BANDS: _BAND_COUNTS,
+    Pace.PAIRS: tuple(count for count in _BAND_COUNTS if count % 2 == 0),
+}
 _MOST_FOREIGN_ROWS = 16  # of a storage outside a view of it, such as a padded picture's border
-# Most DDR traffic hides behind the engine's work, and a small tensor between two runs will probably get CMX.
-_SECONDS_PER_DDR_BYTE = 0.7 / YARDSTICK.ddr_bytes_per_second
-_SMALL_SHARE, _SMALL_DISCOUNT = 4, 0.3
 
 
 class Run(NamedTuple):
     first: int
     stop: int
     bands: int
+    pace: Pace
 
     @property
     def positions(self) -> range:
@@ -53,7 +57,7 @@ def writes_rows(layer: Layer) -> bool:
 class _Read(NamedTuple):
     storage: Storage
     rows: int  # for one band; 0 if it is not read by rows
-    seconds: float  # for one band, if the storage is in DDR; for all bands if `rows` is 0
+    seconds: float  # more for one band, if the storage is in DDR
 
 
 class _Sample(NamedTuple):
@@ -62,7 +66,7 @@ class _Sample(NamedTuple):
     seconds: float
     tile_bytes: int
     written_rows: int
-    write_seconds: float
+    write_seconds: float  # more, if the result is in DDR
     reads: tuple[_Read, ...]
 
 
@@ -71,46 +75,54 @@ class RunSearch:
 
     def __init__(self, layers: Sequence[Layer], cmx_bytes: int) -> None:
         self._layers = layers
-        self._small_bytes = cmx_bytes // _SMALL_SHARE
+        self._small_bytes = cmx_bytes * SMALL_SHARE
         self._writes_rows = [writes_rows(layer) for layer in layers]
         self._shaves = [layer.shaves for layer in layers]
-        self._levels = sorted({0, *self._shaves})
-        self._samples: dict[tuple[int, int, bool], _Sample] = {}
+        self._samples: dict[tuple[int, int, bool, Pace], _Sample] = {}
         self.lifetimes = lifetimes_of(
             [view.storage for view in layer.views if view.storage.may_enter_cmx] for layer in layers
         )
 
     def best_runs(self, budget: Sequence[int]) -> list[Run]:
         """`budget` is the CMX that data and SHAVEs may take together during each layer."""
-        # For the layers before each `stop`: their least seconds, and the first layer and the bands of their last run.
-        best: list[tuple[float, int, int]] = [(0, 0, 0)]
+        empty = Ledger.of(budget, self._shaves)
+        # For the layers before each `stop`: their least seconds, and their last run.
+        best: list[tuple[float, Run]] = [(0, Run(0, 0, 1, Pace.WHOLE))]
         for stop in range(1, len(self._layers) + 1):
             choices = []
-            for bands in _BAND_COUNTS:
-                costs, ran_out_of_cmx = self._costs(stop, bands, budget)
-                # A run of one layer needs no bands: its own tiles do the same.
-                useful = costs[1:] if bands > 1 else costs
-                choices += [(best[first][0] + cost, first, bands) for first, cost in useful]
-                if not ran_out_of_cmx:  # more bands would only compute more rows twice
-                    break
-            best.append(min(choices))
+            is_crowded = False
+            for pace, counts in _TRIED.items():
+                if (pace is Pace.BANDS and not is_crowded) or (pace is Pace.PAIRS and not self._may_pair(stop)):
+                    continue
+                for bands in counts:
+                    costs, is_crowded = self._costs(stop, bands, pace, empty)
+                    # A run of one layer needs no bands: its own tiles do the same.
+                    useful = costs[1:] if bands > 1 else costs
+                    choices += [(best[first][0] + cost, first, bands, pace) for first, cost in useful]
+                    if not is_crowded:  # more bands would only compute more rows twice
+                        break
+            seconds, first, bands, pace = min(choices)
+            best.append((seconds, Run(first, stop, bands, pace)))
         runs, stop = [], len(self._layers)
         while stop:
-            _, first, bands = best[stop]
-            runs.append(Run(first, stop, bands))
-            stop = first
+            runs.append(best[stop][1])
+            stop = runs[-1].first
         return runs[::-1]
 
-    def _costs(self, stop: int, bands: int, budget: Sequence[int]) -> tuple[list[tuple[int, float]], bool]:
+    def _may_pair(self, stop: int) -> bool:
+        return any(layer.gains_by_pairs for layer in self._layers[max(stop - 3, 0) : stop])
+
+    def _costs(self, stop: int, bands: int, pace: Pace, empty: Ledger) -> tuple[list[tuple[int, float]], bool]:
         """Grow a run backwards from `stop`. Return the cost from each first layer, and whether CMX ended it."""
         costs: list[tuple[int, float]] = []
         total = 0.0
-        ledger = Ledger(budget, self._shaves, self._levels)
+        reach = range(max(stop - _LONGEST_RUN, 0), stop)
+        ledger = empty.copy_of(reach)
         needed_rows: dict[Storage, int] = {}  # the most that a layer of the run reads for one band
         held_rows: dict[Storage, int] = {}  # the height of a band's buffer
         traffic: dict[Storage, float] = {}  # seconds in `total` that are saved if the storage stays in CMX
         unbanded: set[Storage] = set()  # not written or not read by rows, so bands cannot pass through them
-        for position in range(stop - 1, max(stop - _LONGEST_RUN, 0) - 1, -1):
+        for position in reversed(reach):
             layer = self._layers[position]
             storage = layer.output.storage
             if bands > 1:
@@ -121,26 +133,27 @@ class RunSearch:
             first, last = self.lifetimes.get(storage, (0, stop))  # a port outlives every run
             dies_in_run = last < stop
             rows = min(layer.rows, max(needed_rows.get(storage, 0), ceil_div(layer.rows, bands)))
-            sample = self._sample(position, rows, dies_in_run)
+            sample = self._sample(position, rows, dies_in_run, pace)
 
             total += bands * (sample.seconds + sample.write_seconds)
             traffic[storage] = traffic.get(storage, 0) + bands * sample.write_seconds
             held_rows[storage] = max(held_rows.get(storage, 0), sample.written_rows, needed_rows.get(storage, 0))
             for read in sample.reads:
-                seconds = read.seconds * (bands if read.rows else 1)
-                total += seconds
-                traffic[read.storage] = traffic.get(read.storage, 0) + seconds
+                total += bands * read.seconds
+                traffic[read.storage] = traffic.get(read.storage, 0) + bands * read.seconds
                 needed_rows[read.storage] = max(needed_rows.get(read.storage, 0), read.rows)
                 if not read.rows:
                     unbanded.add(read.storage)
 
             if sample.tile_bytes:
+                if costs and sample.tile_bytes > ledger.spare(range(position, position + 1)):
+                    return costs, True
                 ledger.take(range(position, position + 1), sample.tile_bytes)
             if first == position and dies_in_run:
                 # The run now holds the storage's whole life, so it moves into CMX, and its traffic is refunded.
                 size = storage.size_bytes
                 if bands > 1:
-                    size = size * held_rows[storage] // storage.shape[ROW_AXIS]
+                    size = size * held_rows[storage] * pace.bands_alive // storage.shape[ROW_AXIS]
                 if costs and size > ledger.spare(range(first, last + 1)):
                     return costs, True
                 ledger.take(range(first, last + 1), size)
@@ -148,28 +161,36 @@ class RunSearch:
             costs.append((position, total))
         return costs, False
 
-    def _sample(self, position: int, rows: int, output_in_cmx: bool) -> _Sample:
-        key = position, rows, output_in_cmx
+    def _sample(self, position: int, rows: int, dies_in_run: bool, pace: Pace) -> _Sample:
+        key = position, rows, dies_in_run, pace
         if key not in self._samples:
-            layer = self._layers[position]
-            span = (layer.rows - rows) // 2, (layer.rows + rows) // 2
-            reads = []
-            for view, read in zip(layer.inputs, layer.input_rows(span)):
-                if read and follows_rows(view):
-                    count = max(read[1] - read[0], 1)
-                    reads.append(_Read(view.storage, count, self._ddr_seconds(view) * count / view.shape[ROW_AXIS]))
-                else:
-                    reads.append(_Read(view.storage, 0, self._ddr_seconds(view)))
-            written = layer.written_rows(span)
-            self._samples[key] = _Sample(
-                layer.seconds(rows, output_in_cmx),
-                layer.tile_bytes(rows, output_in_cmx),
-                written[1] - written[0],
-                self._ddr_seconds(layer.output) * rows / layer.rows,
-                tuple(reads),
-            )
+            self._samples[key] = self._new_sample(position, rows, dies_in_run, pace)
         return self._samples[key]
 
-    def _ddr_seconds(self, view: View) -> float:
-        is_small = view.storage.is_scratch and view.storage.size_bytes <= self._small_bytes
-        return view.data_bytes * _SECONDS_PER_DDR_BYTE * (_SMALL_DISCOUNT if is_small else 1)
+    def _new_sample(self, position: int, rows: int, dies_in_run: bool, pace: Pace) -> _Sample:
+        layer = self._layers[position]
+        storage = layer.output.storage
+        cost = layer.cost(rows, pace, output_in_cmx=dies_in_run)
+        seconds, write_seconds = cost.seconds, 0.0
+        spills = self._spill_chance(storage)
+        if dies_in_run and self.lifetimes[storage].first < position:  # an earlier writer may lie outside the run
+            write_seconds = spills * (layer.cost(rows, pace, output_in_cmx=False).seconds - seconds)
+        elif not dies_in_run and spills < 1 and pace is Pace.WHOLE:
+            seconds += (1 - spills) * (layer.cost(rows, pace, output_in_cmx=True).seconds - seconds)
+
+        write_seconds += spills * SECONDS_PER_DDR_BYTE * layer.output.data_bytes * rows / layer.rows
+
+        span = (layer.rows - rows) // 2, (layer.rows + rows) // 2
+        reads = []
+        for index, (view, read) in enumerate(zip(layer.inputs, layer.input_rows(span))):
+            count = max(read[1] - read[0], 1) if read and follows_rows(view) else 0
+            size_bytes = view.data_bytes * rows / layer.rows
+            more = SECONDS_PER_DDR_BYTE * size_bytes + (
+                SECONDS_PER_OPERAND_BYTE * size_bytes if index else cost.fetch_seconds
+            )
+            reads.append(_Read(view.storage, count, more * self._spill_chance(view.storage)))
+        written = layer.written_rows(span)
+        return _Sample(seconds, cost.tile_bytes, written[1] - written[0], write_seconds, tuple(reads))
+
+    def _spill_chance(self, storage: Storage) -> float:
+        return SMALL_SPILLS if storage.may_enter_cmx and storage.size_bytes <= self._small_bytes else 1

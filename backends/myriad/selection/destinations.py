@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost import YARDSTICK
+from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT
-from ncc.backends.myriad.format import DataType
+from ncc.backends.myriad.format import Code, DataType
 from ncc.backends.myriad.lowering.lowered import ELEMENTWISE_OPS
-from ncc.backends.myriad.program.frames import frame_copies
+from ncc.backends.myriad.program.frames import frame_seconds
 from ncc.backends.myriad.program.views import Storage, View, aligned_pitch
 from ncc.backends.myriad.selection.kernels import device_type, origin_of
 from ncc.backends.myriad.selection.tasks import Task
@@ -115,8 +115,10 @@ def _frame_pays(node: Value, op: ops.Pad, graph: Graph) -> bool:
         return False
     (source,) = node.inputs
     in_place = source.op is not None and len(graph.readers[source]) == 1 and not op.widths[3][0]
-    copies = frame_copies(op) + (not in_place)
-    return copies * YARDSTICK.stage_seconds < YARDSTICK.seconds(0, 0, node.size / 2)
+    seconds = frame_seconds(op, *node.shape[1:3])
+    if not in_place:
+        seconds += YARDSTICK.alone(SoftwareWork(Code.COPY, 2 * source.size, runs=source.size // source.shape[3]))
+    return seconds < YARDSTICK.alone(SoftwareWork(Code.PAD, node.size), shaves=2)
 
 
 def _frame(node: Value, op: ops.Pad) -> tuple[View, View]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ncc.backends.myriad.cost import DDR_CONTENTION, YARDSTICK
+from ncc.backends.myriad.cost.prices import prices_for
 from ncc.backends.myriad.engine.descriptors import Convolution, Pooling, engine_activation
 from ncc.backends.myriad.engine.geometry import ConvGeometry
 from ncc.backends.myriad.engine.layer import EngineLayer, TailStage
-from ncc.backends.myriad.engine.tiling import UNLIMITED, can_tile, choose_tiling
+from ncc.backends.myriad.engine.tiling import UNLIMITED, can_tile, tiler
 from ncc.backends.myriad.engine.weights import EngineWeights
 from ncc.backends.myriad.format import Area
 from ncc.backends.myriad.program.views import View
@@ -57,14 +57,14 @@ def _convolution(c: Context, node: Value, geometry: ConvGeometry) -> Convolution
 def _with_spare_lanes(c: Context, source: View, geometry: ConvGeometry) -> tuple[View, ConvGeometry]:
     """Give addresses to the channels that fill the best mode's last lanes. A port has none, but a copy of it can."""
     rows = geometry.rows.outputs
-    best = choose_tiling(geometry, rows, UNLIMITED)
+    best = tiler(geometry).choose(rows, UNLIMITED)
     starts = range(0, geometry.outputs, best.channels)[-2:]
     parts = [geometry.part(first, min(first + best.channels, geometry.outputs)) for first in starts]
     readable = max(part.first_input + part.inputs for part in parts if part)
     if readable > geometry.inputs and not source.storage.is_scratch:
         exact = geometry._replace(readable_inputs=geometry.inputs)
-        copy_seconds = YARDSTICK.stage_seconds + 2 * DDR_CONTENTION * source.data_bytes
-        if can_tile(exact) and choose_tiling(exact, rows, UNLIMITED).seconds < best.seconds + copy_seconds:
+        copy_seconds = prices_for(c.target).copy(source.size)
+        if can_tile(exact) and tiler(exact).choose(rows, UNLIMITED).seconds < best.seconds + copy_seconds:
             return source, exact
         source = c.copy_of(source, aligned=True)
     if readable > geometry.inputs:

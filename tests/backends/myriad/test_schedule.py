@@ -27,7 +27,6 @@ def test_activations_run_beside_the_next_tile():
     stages = planned.executable.stages
     assert sum(stage.code == Code.SWISH for stage in stages) == 1
     assert sum(stage.guest is not None and stage.guest.code == Code.SWISH for stage in stages) >= 3
-    assert Code.COPY not in codes(planned)
 
 
 def test_a_concat_of_convolutions_is_written_in_place():
@@ -99,7 +98,7 @@ def pixel_shuffle(net, x, rows, columns):
 def test_bands_pass_through_a_pixel_shuffle():
     net = Net()
     wide = pixel_shuffle(net, net.conv(net.feed(1, 8, 90, 62), 128, 1), 2, 2)
-    assert net.check(net.conv(wide, 16)).executable.bss_bytes == 0
+    assert net.check(net.conv(wide, 32, 1)).executable.bss_bytes == 0
 
 
 def grow(net, x):

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from ncc.backends.myriad.cost.prices import EnginePrices
+from ncc.backends.myriad.cost.prices import prices_for
 from ncc.backends.myriad.format import Code, DataType
+from ncc.backends.myriad.targets import resolve_target
 from ncc.compiler import ops
 from ncc.compiler.errors import ModelError
 from ncc.compiler.graph import DType
@@ -130,7 +131,7 @@ def test_resize_and_lrn_take_one_item_at_a_time(mode):
 def test_upsampling_by_pad_and_add_is_made_of_those_stages(shape, factor):
     net = Net()
     tables = tuple(ops.ResizeMode.NEAREST_FLOOR.taps(axis, shape[axis], factor * shape[axis]) for axis in (2, 3))
-    options = PassOptions(EnginePrices(), upsample_by_pad_add=True)
+    options = PassOptions(prices_for(resolve_target()), upsample_by_pad_add=True)
     graph = optimize(net.graph(net.emit(ops.Interpolate(tables), net.feed(*shape))), options)
     assert set(codes(net.check(graph.outputs[0].value))) == {Code.PAD, Code.SUM}
 
