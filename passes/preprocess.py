@@ -65,9 +65,10 @@ def assign_steps(graph: Graph, asked: Preprocessing) -> dict[Port, Preprocessing
     maps = [port for port in graph.inputs if port.value.rank == 4 and port.value.dtype in (DType.FLOAT, DType.UINT8)]
     images = [port for port in maps if _channels(port) <= _MOST_IMAGE_CHANNELS] or maps
     pixels = images or floats
-    scaled = [port for port in pixels if port in floats]
-    typed = pixels if asked.input_type is PortType.U8 else floats + images
-    coloured = [port for port in images if _channels(port) == 3]
+    scaled = dict.fromkeys(port for port in pixels if port.value.dtype is DType.FLOAT)
+    typed = set(pixels if asked.input_type is PortType.U8 else floats + images)
+    coloured = {port for port in images if _channels(port) == 3}
+    pictures = set(images)
 
     for option, given, ports, needed in (
         ("--input-type", asked.input_type, typed, "a float input or a picture"),
@@ -89,10 +90,10 @@ def assign_steps(graph: Graph, asked: Preprocessing) -> dict[Port, Preprocessing
                 )
 
     def steps(port: Port) -> Preprocessing:
-        camera = asked.image_defaults and port in images and _channels(port) in _CAMERA_CHANNELS
+        camera = asked.image_defaults and port in pictures and _channels(port) in _CAMERA_CHANNELS
         return Preprocessing(
             (asked.input_type if port in typed else None) or (PortType.U8 if camera else None),
-            (asked.layout if port in images else None) or ("planar" if camera else None),
+            (asked.layout if port in pictures else None) or ("planar" if camera else None),
             asked.mean if port in scaled else (),
             asked.scale if port in scaled else (),
             asked.swap_rb and port in coloured,
