@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -70,6 +72,21 @@ class ModelFile:
         except (OSError, ValueError, RuntimeError) as error:  # RuntimeError is a loop of links, before Python 3.13
             raise ModelError(f"{subject}, which cannot be read: {printable(str(error))}") from None
         return path
+
+    def weights_path(self, suffix: str) -> Path:
+        return self.weights or self.path.with_suffix(suffix)
+
+    def weights_file(self, suffix: str) -> ModelFile:
+        """Read the weights that the user names, or else those beside the model under the same stem."""
+        path = self.weights_path(suffix)
+        if not self.weights and (self.in_memory or not os.path.isfile(path)):  # noqa: PTH113 - which never raises
+            others = [] if self.in_memory else sorted(path.parent.glob(f"*{suffix}"))
+            example = f", as in -w {shlex.quote(printable(str(others[0])))}" if len(others) == 1 else ""
+            raise ModelError(
+                f"{self.name} holds no weights, and {quoted(path)} is missing",
+                fix=f"put that file beside it, or name the weights with -w FILE{example}",
+            )
+        return ModelFile(path, read_file(path))
 
     def damaged(self, kind: str, detail: str = "") -> ModelError:
         cause = f": {detail}" if detail else ""

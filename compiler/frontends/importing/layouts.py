@@ -1,15 +1,18 @@
-"""Which ports are NHWC pictures, in a format where that is usual but not the rule."""
+"""Which ports are NHWC pictures, in formats that allow either order."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ncc.compiler import ops
-from ncc.compiler.frontends.summary import OpenShape
+from ncc.compiler.frontends.importing.topology import NodeT
+from ncc.compiler.frontends.summary import OpenShape, TensorSummary
 from ncc.compiler.graph import DType, Graph, Port, Value, ancestors
 
 _SPATIAL = (ops.Conv, ops.ConvTranspose, ops.Pool, ops.Lrn, ops.Interpolate)
+_PICTURE_CHANNELS = (1, 3, 4)
+_CHANNELS_FORWARD = ((0, 3, 1, 2), (2, 0, 1))  # the second, after the batch is squeezed away
 
 
 def with_layouts(graph: Graph) -> Graph:
@@ -28,6 +31,34 @@ def with_layouts(graph: Graph) -> Graph:
 def looks_channels_first(shape: OpenShape) -> bool:
     """Judge an image from its declared shape alone, as `-is` must."""
     return shape is not None and len(shape) == 4 and shape[1] in (1, 2, 3, 4) and shape[3] not in (1, 2, 3, 4)
+
+
+def is_transposed_to_nchw(
+    port: TensorSummary,
+    nodes: Sequence[NodeT],
+    permutation_of: Callable[[NodeT], object],
+    is_2d: Callable[[NodeT], bool],
+) -> bool:
+    """Recognise an NHWC picture in an NCHW format, as converters leave it, by how it reaches its first layer."""
+    shape = port.shape or ()
+    if len(shape) != 4 or shape[3] not in _PICTURE_CHANNELS or shape[1] in _PICTURE_CHANNELS:
+        return False
+    if shape[1] is None and shape[2] is None:  # no model leaves its channel count open
+        return True
+    pictures, reshaped = {port.name}, set[str]()
+    for node in nodes:
+        op_type = node.origin.op_type
+        if pictures.isdisjoint(node.reads) or op_type in ("Shape", "ShapeOf", "Size"):
+            continue
+        if op_type == "Transpose":
+            return permutation_of(node) in _CHANNELS_FORWARD
+        if "Pool" in op_type or ("Conv" in op_type and "Convert" not in op_type):
+            # With one channel, a Reshape does the Transpose's work.
+            return shape[3] == 1 and shape[2] != 1 and node.reads[0] in reshaped and is_2d(node)
+        pictures.update(node.outputs)
+        if op_type == "Reshape" or not reshaped.isdisjoint(node.reads):
+            reshaped.update(node.outputs)
+    return False
 
 
 def _channels_first_ports(inputs: Collection[Value], outputs: Collection[Value]) -> set[Value]:

@@ -30,6 +30,13 @@ def keeps_state(what: str = "it keeps a state from one run to the next") -> Node
     return NodeError(f"{what}, which a blob cannot do", fix="make the state an input and an output of the model")
 
 
+def run_time_condition() -> NodeError:
+    return NodeError(
+        "its condition is computed at run time, and a blob cannot branch",
+        fix="if the condition comes from an input, fix that with --set NAME=VALUE",
+    )
+
+
 def for_training() -> NodeError:
     return NodeError("it belongs to training", fix=NAME_OUTPUTS)
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ncc.compiler.errors import ModelError, NodeError
+from ncc.compiler.frontends.importing.layouts import is_transposed_to_nchw
 from ncc.compiler.frontends.importing.network import Network
 from ncc.compiler.frontends.importing.overview import summarize_network
 from ncc.compiler.frontends.importing.ports import import_network
@@ -20,9 +21,6 @@ from ncc.compiler.frontends.onnx.scope import OPSETS, Scope, why_unsupported
 from ncc.compiler.frontends.onnx.tensors import StoredTensor
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import ModelSummary, TensorSummary
-
-_PICTURE_CHANNELS = (1, 3, 4)
-_CHANNELS_FORWARD = ((0, 3, 1, 2), (2, 0, 1))  # the second, after the batch is squeezed away
 
 
 def import_model(file: ModelFile, request: ImportRequest) -> LoadedModel:
@@ -76,7 +74,7 @@ class OnnxNetwork(Network[NodeDef]):
         return self.model.declarations.get(tensor)
 
     def is_channels_last(self, port: TensorSummary, nodes: Sequence[NodeDef]) -> bool:
-        return _is_channels_last(port, nodes)
+        return is_transposed_to_nchw(port, nodes, _permutation, _is_2d)
 
     def all_nodes(self) -> Iterator[NodeDef]:
         return self.model.graph.all_nodes()
@@ -90,28 +88,10 @@ class OnnxNetwork(Network[NodeDef]):
             yield from (item.value for item in node.attributes.values() if isinstance(item.value, StoredTensor))
 
 
-def _is_channels_last(port: TensorSummary, nodes: Sequence[NodeDef]) -> bool:
-    """Recognise an NHWC picture, as converters from TensorFlow leave it, by how it reaches its first layer."""
-    shape = port.shape or ()
-    if len(shape) != 4 or shape[3] not in _PICTURE_CHANNELS or shape[1] in _PICTURE_CHANNELS:
-        return False
-    if shape[1] is None and shape[2] is None:  # no model leaves its channel count open
-        return True
-    pictures, reshaped = {port.name}, set[str]()
-    for node in nodes:
-        if pictures.isdisjoint(node.reads) or node.op_type in ("Shape", "Size"):
-            continue
-        if node.op_type == "Transpose":
-            return "perm" in node.attributes and node.attributes["perm"].value in _CHANNELS_FORWARD
-        if "Conv" in node.op_type or "Pool" in node.op_type:
-            # With one channel, a Reshape does the Transpose's work.
-            return shape[3] == 1 and shape[2] != 1 and _is_reshaped_for_2d(node, reshaped)
-        pictures.update(node.outputs)
-        if node.op_type == "Reshape" or not reshaped.isdisjoint(node.inputs):
-            reshaped.update(node.outputs)
-    return False
+def _permutation(transpose: NodeDef) -> object:
+    return transpose.attributes["perm"].value if "perm" in transpose.attributes else None
 
 
-def _is_reshaped_for_2d(layer: NodeDef, reshaped: Collection[str]) -> bool:
+def _is_2d(layer: NodeDef) -> bool:
     kernel = layer.attributes.get("kernel_shape")
-    return layer.inputs[0] in reshaped and not (kernel and kernel.kind == Kind.INTS and len(kernel.value) != 2)
+    return not (kernel and kernel.kind == Kind.INTS and len(kernel.value) != 2)

@@ -57,6 +57,15 @@ def _rows_swapped(b: Builder, x: Value, split: Shape, joined: Shape) -> Value:
     return b.reshape(b.transpose(b.reshape(x, split), (0, 1, 3, 2, 4)), joined)
 
 
+def darknet_reorg(b: Builder, x: Value, stride: int) -> Value:
+    """YOLOv2's reorg is a `space_to_depth` of the same memory, taken as fewer and larger planes."""
+    batch, channels, height, width = _picture_dims(x, False)
+    if stride < 1 or channels % stride**2 or height % stride or width % stride:
+        raise NodeError(f"a stride of {stride} does not suit an input of {list(x.shape)}")
+    moved = space_to_depth(b, b.reshape(x, (batch, -1, height * stride, width * stride)), stride)
+    return b.reshape(moved, (batch, -1, height // stride, width // stride))
+
+
 def shuffle_channels(b: Builder, x: Value, groups: int, axis: int = 1) -> Value:
     """ShuffleNet's shuffle: the channels of the groups take turns."""
     axis = normalize_axis(axis, x.rank)

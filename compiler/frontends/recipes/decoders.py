@@ -6,6 +6,7 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import check_unrolling, require_rank
+from ncc.compiler.frontends.recipes.shapes import counting
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.packing import count_marked
 
@@ -33,3 +34,16 @@ def ctc_greedy(
     lengths = b.reshape(b.cast(lengths, DType.INT), (batch,)) if lengths else b.constant([steps] * batch)
     labels = b.emit(ops.CtcDecode(blank % classes, merge_repeats), scores, lengths)
     return labels, b.reshape(count_marked(b, b.binary(ops.BinaryFn.GREATER_EQUAL, labels, 0)), (batch,))
+
+
+def ctc_by_mask(b: Builder, scores: Value, mask: Value, merge_repeats: bool) -> Value:
+    """The older form: [T, B, C] scores whose last class is the blank, and a [T, B] mask whose first 0 ends a sequence.
+
+    Returns [B, T, 1, 1] labels.
+    """
+    require_rank(scores, "tensor of scores", 3)
+    steps, batch, _ = scores.shape
+    ended = b.binary(ops.BinaryFn.EQUAL, b.reshape(mask, (steps, batch)), 0)
+    lengths = b.reduce(ops.ReduceFn.MIN, b.select(ended, counting(b, (steps, batch)), steps), [0])
+    labels, _ = ctc_greedy(b, b.transpose(scores, (1, 0, 2)), lengths, -1, merge_repeats)
+    return b.reshape(labels, (batch, steps, 1, 1))

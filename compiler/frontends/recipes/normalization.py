@@ -10,8 +10,10 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import distinct_axes, require_least_rank, require_rank
+from ncc.compiler.frontends.recipes.pooling import average_pool
 from ncc.compiler.frontends.recipes.safe_sums import norm, peak
 from ncc.compiler.frontends.recipes.shapes import per_channel, to_channels_first, to_channels_last
+from ncc.compiler.frontends.recipes.windows import Window
 from ncc.compiler.graph import Statistics, Value
 from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
@@ -109,3 +111,12 @@ def summed_lrn(b: Builder, x: Value, radius: int, alpha: float, beta: float, bia
     require_rank(x, "input", 4)
     size = 2 * min(radius, x.shape[3]) + 1
     return to_channels_last(b, b.emit(ops.Lrn(size, alpha * size, beta, bias), to_channels_first(b, x)))
+
+
+def spatial_lrn(b: Builder, x: Value, op: ops.Lrn) -> Value:
+    """Take the mean of the squares over a square in each channel. They are scaled first, so as to stay inside fp16."""
+    count = x.rank - 2
+    window = Window.of([op.size] * count, pads=[(op.size // 2, op.size // 2)] * count)
+    scaled = b.mul(x, math.sqrt(op.alpha))
+    means = average_pool(b, b.mul(scaled, scaled), window, count_pads=True)
+    return b.mul(x, b.emit(ops.Power(1.0, op.bias, -op.beta), means))

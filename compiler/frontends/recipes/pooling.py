@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,25 @@ def norm_pool(b: Builder, x: Value, window: Window, p: int) -> Value:
     op = ops.Pool(ops.PoolFn.MEAN_WITH_PADS, *window)
     root_of_mean = norm(b, x, p, range(2, x.rank), lambda powers: b.emit(op, powers))
     return b.mul(root_of_mean, math.prod(window.kernel) ** (1 / p))
+
+
+def adaptive_pool(b: Builder, x: Value, size: Sequence[int], fn: ops.PoolFn) -> Value:
+    """PyTorch's pool to a given size. Its windows differ in length unless the size divides the input's."""
+    if min(size) < 1:
+        raise NodeError(f"it would pool to {list(size)}")
+    if not any(old % new for old, new in zip(x.shape[2:], size, strict=True)):
+        kernel = [old // new for old, new in zip(x.shape[2:], size)]
+        return b.emit(ops.Pool(fn, *Window.of(kernel, kernel)), x)
+    for axis, (old, new) in enumerate(zip(x.shape[2:], size), 2):
+        check_table(old + 2 * new)
+        starts, stops = np.arange(new) * old // new, -(-np.arange(1, new + 1) * old // new)
+        places = starts[:, None] + np.arange((stops - starts).max())
+        indices = np.minimum(places, stops[:, None] - 1)
+        if fn is ops.PoolFn.MAX:
+            x = b.reduce(ops.ReduceFn.MAX, b.emit(ops.Gather(axis), x, b.constant(indices)), [axis + 1], False)
+        else:
+            x = b.emit(ops.Interpolate((ops.Taps(axis, indices, (places == indices) / (stops - starts)[:, None]),)), x)
+    return x
 
 
 class Winners(NamedTuple):

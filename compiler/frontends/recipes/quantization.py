@@ -16,6 +16,7 @@ from ncc.compiler.ops import UnaryFn
 
 _F = np.float32
 _FP16_BITS = 11  # a finer grid than this cannot be told from none in fp16, where its step numbers would overflow
+_BYTE_LEVELS = 255
 
 
 class Grid(NamedTuple):
@@ -91,6 +92,34 @@ def fake_quantized(b: Builder, x: Value, low: Array, high: Array, bits: int, nar
         return x
     levels = b.unary(UnaryFn.FLOOR, b.add(b.mul(b.sub(x, low), 1 / step), 0.5))
     return b.add(b.mul(levels, step), low)
+
+
+def mapped_levels(b: Builder, x: Value, source: tuple[Array, Array], target: tuple[Array, Array], levels: int) -> Value:
+    """OpenVINO's FakeQuantize: round to evenly spaced levels in one range, and give the same level of another.
+
+    A range may be reversed. Where the two are equal, an 8-bit activation is only clamped, since rounding adds noise.
+    """
+    if levels < 2:
+        raise NodeError(f"it has {levels} level(s), and needs at least 2")
+    low, high, first, last = (_uniform(bound) for bound in (*source, *target))
+    ops.broadcast_shapes(low.shape, high.shape, first.shape, last.shape)
+    is_step = low == high
+    if is_step.all():
+        return b.select(b.binary(ops.BinaryFn.GREATER, x, low), b.constant(last), first)
+    held = _within(b, x, np.minimum(low, high), np.maximum(low, high))
+    is_same = (low == first).all() and (high == last).all()
+    if x.data is None and is_same and levels >= _BYTE_LEVELS:
+        return held
+    rounds = x.data is not None or levels <= 2**_FP16_BITS
+    top = _F(levels - 1 if rounds else 1)
+    steps = b.mul(b.sub(held, low), np.where(is_step, 0, top / (high - low)))
+    if (is_step & (first != last)).any():
+        steps = b.select(b.binary(ops.BinaryFn.GREATER, x, np.where(is_step, high, np.inf)), top, steps)
+    return b.add(b.mul(b.unary(UnaryFn.ROUND, steps) if rounds else steps, (last - first) / top), first)
+
+
+def _uniform(bound: Array) -> Array:
+    return bound.ravel()[:1].reshape(()) if (bound == bound.ravel()[0]).all() else bound
 
 
 def symmetrically_quantized(

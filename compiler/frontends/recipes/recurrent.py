@@ -121,6 +121,12 @@ def lstm(
     return Layer(cell.weights, b.add(cell.bias, cell.recurrence_bias), step)
 
 
+def lstm_order(b: Builder, gates: Value, order: str, axis: int) -> Value:
+    """Reorder the four blocks along an axis for `lstm`. `order` spells theirs with i, o, f, and c for the candidate."""
+    blocks = dict(zip(order, split_by(b, gates, axis, [gates.shape[axis] // 4] * 4), strict=True))
+    return b.concat([blocks[letter] for letter in "iofc"], axis)
+
+
 def unroll(
     b: Builder, x: Value, layer: Layer, states: Sequence[Value], backward: bool = False, lengths: Value | None = None
 ) -> tuple[list[Value], Sequence[Value]]:

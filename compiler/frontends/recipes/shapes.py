@@ -52,6 +52,14 @@ def flattened(b: Builder, x: Value, axis: int) -> Value:
     return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
+def merged(b: Builder, x: Value, first: int, last: int) -> Value:
+    """Make one axis of those from `first` to `last`, as Caffe's Flatten does."""
+    start, stop = normalize_axis(first, x.rank), normalize_axis(last, x.rank) + 1
+    if start >= stop:
+        raise NodeError(f"its last axis, {last}, lies before its first, {first}")
+    return b.reshape(x, (*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
+
+
 def unsqueezed(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     """Insert axes of size 1, at these places of the result."""
     dims = list(x.shape)
@@ -106,6 +114,14 @@ def padded(
         x = b.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
     grown = tuple((max(before, 0), max(after, 0)) for before, after in widths)
     return b.emit(ops.Pad(grown, mode, value), x) if any(map(any, grown)) else x
+
+
+def padded_with(b: Builder, x: Value, widths: Sequence[tuple[int, int]], fill: Value) -> Value:
+    """Pad with one number, which may be computed at run time."""
+    if fill.data is not None:
+        return padded(b, x, widths, value=fill.data.item())
+    inside = padded(b, b.broadcast(b.constant(True), x.shape), widths)
+    return b.select(inside, padded(b, x, widths), b.reshape(fill, ()))
 
 
 def subscript(b: Builder, x: Value, items: Sequence[int | slice | EllipsisType | None]) -> Value:

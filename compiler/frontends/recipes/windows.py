@@ -71,6 +71,12 @@ class Window(NamedTuple):
             pads.append((before, last_start + span - n - before if last_start < n + before else after))
         return self._replace(pads=tuple(pads))
 
+    def check_last_position(self, size: Shape) -> None:
+        """For a framework that rounds up even to a position that holds no element, and gives it no defined value."""
+        for n, span, stride, (before, after) in zip(size, self.spans, self.strides, self.pads, strict=True):
+            if ceil_div(n + before + after - span, stride) * stride >= n + before:
+                raise NodeError(f"its size is rounded up to a last window that lies outside its input of {list(size)}")
+
     def covered(self, counts: Shape) -> Shape:
         """Return the size that so many positions cover, pads included."""
         return tuple((n - 1) * stride + span for n, stride, span in zip(counts, self.strides, self.spans, strict=True))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from ncc.compiler import ops
@@ -11,14 +9,13 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import check_table, require_rank
 from ncc.compiler.frontends.onnx.node import Node, importer
+from ncc.compiler.frontends.recipes.attention import masked_softmax, score_bias
 from ncc.compiler.frontends.recipes.gather import look_up
-from ncc.compiler.frontends.recipes.shapes import padded, swapped
-from ncc.compiler.graph import DType, Value
-from ncc.compiler.numerics import FP16_MAX
-from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+from ncc.compiler.frontends.recipes.shapes import swapped
+from ncc.compiler.graph import Value
+from ncc.compiler.ops import BinaryFn, UnaryFn
 
 _HEADS_FIRST = (0, 2, 1, 3)
-_MASKED = -FP16_MAX / 2  # leaves room to add a score
 
 
 def with_heads(b: Builder, node: Node, x: Value, attribute: str) -> Value:
@@ -55,25 +52,6 @@ def _visible(b: Builder, node: Node, queries: int, keys: int, past: int, lengths
     return visible
 
 
-def _bias(b: Builder, mask: Value | None, visible: Value | None, keys: int) -> Value | None:
-    """Return what is added to the scores. A hidden key has minus infinity, or at run time fp16's lowest number."""
-    hidden = -math.inf if all(x is None or x.data is not None for x in (mask, visible)) else -FP16_MAX
-    if mask:
-        mask = b.select(mask, 0.0, hidden) if mask.dtype is DType.BOOL else b.cast(mask, DType.FLOAT)
-        mask = padded(b, mask, [*[(0, 0)] * (mask.rank - 1), (0, max(keys - mask.shape[-1], 0))], value=hidden)
-    return b.select(visible, mask or 0.0, hidden) if visible else mask
-
-
-def _masked_softmax(b: Builder, scores: Value, bias: Value) -> Value:
-    """A query that sees no key gets zeros."""
-    lowest = -FP16_MAX if bias.data is None else -math.inf
-    sees_any = b.binary(BinaryFn.GREATER, b.reduce(ReduceFn.MAX, bias, [-1]), lowest)
-    weights = b.emit(ops.Softmax(3), b.add(scores, b.emit(ops.Clip(_MASKED, math.inf), bias)))
-    if sees_any.data is not None and sees_any.data.all():
-        return weights
-    return b.mul(weights, b.cast(sees_any, DType.FLOAT))
-
-
 def _shared_matmul(b: Builder, x: Value, shared: Value) -> Value:
     """Multiply each head by the matrix of its group, without repeating the matrices."""
     if x.shape[1] % shared.shape[1]:
@@ -105,10 +83,10 @@ def attention(
     scores = _shared_matmul(b, b.mul(q, scale), swapped(b, k))
     capped = b.mul(b.unary(UnaryFn.TANH, b.div(scores, cap)), cap) if cap > 0 else scores
     visible = _visible(b, node, q.shape[2], k.shape[2], past_key.shape[2] if past_key else 0, lengths)
-    bias = _bias(b, mask, visible, k.shape[2])
+    bias = score_bias(b, mask, visible, k.shape[2])
     if bias and ops.broadcast_shapes(bias.shape, scores.shape) != scores.shape:
         raise NodeError(f"its mask of shape {list(bias.shape)} does not broadcast to {list(scores.shape)}")
-    weights = _masked_softmax(b, capped, bias) if bias else b.emit(ops.Softmax(3), capped)
+    weights = masked_softmax(b, capped, bias) if bias else b.emit(ops.Softmax(3), capped)
     result = _shared_matmul(b, weights, v)
     if query.rank == 3:
         result = without_heads(b, result)

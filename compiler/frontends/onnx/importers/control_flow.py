@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import check_unrolling, known_integer
+from ncc.compiler.frontends.importing.refusals import run_time_condition
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.importers.sequences import as_tensor
 from ncc.compiler.frontends.onnx.node import Narrow, Node, TensorList, Typed, importer
@@ -17,10 +18,7 @@ from ncc.compiler.graph import Value
 
 def _holds(b: Builder, condition: Value | TensorList) -> bool:
     if as_tensor(condition).data is None:
-        raise NodeError(
-            "its condition is computed at run time, and a blob cannot branch",
-            fix="if the condition comes from an input, fix that with --set NAME=VALUE",
-        )
+        raise run_time_condition()
     return bool(known_integer(b, as_tensor(condition), "condition"))
 
 

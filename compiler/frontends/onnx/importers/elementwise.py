@@ -11,12 +11,11 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError, printable
-from ncc.compiler.frontends.importing.operands import along, check_table
+from ncc.compiler.frontends.importing.operands import along
 from ncc.compiler.frontends.onnx.node import Narrow, Node, importer
-from ncc.compiler.frontends.recipes import activations
+from ncc.compiler.frontends.recipes import activations, predicates
 from ncc.compiler.frontends.recipes.activations import hard_sigmoid, softsign, tanh_gelu, thresholded_relu
 from ncc.compiler.graph import DType, Value
-from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
 
 _UNARY_NAMES = (
@@ -91,12 +90,9 @@ def where(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Value
 
 @importer(*_BITWISE, "BitShift")
 def bitwise(b: Builder, node: Node, x: Value, y: Value) -> Value:
-    if not x.dtype is y.dtype is DType.INT:
-        raise NodeError("its operands must be integers")
-    check_table(math.prod(ops.broadcast_shapes(x.shape, y.shape)))
     shifts: dict[str, np.ufunc] = {"LEFT": np.left_shift, "RIGHT": np.right_shift}
     fn = _BITWISE.get(node.op_type) or shifts[node.choice("direction", shifts)]
-    return b.constant(fn(b.known(x, "first operand"), b.known(y, "second operand")))
+    return predicates.on_bits(b, fn, x, y)
 
 
 @importer("BitwiseNot", narrow=Narrow.WRAPPED)
@@ -106,15 +102,12 @@ def bitwise_not(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("IsNaN")
 def is_nan(b: Builder, node: Node, x: Value) -> Value:
-    return b.unary(UnaryFn.NOT, b.binary(BinaryFn.EQUAL, x, x))
+    return predicates.is_nan(b, x)
 
 
 @importer("IsInf")
 def is_inf(b: Builder, node: Node, x: Value) -> Value:
-    largest = FP16_MAX if x.data is None else float(np.finfo(np.float32).max)
-    tests = [b.binary(BinaryFn.GREATER, x, largest)] if node.flag("detect_positive", True) else []
-    tests += [b.binary(BinaryFn.LESS, x, -largest)] if node.flag("detect_negative", True) else []
-    return reduce(lambda p, q: b.binary(BinaryFn.OR, p, q), tests or [b.broadcast(b.constant(False), x.shape)])
+    return predicates.is_infinite(b, x, node.flag("detect_positive", True), node.flag("detect_negative", True))
 
 
 @importer("Clip", narrow=Narrow.KEPT)

@@ -17,7 +17,7 @@ from ncc.compiler.frontends.importing.operands import (
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
 from ncc.compiler.frontends.onnx.operands import moved_list
 from ncc.compiler.frontends.recipes import blocks
-from ncc.compiler.frontends.recipes.shapes import flattened, padded, split_by, squeezed, tiled, unsqueezed
+from ncc.compiler.frontends.recipes.shapes import flattened, padded, padded_with, split_by, squeezed, tiled, unsqueezed
 from ncc.compiler.graph import Value
 from ncc.compiler.numerics import ceil_div
 
@@ -123,10 +123,7 @@ def pad(
     widths = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
     if fill is None or not fill.size or mode is not ops.PadMode.CONSTANT:
         return padded(b, x, widths, mode, node.real("value", 0.0) if node.opset < 11 else 0.0)
-    if fill.data is not None:
-        return padded(b, x, widths, mode, fill.data.item())
-    inside = padded(b, b.broadcast(b.constant(True), x.shape), widths)
-    return b.select(inside, padded(b, x, widths), b.reshape(fill, ()))
+    return padded_with(b, x, widths, fill)
 
 
 @importer("CenterCropPad", narrow=Narrow.KEPT)

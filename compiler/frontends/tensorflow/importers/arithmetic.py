@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.recipes import activations, tensorflow_ops
+from ncc.compiler.frontends.recipes import activations, predicates, tensorflow_ops
 from ncc.compiler.frontends.recipes.activations import chosen, quotient_or_zero
 from ncc.compiler.frontends.recipes.shapes import per_channel
 from ncc.compiler.frontends.tensorflow.importers.layout import channel_axis
@@ -15,7 +17,6 @@ from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.frontends.tensorflow.tensors import storage_type
 from ncc.compiler.graph import DType, Value
-from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
 
 _UNARY = {
@@ -105,13 +106,12 @@ def erfc(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("IsNan", "IsInf", "IsFinite")
 def classify(b: Builder, node: Node, x: Value) -> Value:
-    """At run time this judges the fp16 value, which is infinite from 65,520 on."""
-    if x.data is not None:
-        return b.constant(getattr(np, node.op.lower())(x.data))
-    if node.op == "IsNan":
-        return b.unary(UnaryFn.NOT, b.binary(BinaryFn.EQUAL, x, x))
-    comparison = BinaryFn.GREATER if node.op == "IsInf" else BinaryFn.LESS_EQUAL
-    return b.binary(comparison, b.unary(UnaryFn.ABS, x), FP16_MAX)
+    tests: dict[str, Callable[[Builder, Value], Value]] = {
+        "IsNan": predicates.is_nan,
+        "IsInf": predicates.is_infinite,
+        "IsFinite": predicates.is_finite,
+    }
+    return tests[node.op](b, x)
 
 
 @importer("Atan2")
