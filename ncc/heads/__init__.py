@@ -8,9 +8,11 @@ from functools import partial
 
 from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.graph import Graph
+from ncc.describing import MODEL_ORDER_KEY
 from ncc.heads.found import Found
 from ncc.heads.habits import ULTRALYTICS_CLASSIFIER, adapted
 from ncc.heads.scores import find_classifier, find_segmentation
+from ncc.heads.ssd import find_ssd
 from ncc.heads.yolo import find_yolo
 from ncc.runtime.results.labels import fitted_labels, parse_names
 
@@ -19,7 +21,7 @@ _WANTED = {
     "auto": "a YOLO, an SSD, a classifier or a segmentation",
     "yolo": "a YOLO that decodes its boxes, or a YOLOX. If it gives raw maps, their anchors are not in it: export it "
     "with its grid",
-    "ssd": "an SSD that ends in its suppression",
+    "ssd": "an SSD that ends in DetectionOutput or TFLite_Detection_PostProcess, or one of the Object Detection API",
     "classifier": "a classifier, with one score for each class",
     "segmentation": "a segmentation, with a map for each class or one of labels",
 }
@@ -30,6 +32,7 @@ def find_head(graph: Graph, metadata: Mapping[str, str], choice: str, labels: tu
     own_names = next(filter(None, (parse_names(metadata.get(key, "")) for key in _NAME_KEYS)), ())
     is_expected = choice != "auto" or bool(labels or own_names)
     finders: dict[str, Callable[[Graph], Found | None]] = {
+        "ssd": partial(find_ssd, is_caffe=MODEL_ORDER_KEY in metadata),
         "yolo": find_yolo,
         "classifier": partial(find_classifier, is_expected=is_expected),
         "segmentation": partial(find_segmentation, is_expected=is_expected),
@@ -41,9 +44,9 @@ def find_head(graph: Graph, metadata: Mapping[str, str], choice: str, labels: tu
         raise _no_head(graph, choice)
     if not labels and len(own_names) == found.class_count:
         labels = own_names
-    labels = fitted_labels(labels, found.class_count or len(labels), found.head.kind)
-    habits = ULTRALYTICS_CLASSIFIER if metadata.get("task") == "classify" else found.habits
-    return found._replace(head=replace(found.head, labels=labels), habits=habits and adapted(habits, graph))
+    labels = fitted_labels(labels, found.class_count or len(labels), found.has_background)
+    habits = adapted(ULTRALYTICS_CLASSIFIER, graph) if metadata.get("task") == "classify" else found.habits
+    return found._replace(head=replace(found.head, labels=labels), habits=habits)
 
 
 def _no_head(graph: Graph, choice: str) -> ModelError:

@@ -12,12 +12,13 @@ _PICTURE_CHANNELS = (1, 3, 4)
 
 
 class Found(NamedTuple):
-    """`graph` has the outputs that `head` names. The head has no labels yet."""
+    """`graph` has the outputs that `head` names. The head has no labels yet. An unknown `class_count` is 0."""
 
     graph: Graph
     head: Head
     class_count: int
     habits: Preset | None = None  # how the family is usually fed
+    has_background: bool = False  # whether class 0 stands for none, so that lists of names may leave it out
 
 
 def picture_input(graph: Graph) -> Port | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import ModelError, printable
-from ncc.compiler.graph import Graph, Port, Value
+from ncc.compiler.graph import SHAPE_SUFFIX, Graph, Port, Value
 from ncc.heads import habits
 from ncc.heads.found import Found, input_size, is_planar, picture_input
 from ncc.heads.proof import Probe
@@ -19,7 +19,9 @@ _FOCUS_CHANNELS = 12  # YOLOX starts by folding each 2×2 block of pixels into c
 def find_yolo(graph: Graph) -> Found | None:
     """Return None for another kind of model. One that is built like a YOLO and decodes otherwise is refused."""
     picture = picture_input(graph)
-    tables = [port for port in graph.outputs if 0 < _long_axes(port.value) <= 2 and not port.name.endswith("@shape")]
+    tables = [
+        port for port in graph.outputs if 0 < _long_axes(port.value) <= 2 and not port.name.endswith(SHAPE_SUFFIX)
+    ]
     if not picture or not tables:
         return None
     results = [port.value for port in tables]
@@ -32,14 +34,12 @@ def find_yolo(graph: Graph) -> Found | None:
     if not guesses:
         return None
     probe = Probe(tail, results, input_size(picture))
-    for proven in filter(None, map(probe.prove, guesses)):
-        proposal, reading = proven
+    for proposal, reading in filter(None, map(probe.prove, guesses)):
         is_yolox = proposal.head.subtype == "yolov6" and (reading.is_raw or _starts_with_focus(graph))
         head = replace(proposal.head, subtype=_subtype(proposal, reading.rest.shape[1], tail, is_yolox))
         outputs = tuple(Port(name, value) for name, value in proposal.outputs.items())
-        return Found(
-            Graph(graph.inputs, outputs), head, proposal.class_count, habits.YOLOX if is_yolox else habits.YOLO
-        )
+        usual = habits.adapted(habits.YOLOX if is_yolox else habits.YOLO, graph)
+        return Found(Graph(graph.inputs, outputs), head, proposal.class_count, usual)
     if any(map(probe.has_row_for_each_box, guesses)):
         raise ModelError(
             f"output '{printable(tables[0].name)}' is built like a YOLO's, but no form that DepthAI decodes gives the "

@@ -127,7 +127,7 @@ def _joined(b: Builder, found: Proposal) -> Proposal:
         boxes = b.add(distances, np.tile(middles, (1, 2, 1, 1)))
         parts.append(b.reshape(b.concat([boxes, b.slice(level, 1, 4, None)], 1), (1, channels, -1)))
     outputs = {"output_yolo26": b.transpose(b.concat(parts, 2), (0, 2, 1))}
-    return Proposal(replace(found.head, outputs=tuple(outputs)), outputs, found.class_count)
+    return Proposal(replace(found.head, outputs=tuple(outputs), strides=()), outputs, found.class_count)
 
 
 def _with_extras(b: Builder, found: Proposal, maps: Sequence[Value], others: Sequence[Value]) -> Iterator[Proposal]:

@@ -6,6 +6,7 @@ from ncc.backends.myriad.format.description import Description
 from ncc.compiler.errors import printable
 from ncc.reports.wording import quoted
 from ncc.runtime.results.head import Head
+from ncc.runtime.results.labels import BACKGROUND
 
 _NAMES_SHOWN = 3
 
@@ -15,7 +16,7 @@ def head_lines(description: Description) -> list[str]:
     if head is None:
         return []
     classes = f", {len(labels):,} class{'es' * (len(labels) != 1)}" * bool(labels)
-    if labels == tuple(map(str, range(len(labels)))):
+    if all(name in (str(label), BACKGROUND) for label, name in enumerate(labels)):
         return [f"  head: {printable(str(head))}{classes} without names, which --labels FILE gives"]
     names = ", ".join([*map(quoted, labels[:_NAMES_SHOWN]), *["..."] * (len(labels) > _NAMES_SHOWN)])
     return [f"  head: {printable(str(head))}{classes}: {names}"]

@@ -69,7 +69,7 @@ class _Pen:
         self.line_height = round(1.35 * size)
 
     def caption(self, found: Detection | ClassScore, left: float, top: float) -> None:
-        text = f" {printable(found.name)[:_LONGEST_CAPTION]} {found.score:.0%} "
+        text = f" {printable(found.name)[:_LONGEST_CAPTION]}: {found.score:.0%} "
         length = self._draw.textlength(text, self._font)
         left, top = max(min(left, self.image.width - length), 0), max(top, 0)
         self._draw.rectangle((left, top, left + length, top + self.line_height), _colour(found.label))

@@ -77,7 +77,9 @@ class Head:
         if self.holds_labels:
             metadata["classes_in_one_layer"] = True
         if self.kind is Kind.YOLO:
-            metadata |= {"subtype": self.subtype, "yolo_outputs": list(self.outputs), "strides": list(self.strides)}
+            metadata |= {"subtype": self.subtype, "yolo_outputs": list(self.outputs)}
+        if self.strides:
+            metadata["strides"] = list(self.strides)
         if self.anchors:
             metadata["anchors"] = np.array(self.anchors).tolist()
         if self.mask_outputs:

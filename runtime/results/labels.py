@@ -9,11 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ncc.compiler.errors import UsageError, counted, printable
-from ncc.runtime.results.head import Kind
 
 MAX_FILE_BYTES = 2**24
 MAX_LABELS = 2**20
 
+BACKGROUND = "background"
+
+_NO_CLASS = (BACKGROUND, "???", "dummy", "unlabeled")
 _IMAGENET_WITH_BACKGROUND = 1001
 _NUMBERED = re.compile(r"(\d{1,7})[\s:,;]+(\S.*)")
 _ONE_A_LINE = "write one name on each line, in the order of the classes"
@@ -74,13 +76,16 @@ def _from_lines(lines: list[str]) -> tuple[str, ...]:
     return tuple(lines)
 
 
-def fitted_labels(labels: tuple[str, ...], count: int, kind: Kind) -> tuple[str, ...]:
-    """Return a name for each of `count` classes. Where class 0 is the background, `labels` may leave it out."""
-    has_background = kind is Kind.SSD or (kind, count) == (Kind.CLASSIFIER, _IMAGENET_WITH_BACKGROUND)
+def fitted_labels(labels: tuple[str, ...], count: int, has_background: bool) -> tuple[str, ...]:
+    """Return a name for each of `count` classes. Lists differ in whether they start with one for the background."""
+    has_background = has_background or count == _IMAGENET_WITH_BACKGROUND
     if not labels:
-        return tuple(map(str, range(count)))
-    if has_background and len(labels) == count - 1:
-        return ("background", *labels)
+        return tuple(BACKGROUND if has_background and not label else str(label) for label in range(count))
+    names_background = labels[0].lower().strip("_") in _NO_CLASS
+    if has_background and len(labels) == count - 1 and not names_background:
+        return (BACKGROUND, *labels)
+    if len(labels) == count + 1 and names_background and not has_background:
+        return labels[1:]
     if len(labels) != count:
         classes = f"{count:,} class{'es' * (count != 1)}"
         raise UsageError(f"--labels has {counted(len(labels), 'name')}, and the model has {classes}", fix=_ONE_A_LINE)

@@ -11,7 +11,7 @@ from ncc.backends.myriad.format.description import Description
 from ncc.compiler.errors import BlobError, UsageError, printable
 from ncc.runtime.ports import Port
 from ncc.runtime.results.head import Head, Kind
-from ncc.runtime.results.labels import fitted_labels
+from ncc.runtime.results.labels import BACKGROUND, fitted_labels
 from ncc.runtime.results.yolo import ANCHORED, BOX_CHANNELS, Form, form_of
 
 KINDS = {"yolo": Kind.YOLO, "ssd": Kind.SSD, "classifier": Kind.CLASSIFIER, "segmentation": Kind.SEGMENTATION}
@@ -58,8 +58,8 @@ def chosen_head(description: Description, outputs: Sequence[Port], choice: str, 
         )
     if not labels:
         return head
-    count = class_count(head, outputs) or len(labels)
-    return replace(head, labels=fitted_labels(labels, count, head.kind))
+    count = class_count(head, outputs) or len(head.labels) or len(labels)
+    return replace(head, labels=fitted_labels(labels, count, head.labels[:1] == (BACKGROUND,)))
 
 
 def _head_of_ports(kind: Kind, outputs: Sequence[Port]) -> Head:
