@@ -17,11 +17,13 @@ from ncc.reports.profile import Subject
 from ncc.runtime.blob_files import read_blob
 
 
-def inspect_source(source: Source, stages: bool) -> BlobInspection | ModelInspection:
+def inspect_source(source: Source, stages: bool, weights: Path | None = None) -> BlobInspection | ModelInspection:
     source = rereadable(source)
     if is_blob(source):
+        if weights:
+            raise UsageError("a blob holds its own weights", fix="leave out -w")
         return inspect_blob(source_name(source, "blob"), read_blob(source), stages)
-    summary = describe_model(open_model(source))
+    summary = describe_model(open_model(source, weights))
     if stages:
         raise UsageError("--stages lists a blob, and this is a model", fix="compile it, and inspect the blob")
     return inspect_model(source_name(source, "model"), summary)

@@ -14,7 +14,7 @@ from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, UsageError, printable
 from ncc.compiler.frontends.formats import model_files
 from ncc.compiling import compile_model
-from ncc.keywords import Keywords
+from ncc.keywords import FilePath, Keywords
 from ncc.options import Options
 from ncc.pipeline import Source
 from ncc.reports.feeding import byte_warnings
@@ -59,7 +59,7 @@ def export(model: Model, path: str | os.PathLike[str], **options: Unpack[Keyword
     from ncc.runtime.files import write_atomically
 
     source, output = _source(model), Path(path)
-    files = model_files(source) if isinstance(source, Path) and output.exists() else []
+    files = model_files(source, _weights(options)) if isinstance(source, Path) and output.exists() else []
     if any(file.exists() and output.samefile(file) for file in files):
         raise UsageError(f"{printable(str(output))} is part of the model, and would be overwritten")
     exported = export_model(source, options, output)
@@ -93,11 +93,17 @@ def check(
     return report
 
 
-def inspect(model: Model | Blob, *, stages: bool = False) -> ModelInspection | BlobInspection:
+def inspect(
+    model: Model | Blob, *, stages: bool = False, weights: FilePath | None = None
+) -> ModelInspection | BlobInspection:
     """Say what a model or a blob holds, even if it cannot be compiled. `stages` lists a blob's stages too."""
     from ncc.analysis import inspect_source
 
-    return inspect_source(_source(model), stages)
+    return inspect_source(_source(model), stages, _weights({"weights": weights}))
+
+
+def _weights(options: Keywords) -> Path | None:
+    return Options.of({"weights": options.get("weights")}).given.get("weights")
 
 
 def _source(model: object) -> Source:

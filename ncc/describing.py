@@ -9,6 +9,7 @@ import numpy as np
 from ncc.backends.myriad.format import NHWC, order_name, plain_order
 from ncc.backends.myriad.format.description import ColourOrder, InputDescription
 from ncc.compiler.errors import ModelError
+from ncc.compiler.frontends.model_file import MODEL_ORDER_KEY
 from ncc.compiler.graph import DType, Graph
 from ncc.compiler.graph import Port as GraphPort
 from ncc.keywords import option_name
@@ -17,8 +18,6 @@ from ncc.passes.preprocess import assign_steps
 from ncc.presets import Preset
 from ncc.runtime.pictures import geometry_of
 from ncc.runtime.ports import Port
-
-MODEL_ORDER_KEY = "ncc.input_order"  # in the metadata of a format whose models usually want BGR
 
 
 def suited_to(model: Graph, options: Options, habits: Preset | None) -> Options:

@@ -31,7 +31,16 @@ class Option(NamedTuple):
     help: str
 
 
+WEIGHTS = Option(
+    "-w --weights",
+    forms.path_of("the weights"),
+    "FILE",
+    "the .caffemodel, .bin or checkpoint, if it does not lie beside the model under the same name",
+)
+
+
 class GraphKeywords(TypedDict, total=False):
+    weights: Annotated[FilePath | None, WEIGHTS]
     inputs: Annotated[
         str | Sequence[str] | None, Option("-in --input-node", forms.NAMES, "NODE", "start at this node; repeatable")
     ]
@@ -106,7 +115,7 @@ class PreprocessingKeywords(TypedDict, total=False):
             "--input-order",
             forms.one_of(InputOrder),
             None,
-            "order of the colours that the blob takes (default: bgr for oak with --swap-rb, else rgb)",
+            "order of the colours that the blob takes (default: bgr for Caffe, and for oak with --swap-rb; else rgb)",
         ),
     ]
     resize: Annotated[

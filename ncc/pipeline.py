@@ -126,7 +126,7 @@ class Pipeline:
         start, shown = (start_of(source), quoted(source)) if isinstance(source, Path) else (source, "the model")
         if is_compiled(start) and not is_archive(start):
             raise ModelError(f"{shown} is a compiled blob", fix="give the model that it was compiled from")
-        return open_model(source)
+        return open_model(source, self.options.given.get("weights"))
 
     def load(self, file: ModelFile) -> Model:
         """Import the cut, the shapes and the head that the options ask for."""

@@ -48,6 +48,8 @@ _SAVED_MODEL = ("{}/saved_model.pb", "{}/saved_model.pbtxt")
 # The first that recognises a file reads it. Those with a sure signature come before protobuf's, which has none.
 FORMATS = (
     Format("tflite", "TensorFlow Lite model", signatures.is_tflite),
+    Format("openvino", "OpenVINO IR", signatures.is_openvino, takes_weights=True),
+    Format("caffe", "Caffe model", signatures.is_caffe, takes_weights=True),
     Format("onnx", "ONNX model", signatures.is_onnx),
     Format("tensorflow", "TensorFlow graph", signatures.is_graph_def, names_outputs=False),
     Format("saved_model", "TensorFlow SavedModel", signatures.is_saved_model, _SAVED_MODEL, takes_weights=True),

@@ -17,6 +17,7 @@ from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.graph import Graph
 
 DOWNLOAD_AGAIN = "download or copy the file again"
+MODEL_ORDER_KEY = "ncc.input_order"  # in the metadata of a model that is known to want BGR
 
 _HEAD_BYTES = 1 << 16
 _LFS_POINTER = b"version https://git-lfs"

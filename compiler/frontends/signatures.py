@@ -30,6 +30,15 @@ def is_tflite(file: ModelFile) -> bool:
     return file.data[4:8] == b"TFL3"
 
 
+def is_openvino(file: ModelFile) -> bool:
+    return file.head.startswith("<") and bool(re.search(r"<net\b|<!DOCTYPE\s+net\b", file.head))
+
+
+def is_caffe(file: ModelFile) -> bool:
+    fields = r"name|input|input_dim|input_shape|layers?|state|engine|force_backward|debug_info"
+    return bool(re.match(rf"({fields})\s*[:{{<]", file.head))
+
+
 def is_onnx(file: ModelFile) -> bool:
     top = _first_fields(file.data)
     cut_off = file.data[0] == 8 and any(field.stop > len(file.data) for field in top.values())
@@ -74,7 +83,9 @@ def is_meta_graph(file: ModelFile) -> bool:
 
 
 def is_caffe_weights(file: ModelFile) -> bool:
-    return (100, DELIMITED) in _first_fields(file.data)
+    """The old form has its layers in field 2, each with a name and a numbered type."""
+    top = _first_fields(file.data)
+    return (100, DELIMITED) in top or {(4, DELIMITED), (5, VARINT)} <= _inner_fields(file.data, top, 2).keys()
 
 
 def _is_text(file: ModelFile) -> bool:

@@ -24,8 +24,8 @@ _CHECKPOINT = (
     "give the checkpoint's .meta file. TensorFlow 2 writes none, so there export a SavedModel",
 )
 _PYTORCH = "a PyTorch file or another Python pickle", "load it in PyTorch and export it with torch.onnx.export"
-_CAFFE = "a Caffe model", "convert it to ONNX, for example with caffe2onnx"
-_OPENVINO = "an OpenVINO IR", "compile the ONNX model or frozen TensorFlow graph that it was made from"
+_CAFFE = "only the weights of a Caffe model", "give its .prototxt file, and name this one with -w"
+_OPENVINO = "only the weights of an OpenVINO IR", "give the .xml file beside it"
 _ZIP = "a zip archive", "unpack it, and give the .pb or .onnx file inside"
 
 _SIGNATURES: tuple[tuple[bytes, _Verdict], ...] = (
@@ -46,13 +46,12 @@ _TEXT_SIGNATURES: tuple[tuple[str, _Verdict], ...] = (
         r"(?i)(<[?!][^>]*>\s*){0,8}<(!doctype html|html|head|body)",
         ("an HTML page, not the model itself", "download it again from the direct link (on GitHub, Raw)"),
     ),
-    (r"(<[?!][^>]*>\s*){0,8}<net\b", _OPENVINO),
     (r"model_checkpoint_path:", _CHECKPOINT),
     (r'(?s)\{.{0,4000}"(class_name|keras_version|modelTopology)"', ("the JSON of a Keras model", _KERAS[1])),
     (r"item\s*\{", ("a label map, not a graph", "give the frozen graph that it belongs to")),
     (r"\[net(work)?\]", ("a Darknet configuration", "convert the network to ONNX")),
     (r"ir_version\s*:|<\s*ir_version", ("an ONNX model in text form", "load it and write it with onnx.save")),
-    (r"(?s)(?=name\s*:|input\s*:|layer).{0,4000}?\blayers?\s*\{", _CAFFE),
+    (r"(?m)(?s:.*)^\s*base_lr\s*:", ("a Caffe solver, not a network", "give the deploy .prototxt")),
 )
 _MODEL_SUFFIXES = (".pb", ".onnx", ".tflite", ".meta", ".h5", ".keras", ".xml", ".prototxt")
 _SAVED_MODEL_PARTS = ("keras_metadata.pb", "fingerprint.pb")

@@ -50,7 +50,7 @@ def _compile(arguments: argparse.Namespace) -> int:
     from ncc.runtime.files import write_atomically
 
     output = arguments.output or Path(f"{arguments.model.stem}.blob")
-    check_output(output, arguments.model, "-o")
+    check_output(output, arguments.model, "-o", arguments.weights and Path(arguments.weights))
     with terminal.progress() as progress:
         exported = export_model(arguments.model, model_options(arguments), output, progress)
     write_atomically(output, exported.content)

@@ -19,7 +19,6 @@ _PROFILE_PAGE = Path("output_report.html")
 _TARGETS = {"ncs2": "the Neural Compute Stick 2 (NCS2)", "ncs": "the first Neural Compute Stick (Myriad 2)"}
 
 _REFUSALS = {
-    "-w": ("it names Caffe weights, and ncc reads no Caffe models", "convert the model to ONNX"),
     "-ec": ("ncc always places a concatenation's parts where they belong, and cannot be told not to", "leave it out"),
     "--tf-ssd-config": (
         "ncc builds no SSD post-processing into a graph",
@@ -86,7 +85,8 @@ def _parser(name: str, description: str, successor: str) -> argparse.ArgumentPar
         description=f"{description}\nIt takes NCSDK's flags; `ncc {successor}` has more.",
         epilog=f"NCSDK's {', '.join(_REFUSALS)} are refused.",
     )
-    parser.add_argument("network", type=Path, help="a TensorFlow frozen graph, or an ONNX model")
+    parser.add_argument("network", type=Path, help="a .prototxt, a .meta, a .pb, or a model in another format")
+    parser.add_argument("-w", dest="weights", type=Path, metavar="FILE", help="the .caffemodel or the checkpoint")
     parser.add_argument("-in", dest="inputs", action="append", metavar="NODE", help="start at this node")
     parser.add_argument("-on", dest="outputs", action="append", metavar="NODE", help="stop at this node")
     parser.add_argument("-is", dest="input_size", nargs=2, type=int, metavar=("W", "H"), help="the input's size")
@@ -124,8 +124,25 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     target = arguments.target or "ncs2"
     _note(f"Targeting {_TARGETS[target]}." + " For the first stick, add --target ncs." * (not arguments.target))
     shaves = _shaves(arguments.shaves, target)
-    cut = {keyword: getattr(arguments, keyword) for keyword in ("inputs", "outputs", "input_size")}
-    return {**cut, "target": target, "shaves": shaves}
+    cut = {keyword: getattr(arguments, keyword) for keyword in ("weights", "inputs", "outputs", "input_size")}
+    return {**cut, **_one_picture(arguments), "target": target, "shaves": shaves}
+
+
+def _one_picture(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Caffe's deploy files often ask for a batch of 10, and NCSDK's programs send one picture."""
+    from ncc.compiler.frontends.formats import describe_model, format_of, open_model
+
+    if not arguments.network.is_file():  # a pipe can be read only once
+        return {}
+    file = open_model(arguments.network, arguments.weights)
+    inputs = describe_model(file).inputs if format_of(file).name == "caffe" else ()
+    if len(inputs) != 1 or arguments.inputs not in (None, ["input"], [inputs[0].name]):
+        return {}
+    batch, *rest = inputs[0].shape or (1,)
+    if len(rest) != 3 or (batch or 1) == 1 or None in rest:
+        return {}
+    _note(f"Compiling for one picture at a time, though the file asks for {batch}.")
+    return {"input_shapes": (1, rest[0], *(arguments.input_size or rest[:0:-1])[::-1]), "input_size": None}
 
 
 def _shaves(most: int | None, target: str) -> int:
@@ -145,8 +162,11 @@ def _compile(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     words = [f"--output={arguments.o}", f"--target={options['target']}", f"--shaves={options['shaves']}"]
     words += [f"--input-node={name}" for name in arguments.inputs or ()]
     words += [f"--output-node={name}" for name in arguments.outputs or ()]
-    if arguments.input_size:
-        words += ["--input-size", *map(str, arguments.input_size)]
+    words += [f"--weights={arguments.weights}"] if arguments.weights else []
+    if options["input_size"]:
+        words += ["--input-size", *map(str, options["input_size"])]
+    if "input_shapes" in options:
+        words += [f"--input-shape={','.join(map(str, options['input_shapes']))}"]
     return main(["compile", *words, "--", str(arguments.network)])
 
 

@@ -11,6 +11,7 @@ from ncc.cli import terminal
 from ncc.cli.model_options import add_model_options, model_options
 from ncc.cli.outputs import check_output, is_standard_output, output_path
 from ncc.compiler.errors import DoesNotFitError, UnsupportedError, printable
+from ncc.keywords import WEIGHTS
 from ncc.runtime.files import write_atomically
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def add_commands(subparsers: Subparsers) -> None:
         description="Compile a model, run the blob, and compare its outputs with float32. Names the first layer\n"
         "that overflows, underflows or diverges. The exit status is 3 if the check fails.",
     )
-    check.add_argument("model", type=Path, metavar="MODEL", help="a frozen graph or an ONNX model")
+    check.add_argument("model", type=Path, metavar="MODEL", help="a model in any format")
     check.add_argument(
         "--input",
         action="append",
@@ -61,6 +62,7 @@ def add_commands(subparsers: Subparsers) -> None:
     )
     inspect.add_argument("model", type=Path, metavar="MODEL|BLOB", help="a model, or any blob of format 6.0")
     inspect.add_argument("--stages", action="store_true", help="list a blob's stages with their operands")
+    inspect.add_argument(*WEIGHTS.flags.split(), type=Path, metavar="FILE", help=WEIGHTS.help)
     inspect.set_defaults(run=_inspect)
 
     for parser in (estimate, check, inspect):
@@ -74,7 +76,7 @@ def _estimate(arguments: argparse.Namespace) -> int:
 
     options = Options.of(model_options(arguments))
     if arguments.html:
-        check_output(arguments.html, arguments.model, "--html")
+        check_output(arguments.html, arguments.model, "--html", options.given.get("weights"))
     try:
         with terminal.progress() as progress:
             report = estimate_source(arguments.model, options, progress, arguments.fps)
@@ -106,7 +108,7 @@ def _check(arguments: argparse.Namespace) -> int:
 def _inspect(arguments: argparse.Namespace) -> int:
     from ncc.analysis import inspect_source
 
-    report = inspect_source(arguments.model, arguments.stages)
+    report = inspect_source(arguments.model, arguments.stages, arguments.weights)
     _show(arguments, report.to_json() if arguments.json else str(report))
     return 0
 

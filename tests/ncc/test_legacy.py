@@ -108,7 +108,6 @@ def test_the_input_size_is_width_first():
 @pytest.mark.parametrize(
     ("main", "flags"),
     [
-        *((main, ["-w", "net.caffemodel"]) for main in (compile_main, check_main, profile_main)),
         (compile_main, ["-ec"]),
         (compile_main, ["--tf-ssd-config", "ssd.config"]),
         (compile_main, ["--accuracy_adjust=ALL:256"]),

@@ -43,7 +43,7 @@ WRONG_FILES = {
     "keras json": (b'{"class_name": "Sequential"}', "Keras"),
     "checkpoint list": (b'model_checkpoint_path: "model.ckpt"\n', "checkpoint"),
     "checkpoint index": (b"\0\0\6" + bytes(40) + bytes.fromhex("57fb808b247547db"), "checkpoint"),
-    "prototxt": (b'name: "LeNet"\nlayer {\n  type: "Input"\n}', "Caffe"),
+    "solver": (b'net: "train.prototxt"\nbase_lr: 0.01\n', "Caffe solver"),
     "caffemodel": (field(1, b"LeNet") + b"\xa2\x06\x06" + field(1, b"data"), "Caffe"),
     "openvino": (b'<?xml version="1.0" ?>\n<net name="m" version="10">', "OpenVINO IR"),
     "blob": (b"\x7fELF" + bytes(100), "compiled blob"),

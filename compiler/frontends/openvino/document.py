@@ -1,0 +1,64 @@
+"""The XML of an IR."""
+
+from __future__ import annotations
+
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from ncc.compiler import limits
+from ncc.compiler.errors import ModelError, printable
+from ncc.compiler.frontends.model_file import MODEL_ORDER_KEY, ModelFile
+
+KIND = "an OpenVINO IR"
+_VERSIONS = ("10", "11")
+
+
+def read_document(file: ModelFile) -> Element:
+    """Return the `<net>` of an IR in a version that ncc reads."""
+    text = file.text()
+    if text.count("<") > limits.MAX_XML_TAGS:
+        raise ModelError(f"{file.name} has more XML tags than the limit of {limits.MAX_XML_TAGS:,}")
+    net = _parse(file, text)
+    if net.tag != "net":
+        raise ModelError(f"{file.name} is XML, but not {KIND}")
+    version = net.get("version", "").strip()
+    if version not in _VERSIONS:
+        raise ModelError(
+            f"{file.name} is {KIND} of version {printable(version[:20]) or 'unknown'}, and ncc reads 10 and 11",
+            fix="compile the model that it was made from, or take the IR of OpenVINO 2020 or later",
+        )
+    return net
+
+
+def metadata_of(net: Element) -> dict[str, str]:
+    """Return what the model's maker recorded, such as the metadata of the ONNX model that it was made from."""
+    entries = (entry for group in ("model_info", "framework") for entry in net.iterfind(f"rt_info/{group}/*[@value]"))
+    found = {entry.get("name", entry.tag): entry.attrib["value"] for entry in entries}
+    return found | ({MODEL_ORDER_KEY: "bgr"} if _wants_bgr(net) else {})
+
+
+def _wants_bgr(net: Element) -> bool:
+    """Whether the converter's settings show it: a model from Caffe, or one from elsewhere with its colours reversed."""
+    paths = "meta_data/cli_parameters/*", "rt_info/conversion_parameters/*"
+    settings = {entry.tag: entry.get("value") for path in paths for entry in net.iterfind(path)}
+    return (settings.get("framework") == "caffe") != (settings.get("reverse_input_channels") == "True")
+
+
+def _parse(file: ModelFile, text: str) -> Element:
+    """Expat itself stops at a handler's error, where ElementTree would go on to expand a document type's entities."""
+
+    def refuse_doctype(*_: object) -> None:
+        raise ModelError(f"{file.name} has a DOCTYPE, which no OpenVINO IR has", fix="delete it, and its entities")
+
+    builder, parser = TreeBuilder(), expat.ParserCreate()
+    parser.buffer_text = True
+    parser.StartDoctypeDeclHandler = refuse_doctype
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.CharacterDataHandler = builder.data
+    document = text.lstrip()
+    try:
+        parser.Parse(document, True)
+    except expat.ExpatError as error:
+        line = error.lineno + text.count("\n", 0, len(text) - len(document))
+        raise file.damaged(KIND, f"{expat.ErrorString(error.code)}, in line {line}") from None
+    return builder.close()
