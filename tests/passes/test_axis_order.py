@@ -27,7 +27,8 @@ def test_an_nhwc_model_is_transposed_only_at_its_ports(name):
     m = Model()
     x = m.unary(UnaryFn.TANH, m.nhwc_conv(m.feed(1, 6, 7, 3), 8, 3, pads=SAME))
     after = kinds(optimized(m.finish(m.nhwc_conv(BETWEEN[name](m, x), 4, 3, pads=SAME))))
-    assert [index for index, kind in enumerate(after) if kind == "Transpose"] == [0, len(after) - 1]
+    around_normalize = [3, 7] if name == "layer norm" else []  # its stage takes only channel-minor data
+    assert [index for index, kind in enumerate(after) if kind == "Transpose"] == [0, *around_normalize, len(after) - 1]
 
 
 def test_work_on_the_input_moves_next_to_the_convolution():
@@ -42,7 +43,7 @@ def test_a_graph_that_needs_no_other_order_is_left_in_its_own():
     assert kinds(optimized(m.finish(total))).count("Transpose") == 1
 
 
-def test_a_transformer_block_transposes_only_its_keys():
+def test_a_transformer_block_transposes_only_its_keys_and_around_its_norms():
     m = Model()
     x = m.feed(1, 10, 16)
     for _ in range(2):
@@ -51,4 +52,4 @@ def test_a_transformer_block_transposes_only_its_keys():
         scores = m.matmul(m.transpose(q, (0, 2, 1, 3)), m.transpose(k, (0, 2, 3, 1)))
         heads = m.matmul(m.emit(ops.Softmax(3), scores), m.transpose(v, (0, 2, 1, 3)))
         x = m.add(x, m.matmul(m.reshape(m.transpose(heads, (0, 2, 1, 3)), x.shape), m.random(16, 16, scale=0.2)))
-    assert len(nodes_of(optimized(m.finish(x)), ops.Transpose)) == 2 + 2
+    assert len(nodes_of(optimized(m.finish(x)), ops.Transpose)) == 2 + 2 + 3
