@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,10 +12,11 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.graph import Array, DType, Graph, Origin, Value
-from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
+from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL, ceil_div
 
 _FP16_ROUNDS_TO_INFINITY = 65520
 _NOTICEABLE_ERROR = 0.02
+_MOST_WEIGHTS_AT_ONCE = 2**19
 
 Trouble = Literal["overflow", "underflow", "divergence"]
 
@@ -32,7 +33,7 @@ class LayerTrouble:
     error: float
 
 
-def relative_error(found: Array, expected: Array, least_rms: float = 0.0) -> float:
+def relative_error(found: Array, expected: Array) -> float:
     """Return ‖found − expected‖ / ‖expected‖. Infinities and NaN must be in the same places in both."""
     found, expected = np.ravel(found).astype(np.float64), np.ravel(expected).astype(np.float64)
     finite = np.isfinite(expected)
@@ -41,7 +42,7 @@ def relative_error(found: Array, expected: Array, least_rms: float = 0.0) -> flo
             return np.inf
         found, expected = found[finite], expected[finite]
     distance = float(np.linalg.norm(found - expected))
-    scale = max(float(np.linalg.norm(expected)), least_rms * expected.size**0.5)
+    scale = float(np.linalg.norm(expected))
     if not distance:
         return 0.0
     return distance / scale if scale and np.isfinite(distance) else np.inf
@@ -69,20 +70,16 @@ class RoundedRun:
 
     def _follow(self, node: Value, exact: Array) -> Array:
         assert node.op is not None
-        has_weights = isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MatMul)
-        operands = [self._read(operand, has_weights) for operand in node.inputs]
-        self._keep(node, exact, np.asarray(node.op.evaluate(*operands), node.dtype.value), node.origins)
+        operands = [self._read(operand, _has_weights(node)) for operand in node.inputs]
+        self._keep(node, exact, np.asarray(_with_rounded_weights(node, operands), node.dtype.value), node.origins)
         return exact
 
     def _read(self, value: Value, as_weights: bool = False) -> Array:
         if value.data is None:
             self._unread[value] -= 1
             return self._rounded[value] if self._unread[value] else self._rounded.pop(value)
-        if value.dtype is not DType.FLOAT:
+        if value.dtype is not DType.FLOAT or as_weights:
             return value.data
-        if as_weights:  # the backend scales small weights up, so they lose digits but not range
-            fraction, exponent = np.frexp(value.data)
-            return np.ldexp(_to_fp16(fraction), exponent)
         return _to_fp16(np.clip(value.data, -FP16_MAX, FP16_MAX))
 
     def _keep(self, value: Value, exact: Array, computed: Array, origins: tuple[Origin, ...]) -> None:
@@ -113,6 +110,38 @@ class RoundedRun:
         if kind == "overflow" or error > _NOTICEABLE_ERROR:
             chief, *merged = origins or (Origin("", ""),)
             self.first[kind] = LayerTrouble(kind, *chief, tuple(origin.name for origin in merged), peak, error)
+
+
+def _has_weights(node: Value) -> bool:
+    return isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MatMul) and node.dtype is DType.FLOAT
+
+
+def _with_rounded_weights(node: Value, operands: Sequence[Array]) -> Array:
+    """Evaluate a node. A large layer goes a few outputs at a time, so that its weights are never copied whole."""
+    assert node.op is not None
+    if not _has_weights(node):
+        return node.op.evaluate(*operands)
+    x, weights, *bias = operands
+    count = ceil_div(weights.size, _MOST_WEIGHTS_AT_ONCE)
+    pieces, axis = [operands], 0
+    if isinstance(node.op, ops.MatMul):
+        pieces, axis = [[x, columns] for columns in np.array_split(weights, min(count, weights.shape[-1]), -1)], -1
+    elif isinstance(node.op, ops.Conv) and node.op.groups == 1:
+        split = [np.array_split(each, min(count, len(weights))) for each in (weights, *bias)]
+        pieces, axis = [[x, *piece] for piece in zip(*split)], 1
+    results = [
+        node.op.evaluate(
+            *(array if value.data is None else _fewer_digits(array) for value, array in zip(node.inputs, piece))
+        )
+        for piece in pieces
+    ]
+    return np.concatenate(results, axis)
+
+
+def _fewer_digits(weights: Array) -> Array:
+    """The backend scales small weights up, so they lose digits but not range."""
+    fraction, exponent = np.frexp(weights)
+    return np.ldexp(_to_fp16(fraction), exponent)
 
 
 def _to_fp16(array: Array) -> Array:
