@@ -163,15 +163,14 @@ class Pipeline:
             target=options.target.name,
             inputs=describe_inputs(model.graph, facts.metadata, options),
         )
-        graph = add_preprocessing(model.graph, options.preprocessing)
-        self._observe("preprocess", graph)
-        return Model(graph, replace(facts, description=description))
+        return Model(add_preprocessing(model.graph, options.preprocessing), replace(facts, description=description))
 
     def optimize(self, model: Model) -> Model:
         """Preprocess, and run the passes. The result suits any share of the target's chip."""
         model = self.preprocess(model)
         handed, facts = [model.graph], model.facts  # through a list, so that no name holds the graph
         del model
+        self._observe("preprocess", handed[0])
         self.progress("Optimising the graph")
         with _weighed(facts):
             return Model(optimize(handed.pop(), self.options.passes, self._observe), facts)

@@ -179,4 +179,4 @@ def test_the_suffix_chooses_the_form_of_the_file(run, tmp_path):
     assert report == json.loads(Path("out.json").read_text())
     assert (report["finite"], report["outputs"][0]["values"]) == (False, [[0.5, 0.25], [None, 2]])
     assert "output 'y' is not finite: 1 of 4" in outcomes[0].err
-    assert run(*words, "-o", "out.mat").status == run(*words, "--input", "x.npy").status == 2
+    assert run(*words, "-o", "out.mat").status == run(*words, "--input", "x.npy", "-o", "two.npz").status == 2

@@ -77,7 +77,10 @@ def halved(s, x):
         (lambda s, x: s.Resize(halved(s, x), "", [1.0, 1.0, 2.0, 2.0]), lambda y: y[0].argmax(0)),
         (lambda s, x: s.Softmax(s.Transpose(s.project(x, 8, 5), perm=[0, 2, 3, 1])), lambda y: y[0].argmax(2)),
         (lambda s, x: s.ArgMax(s.project(x, 8, 5), axis=1, keepdims=0), lambda y: y[0]),
-        (lambda s, x: s.Sigmoid(s.Conv(x, np.eye(1, 8).reshape(1, 8, 1, 1), [-0.5])), lambda y: np.where(y[0, 0] > 0.5, 0, -1)),
+        (
+            lambda s, x: s.Sigmoid(s.Conv("images", np.eye(1, 3).reshape(1, 3, 1, 1), [-0.5])),
+            lambda y: np.where(y[0, 0] > 0.5, 0, -1),
+        ),
     ],
     ids=["softmax", "enlarged", "interleaved", "argmax", "one-class"],
 )
