@@ -12,6 +12,7 @@ from typing import IO, Any, Generic, TypeVar
 import numpy as np
 
 from ncc.backends.myriad.format import read_outline
+from ncc.backends.myriad.format.side_ports import NMS_REPORT
 from ncc.blob import Blob, rereadable
 from ncc.compiler.errors import InputError, printable
 from ncc.compiler.graph import Array, Graph
@@ -28,6 +29,7 @@ from ncc.runtime import Device
 from ncc.runtime.device import SIMULATOR
 from ncc.runtime.ports import Outputs, input_area
 from ncc.runtime.samples import Feed, Sample, Samples, SampleSources
+from ncc.runtime.side_outputs import shortfalls, shortfalls_unlogged
 from ncc.runtime.simulated import SimulatedDevice
 from ncc.runtime.simulator import COARSE_ENGINE
 
@@ -102,7 +104,7 @@ def check_model(
                 verdict = judge.judge(_shaped(sample, model), Results(results[0], outputs, results[1], sample.expected))
             except InputError as error:
                 raise InputError(f"{sample.name}: {error.message}") from None
-            summary.add(sample, *verdict, troubles)
+            summary.add(sample, *verdict, troubles, shortfalls(results[0]))
     return summary.report(is_seeded=given is None)
 
 
@@ -122,11 +124,11 @@ def _usable(samples: Iterable[Sample], blob: Blob) -> Iterator[Sample]:
 def _rounded_runs(graph: Graph, samples: Iterable[Sample]) -> Iterator[tuple[Mapping[str, Array], Any]]:
     for sample in samples:
         run = RoundedRun(graph, _shaped(sample, graph))
-        yield run.outputs, run.first
+        yield {name: array for name, array in run.outputs.items() if name != NMS_REPORT}, run.first
 
 
 def _inferences(device: Device, blob: Blob, samples: Iterable[Sample]) -> Iterator[Outputs]:
-    with device.load(blob) as network:
+    with device.load(blob) as network, shortfalls_unlogged():
         yield from network.stream(sample.inputs for sample in samples)
 
 

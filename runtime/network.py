@@ -163,10 +163,14 @@ class Network(Closing):
         future, unpack = _Inference(self._callbacks, self._owner), self._output_area.unpack
 
         def done(result: Bytes | NccError) -> None:  # it must not keep the network alive
-            if isinstance(result, NccError):
-                future.set_exception(result)
+            try:
+                outcome = result if isinstance(result, NccError) else unpack(result)
+            except DeviceError as error:
+                outcome = error
+            if isinstance(outcome, NccError):
+                future.set_exception(outcome)
             else:
-                future.set_result(unpack(result))
+                future.set_result(outcome)
 
         self._owner.check()  # first, as a forked child may find the lock taken for ever
         with self._lock:

@@ -12,6 +12,7 @@ from ncc.backends.myriad.format import BlobPort, Outline, order_name
 from ncc.backends.myriad.format.container import area_bytes
 from ncc.compiler.errors import InputError, printable
 from ncc.runtime.driver import Bytes, zeros
+from ncc.runtime.side_outputs import SidePorts
 
 Inputs = Mapping[str, ArrayLike] | ArrayLike
 Outputs = dict[str, NDArray[Any]]
@@ -63,13 +64,26 @@ class PortArea:
         return [np.ndarray(port.shape, port.dtype, area, *place) for port, place in zip(self.ports, self._places)]
 
 
+class OutputArea:
+    """`ports` are the model's results, without the side ports. One that is `variable` comes cut to its real shape."""
+
+    def __init__(self, outline: Outline) -> None:
+        self._whole = PortArea(outline.outputs, outline.header.batch)
+        self._side_ports = SidePorts(outline)
+        self.ports = tuple(port for port in self._whole.ports if port.name not in self._side_ports.names)
+        self.variable = self._side_ports.variable
+
+    def unpack(self, area: Bytes) -> Outputs:
+        return self._side_ports.applied(self._whole.unpack(area))
+
+
 def input_area(outline: Outline) -> PortArea:
     booleans = {name for name, said in outline.description.inputs.items() if said.boolean}
     return PortArea(outline.inputs, outline.header.batch, booleans)
 
 
-def output_area(outline: Outline) -> PortArea:
-    return PortArea(outline.outputs, outline.header.batch)
+def output_area(outline: Outline) -> OutputArea:
+    return OutputArea(outline)
 
 
 def named_arrays(inputs: Inputs, ports: Sequence[Port]) -> dict[str, NDArray[Any]]:

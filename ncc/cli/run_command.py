@@ -71,6 +71,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from ncc.runtime import Device
     from ncc.runtime.ports import output_area
     from ncc.runtime.samples import sample_files
+    from ncc.runtime.side_outputs import shortfalls_unlogged
 
     files = [file for path in arguments.input for file in sample_files(path)]
     is_several = files != arguments.input or len(files) > 1
@@ -82,7 +83,7 @@ def _run(arguments: argparse.Namespace) -> int:
     job = _Job(arguments, blob, output, is_several)
     only = None if is_several else job.sample(files[0] if files else None)  # so that no stick boots for a wrong input
 
-    with Device.open(arguments.device, timeout=arguments.timeout) as device:
+    with Device.open(arguments.device, timeout=arguments.timeout) as device, shortfalls_unlogged():
         network = device.load(blob)
         failures = 0
         for file in files or (None,):

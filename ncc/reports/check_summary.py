@@ -37,8 +37,14 @@ class Summary:
         self._unmatched: dict[str, None] = {}
 
     def add(
-        self, sample: Sample, findings: Mapping[str, Finding], overflows: bool, troubles: Mapping[Trouble, LayerTrouble]
+        self,
+        sample: Sample,
+        findings: Mapping[str, Finding],
+        overflows: bool,
+        troubles: Mapping[Trouble, LayerTrouble],
+        shortfalls: Sequence[str],
     ) -> None:
+        self._warnings |= dict.fromkeys(f"on {sample.name}, {shortfall}" for shortfall in shortfalls)
         self._judged.append(_Judged(sample.name, findings, overflows and "overflow" in troubles, troubles))
         self._unmatched |= dict.fromkeys(sample.unmatched)
         if sample.picture:

@@ -16,6 +16,7 @@ from ncc.compiler.graph import Graph
 from ncc.options import Options
 from ncc.reports import estimate_text, layers
 from ncc.reports.cameras import camera_threads
+from ncc.reports.detectors import untimed_notes
 from ncc.reports.layers import Layer, ScratchPeak
 from ncc.reports.report import Report
 from ncc.reports.suggestions import Suggestion
@@ -178,6 +179,6 @@ def _estimate(
         usb_ms=prediction.usb_ms,
         stages=len(executable.stages),
         suggestions=(),
-        notes=tuple(camera_threads(target)),
+        notes=(*camera_threads(target), *untimed_notes(executable)),
         **details._asdict(),
     )

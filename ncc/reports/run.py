@@ -18,6 +18,7 @@ from ncc.runtime.files import reading
 from ncc.runtime.ports import Outputs, Port
 from ncc.runtime.results.results import Results
 from ncc.runtime.samples import Sample
+from ncc.runtime.side_outputs import shortfalls
 from ncc.runtime.tensor_files import archive_bytes
 
 DRAWINGS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
@@ -61,7 +62,7 @@ class Run(Report):
             f"output {quoted(name)} is not finite: {_not_finite(array)}\n  fix: `ncc check MODEL` finds the cause"
             for name, array in self.outputs.items()
             if not np.isfinite(array).all()
-        ]
+        ] + [f"on {self.input}, {shortfall}" for shortfall in shortfalls(self.outputs)]
 
 
 def file_writer(path: Path, outputs: Sequence[Port]) -> Callable[[Run], bytes]:
@@ -98,7 +99,7 @@ def _npy_bytes(run: Run) -> bytes:
 def _csv_bytes(run: Run) -> bytes:
     """Write a line for each row of the last axis."""
     content, array = io.BytesIO(), _only(run)
-    np.savetxt(content, array.reshape(-1, array.shape[-1]), "%.9g" if array.dtype.kind == "f" else "%d", ",")
+    np.savetxt(content, array.reshape(-1, array.shape[-1] or 1), "%.9g" if array.dtype.kind == "f" else "%d", ",")
     return content.getvalue()
 
 
@@ -127,7 +128,7 @@ def _glance(array: NDArray[Any]) -> str:
     values = array.ravel().astype(np.float64)
     style = ".4g" if array.dtype.kind == "f" else ".0f"
     if values.size <= _VALUES_SHOWN:
-        return ", ".join(f"{value:{style}}" for value in values)
+        return ", ".join(f"{value:{style}}" for value in values) or "no rows"
     if not np.isfinite(values).all():
         return _not_finite(values)
     if values.size == max(array.shape) and array.dtype.kind == "f":

@@ -12,7 +12,7 @@ from ncc._version import VERSION
 from ncc.backends.myriad.format import MYRIAD_2, decode
 from ncc.compiler.errors import DeviceError
 from ncc.pipeline import compile_graph
-from ncc.selftest import arithmetic, engine_cases, software_cases, timing, unproven
+from ncc.selftest import arithmetic, detection_cases, engine_cases, software_cases, timing, unproven
 from ncc.selftest.assembly import Probe
 from ncc.selftest.bench import Bench, Guess, simulate
 from ncc.selftest.case import Case
@@ -20,7 +20,7 @@ from ncc.selftest.comparison import worst_difference
 from ncc.selftest.forms import forms_of
 from ncc.selftest.report import Answer, CaseResult, GuessResult, Selftest
 
-CASES = (*software_cases.CASES, *engine_cases.CASES)
+CASES = (*software_cases.CASES, *detection_cases.CASES, *engine_cases.CASES)
 GUESSES = (*arithmetic.GUESSES, *timing.GUESSES, *unproven.GUESSES)
 
 

@@ -21,7 +21,10 @@ from tests.runtime.standin import attach
 
 STAGE_MAKERS = ("selection", "program", "engine", "schedule")
 # On Myriad X, every convolution that fits in the device's memory runs on the engine.
-NOT_ON = {"ncs": {"ENGINE"}, "ncs2": {"CONV", "DEPTH_CONV", "FC", "BIAS", "BIAS_RELU", "BIAS_LEAKY_RELU"}}
+NOT_ON = {
+    "ncs": {"ENGINE", "STATIC_SHAPE_NMS", "ROI_ALIGN", "CTC_GREEDY_DECODER"},
+    "ncs2": {"CONV", "DEPTH_CONV", "FC", "BIAS", "BIAS_RELU", "BIAS_LEAKY_RELU"},
+}
 ENGINE_FORMS = {
     *(f"mode {mode}" for mode in range(5)),
     *(

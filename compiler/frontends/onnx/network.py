@@ -14,7 +14,6 @@ from ncc.compiler.frontends.importing.topology import Stored
 from ncc.compiler.frontends.importing.walk import Progress
 from ncc.compiler.frontends.model_file import LoadedModel, ModelFile
 from ncc.compiler.frontends.onnx.functions import check_inlining
-from ncc.compiler.frontends.onnx.masking import with_masked_fills
 from ncc.compiler.frontends.onnx.model import Kind, NodeDef, read_model
 from ncc.compiler.frontends.onnx.node import IMPORTERS
 from ncc.compiler.frontends.onnx.scope import OPSETS, Scope, why_unsupported
@@ -48,7 +47,7 @@ class OnnxNetwork(Network[NodeDef]):
 
     def __init__(self, file: ModelFile) -> None:
         self.file, self.model = file, read_model(file.data)
-        super().__init__(with_masked_fills(self.model.graph))
+        super().__init__(self.model.graph)
         opset = self.model.opset
         self.version = f"opset {opset}" if opset else ""
         self._opset = opset if opset and opset in OPSETS else OPSETS[-1]

@@ -23,7 +23,6 @@ from ncc.compiler.graph import Array, DType, Origin, Shape, Value
 
 OPSETS = range(7, 30)
 
-_DATA_DEPENDENT = ("NonMaxSuppression", "Unique")
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
@@ -158,7 +157,7 @@ def why_unsupported(model: Model, node: NodeDef, opset: int) -> NodeError | None
         return None
     if node.domain:
         return NodeError(f"it comes from the domain '{printable(node.domain)}', and the model holds no function for it")
-    if node.op_type in _DATA_DEPENDENT:
+    if node.op_type == "Unique":
         return refusals.data_dependent_size()
     if node.op_type in _RANDOM:
         return refusals.random_numbers()

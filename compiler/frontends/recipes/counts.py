@@ -15,7 +15,7 @@ import numpy as np
 from ncc.compiler import limits, ops
 from ncc.compiler.bounds import Bounds
 from ncc.compiler.builder import Builder, Proxy
-from ncc.compiler.frontends.importing.operands import known_integers
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers
 from ncc.compiler.graph import Array, DType, Op, Value
 from ncc.compiler.ops.stacking import stacked
 
@@ -109,6 +109,10 @@ def known_sizes(b: Builder, x: Value, role: str, count: int | None = None) -> li
                 for element in elements
             ]
     return list(known_integers(b, x, role, count))
+
+
+def known_size(b: Builder, x: Value, role: str) -> Size:
+    return known_integer(b, x, role) if x.data is not None else known_sizes(b, x, role, 1)[0]
 
 
 def _elements(b: Builder, x: Value) -> list[Value]:

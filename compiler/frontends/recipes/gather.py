@@ -11,23 +11,29 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import check_table, check_unrolling, distinct_axes, require_least_rank
+from ncc.compiler.frontends.recipes.counts import Count, Size, computed
+from ncc.compiler.frontends.recipes.masked_rows import masked, masking, plain, sizes_of
 from ncc.compiler.frontends.recipes.shapes import counting, unsqueezed
+from ncc.compiler.frontends.recipes.variable_shapes import is_variable
 from ncc.compiler.graph import DType, Shape, Value
 from ncc.compiler.ops import BinaryFn
 
 
-def from_start(b: Builder, indices: Value, size: int, from_end: bool = True) -> Value:
+def from_start(b: Builder, indices: Value, size: Size, from_end: bool = True) -> Value:
     """Check the indices, and resolve those that count from the end."""
+    indices = computed(b, indices)
     if indices.dtype is not DType.INT:
         raise NodeError(f"its indices are {indices.dtype.value}, and must be integers")
+    if isinstance(size, Count):
+        if not from_end or indices.bounds.low >= 0:
+            return indices
+        total = b.reshape(size.computed(b), ())
+        return b.select(b.binary(BinaryFn.GREATER_EQUAL, indices, 0), indices, b.add(indices, total))
     if indices.data is not None:
         if indices.size and not -size * from_end <= indices.data.min() <= indices.data.max() < size:
             raise NodeError(f"an index lies outside an axis of size {size}")
         return b.constant(np.where(indices.data < 0, indices.data + size, indices.data))
-    source = indices
-    while isinstance(source.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Tile):
-        source = source.inputs[0]
-    if not from_end or (isinstance(source.op, ops.TopK) and source.op.indices):
+    if not from_end or indices.bounds.low >= 0:
         return indices
     # The minimum with 0 is negative only where the index is, and -1 at the least after the maximum.
     return b.sub(indices, b.mul(b.binary(BinaryFn.MAX, b.binary(BinaryFn.MIN, indices, 0), -1), size))
@@ -43,14 +49,27 @@ def flat_index(b: Builder, coordinates: Sequence[Value], sizes: Shape) -> Value:
     return total
 
 
+def _placed(b: Builder, data: Value, coordinates: Sequence[Value]) -> list[Value]:
+    """Return the coordinates in the plain tensor, whose rows may not lie where their numbers say."""
+    inner = masking(data)
+    return [inner.places(b, x) if inner and axis == inner.axis else x for axis, x in enumerate(coordinates)]
+
+
+def _own_positions(b: Builder, indices: Value, shape: Shape, axis: int) -> Value:
+    """Return where each index itself lies along an axis."""
+    positions, inner = counting(b, shape, axis), masking(indices)
+    return masked(b, inner.rows.numbers(b, positions), axis, inner.rows) if inner and inner.axis == axis else positions
+
+
 def element_positions(b: Builder, data: Value, indices: Value, axis: int) -> Value:
     """Return the flat positions that GatherElements reads and ScatterElements writes."""
     others = [other for other in range(data.rank) if other != axis]
-    if indices.rank != data.rank or any(indices.shape[other] > data.shape[other] for other in others):
+    fixed = [other for other in others if not is_variable(data, other)]
+    if indices.rank != data.rank or any(indices.shape[other] > data.shape[other] for other in fixed):
         raise NodeError(f"indices of shape {list(indices.shape)} do not suit data of shape {list(data.shape)}")
-    coordinates = [counting(b, indices.shape, other) for other in others]
-    coordinates.insert(axis, from_start(b, indices, data.shape[axis]))
-    return flat_index(b, coordinates, data.shape)
+    coordinates = [_own_positions(b, indices, indices.shape, other) for other in others]
+    coordinates.insert(axis, from_start(b, indices, sizes_of(data)[axis]))
+    return flat_index(b, _placed(b, data, coordinates), data.shape)
 
 
 def row_positions(
@@ -61,15 +80,15 @@ def row_positions(
     outer, depth = indices.shape[:-1], batch_dims + indices.shape[-1]
     if batch_dims < 0 or depth > data.rank or outer[:batch_dims] != data.shape[:batch_dims]:
         raise NodeError(f"indices of shape {list(indices.shape)} do not suit data of shape {list(data.shape)}")
-    coordinates = [counting(b, outer, axis) for axis in range(batch_dims)]
-    for column, size in enumerate(data.shape[batch_dims:depth]):
+    coordinates = [_own_positions(b, indices, outer, axis) for axis in range(batch_dims)]
+    for column, size in enumerate(sizes_of(data)[batch_dims:depth]):
         coordinates.append(from_start(b, b.reshape(b.slice(indices, -1, column, column + 1), outer), size, from_end))
-    return b.broadcast(flat_index(b, coordinates, data.shape[:depth]), outer), depth
+    return b.broadcast(flat_index(b, _placed(b, data, coordinates), data.shape[:depth]), outer), depth
 
 
 def take(b: Builder, data: Value, indices: Value, axis: int) -> Value:
     """Gather, as a slice where the indices are evenly spaced constants."""
-    if indices.data is not None and indices.size and data.data is None:
+    if indices.data is not None and indices.size and data.data is None and not is_variable(data, axis):
         flat = indices.data.ravel()
         step = int(flat[1] - flat[0]) if flat.size > 1 else 1
         if step > 0 and (np.diff(flat) == step).all():
@@ -80,7 +99,7 @@ def take(b: Builder, data: Value, indices: Value, axis: int) -> Value:
 
 def look_up(b: Builder, data: Value, indices: Value, axis: int) -> Value:
     """Gather by indices as a model states them, which may count from the end."""
-    return take(b, data, from_start(b, indices, data.shape[axis]), axis)
+    return take(b, data, from_start(b, indices, sizes_of(data)[axis]), axis)
 
 
 def batched_gather(b: Builder, data: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
@@ -107,12 +126,14 @@ def batched_gather(b: Builder, data: Value, indices: Value, axis: int, batch_dim
 def gather_elements(b: Builder, data: Value, indices: Value, axis: int) -> Value:
     """Return `numpy.take_along_axis`."""
     positions = element_positions(b, data, indices, normalize_axis(axis, data.rank))
-    return take(b, b.reshape(data, [data.size]), positions, 0)
+    return take(b, b.reshape(plain(data), [data.size]), positions, 0)
 
 
 def gather_rows(b: Builder, data: Value, indices: Value, batch_dims: int = 0, from_end: bool = True) -> Value:
     """GatherND: the last axis of `indices` holds coordinates in the leading axes of `data`."""
     rows, depth = row_positions(b, data, indices, batch_dims, from_end)
+    if any(is_variable(data, axis) for axis in range(depth)):
+        data = plain(data)
     return take(b, b.reshape(data, (math.prod(data.shape[:depth]), *data.shape[depth:])), rows, 0)
 
 

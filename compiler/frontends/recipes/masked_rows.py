@@ -100,12 +100,18 @@ class Masked(Proxy):
         return masked(b, places, inner.axis, inner.rows) if inner else places
 
     def _reshaped(self, b: Builder, shape: Shape) -> Value:
-        """Each row may also become several, as when the tensor is flattened."""
+        """Each row may also become several, as when the tensor is flattened, or several may become one."""
         result, before = b.reshape(self.dense, shape), math.prod(self.dense.shape[: self.axis])
-        for axis, dim in enumerate(shape):
-            if math.prod(shape[:axis]) == before and dim > 1 and not dim % self.rows.size:
-                return masked(b, result, axis, _repeated(b, self.rows, dim // self.rows.size))
-        raise across_rows()
+        axis = next((axis for axis, dim in enumerate(shape) if dim > 1 and math.prod(shape[:axis]) == before), None)
+        if axis is None:
+            raise across_rows()
+        if not shape[axis] % self.rows.size:
+            return masked(b, result, axis, _repeated(b, self.rows, shape[axis] // self.rows.size))
+        count, (group, rest) = self.rows.count, divmod(self.rows.size, shape[axis])
+        if rest:
+            raise across_rows()
+        rows = Rows.first(b, replace(count, table=count.table // group))
+        return masked(b, b.reshape(self.packed(b, rows.size * group), with_size(shape, axis, rows.size)), axis, rows)
 
     def _reduced(self, b: Builder, op: ops.Reduce) -> Value:
         if op.fn is not ReduceFn.MEAN:
@@ -152,20 +158,20 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
 
 def common_rows(b: Builder, operands: Sequence[Value], axes: Sequence[int]) -> tuple[Rows | None, list[Value]]:
     """Return the rows of operands that have equally many along their axes, and the plain tensors, row by row alike."""
-    inners = [masking(x) for x in operands]
-    if any(inner and inner.axis != axis for inner, axis in zip(inners, axes)):
-        raise across_rows()
-    found = [inner for inner in inners if inner]
+    found = [inner for x in operands if (inner := masking(x))]
     if not found:
         return None, list(operands)
     rows = min(found, key=lambda inner: (_only_row(b, inner.dense, inner.axis) is not None, inner.rows.size)).rows
-    aligned = []
-    for x, inner, axis in zip(operands, inners, axes):
-        row = inner.onto(b, rows) if inner else _only_row(b, x, axis)
-        if row is None:
-            raise across_rows()
-        aligned.append(row)
-    return rows, aligned
+    return rows, [on_rows(b, x, axis, rows) for x, axis in zip(operands, axes)]
+
+
+def on_rows(b: Builder, x: Value, axis: int, rows: Rows) -> Value:
+    """Return the plain tensor with its rows in the places of these, or the one row that stands for them all."""
+    inner = masking(x)
+    found = inner.onto(b, rows) if inner and inner.axis == axis else None if inner else _only_row(b, x, axis)
+    if found is None:
+        raise across_rows()
+    return found
 
 
 def _only_row(b: Builder, x: Value, axis: int) -> Value | None:

@@ -74,8 +74,8 @@ class Rows:
         if self.is_packed:
             return places
         if self._ranks is None:
-            ones = b.cast(self.mask, DType.INT)
-            self._ranks = b.sub(b.emit(ops.CumSum(0), ones), ones)
+            totals = b.emit(ops.CumSum(0), b.cast(b.slice(self.mask, 0, 0, -1), DType.INT))
+            self._ranks = b.concat([b.constant([0]), totals], 0)
         return b.emit(ops.Gather(0), self._ranks, places)
 
     def traced_places(self, b: Builder, numbers: Value) -> Value | None:

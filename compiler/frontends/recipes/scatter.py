@@ -6,6 +6,7 @@ A `reduction` is "none", where the last write to a place wins, or a key of `COMB
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import check_table, check_unrolling, require_shape
 from ncc.compiler.frontends.recipes.gather import element_positions, from_start, row_positions, take
+from ncc.compiler.frontends.recipes.masked_rows import across_rows, masked, masking, on_rows, plain
 from ncc.compiler.frontends.recipes.shapes import counting
 from ncc.compiler.graph import Array, DType, Value
 from ncc.compiler.ops import BinaryFn, ReduceFn
@@ -25,6 +27,8 @@ def scatter_elements(
     b: Builder, data: Value, indices: Value, updates: Value, axis: int, reduction: str = "none"
 ) -> Value:
     """The counterpart of `gather_elements`."""
+    if any(map(masking, (data, indices, updates))):
+        raise across_rows()
     require_shape(updates, "tensor of updates", indices.shape)
     axis = normalize_axis(axis, data.rank)
     positions = element_positions(b, data, indices, axis)
@@ -41,7 +45,31 @@ def scatter_rows(
 ) -> Value:
     """ScatterND, the counterpart of `gather_rows`."""
     rows, depth = row_positions(b, data, indices, 0, from_end)
+    if any(map(masking, (data, rows, updates))):
+        return _scatter_masked(b, data, rows, depth, updates, reduction)
     require_shape(updates, "tensor of updates", rows.shape + data.shape[depth:])
+    return _scatter_positions(b, data, rows, depth, updates, reduction)
+
+
+def _scatter_masked(b: Builder, data: Value, positions: Value, depth: int, updates: Value, reduction: str) -> Value:
+    """As in `x[mask] = y`. An update that does not exist writes back what is there, or goes to a spare row."""
+    chosen, target = masking(positions), masking(data)
+    if chosen is None or (target and target.axis >= depth):
+        raise across_rows()
+    inner = data.shape[depth:]
+    table, places = b.reshape(plain(data), (-1, *inner)), chosen.dense
+    updates = b.broadcast(on_rows(b, updates, chosen.axis, chosen.rows), places.shape + inner)
+    require_shape(updates, "tensor of updates", places.shape + inner)
+    count, known = table.shape[0], places.data
+    if reduction == "none" and known is not None and (np.diff(known.ravel(), prepend=-1, append=count) > 0).all():
+        updates = replace(chosen, dense=updates).elsewhere(b, take(b, table, places, 0))
+    else:
+        table, places = b.concat([table, b.zeros((1, *inner), table.dtype)], 0), chosen.elsewhere(b, count)
+    result = b.reshape(b.slice(_scatter_positions(b, table, places, 1, updates, reduction), 0, 0, count), data.shape)
+    return masked(b, result, target.axis, target.rows) if target else result
+
+
+def _scatter_positions(b: Builder, data: Value, rows: Value, depth: int, updates: Value, reduction: str) -> Value:
     if rows.data is not None:
         return scatter_flat(b, data, rows.data, updates, reduction, depth)
     old, new = b.reshape(data, (1, math.prod(data.shape[:depth]), -1)), b.reshape(updates, (1, rows.size, -1))

@@ -13,7 +13,12 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import along, check_table, check_unrolling, distinct_axes
+from ncc.compiler.frontends.recipes.counts import Count, Size
+from ncc.compiler.frontends.recipes.masked_rows import across_rows, sizes_of
+from ncc.compiler.frontends.recipes.variable_shapes import broadcast_to, extended, is_variable, padded_to, sliced
 from ncc.compiler.graph import Shape, Value
+
+_Item = int | slice | EllipsisType | None
 
 
 def per_channel(b: Builder, vector: Value, x: Value, axis: int = 1, role: str = "parameter") -> Value:
@@ -77,8 +82,13 @@ def squeezed(b: Builder, x: Value, axes: Sequence[int] | None = None) -> Value:
     return b.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in dropped])
 
 
-def tiled(b: Builder, x: Value, repeats: Sequence[int]) -> Value:
-    return x if tuple(repeats) == (1,) * x.rank else b.emit(ops.Tile(tuple(repeats)), x)
+def tiled(b: Builder, x: Value, repeats: Sequence[Size]) -> Value:
+    """A count can repeat only an axis of size 1."""
+    fixed = tuple(1 if isinstance(times, Count) else times for times in repeats)
+    x = x if fixed == (1,) * x.rank else b.emit(ops.Tile(fixed), x)
+    if any(isinstance(times, Count) and size != 1 for times, size in zip(repeats, sizes_of(x))):
+        raise across_rows()
+    return broadcast_to(b, x, [times if isinstance(times, Count) else 1 for times in repeats])
 
 
 def stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
@@ -103,35 +113,43 @@ def split_by(b: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Valu
 def padded(
     b: Builder,
     x: Value,
-    widths: Sequence[tuple[int, int]],
+    widths: Sequence[tuple[Size, Size]],
     mode: ops.PadMode = ops.PadMode.CONSTANT,
     value: float = 0.0,
 ) -> Value:
     """Pad, where a negative width cuts."""
+    fixed = [(0, 0)] * len(widths)
     for axis, (before, after) in enumerate(widths):
+        if isinstance(before, Count) or isinstance(after, Count) or ((before or after) and is_variable(x, axis)):
+            if mode is not ops.PadMode.CONSTANT:
+                raise across_rows()
+            x = extended(b, x, axis, before, after, value)
+            continue
+        fixed[axis] = before, after
         if x.shape[axis] + min(before, 0) + min(after, 0) < 0:
             raise NodeError(f"its pads cut more than the {x.shape[axis]} elements of axis {axis}")
         x = b.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
-    grown = tuple((max(before, 0), max(after, 0)) for before, after in widths)
+    grown = tuple((max(before, 0), max(after, 0)) for before, after in fixed)
     return b.emit(ops.Pad(grown, mode, value), x) if any(map(any, grown)) else x
 
 
-def padded_with(b: Builder, x: Value, widths: Sequence[tuple[int, int]], fill: Value) -> Value:
+def padded_with(b: Builder, x: Value, widths: Sequence[tuple[Size, Size]], fill: Value) -> Value:
     """Pad with one number, which may be computed at run time."""
     if fill.data is not None:
         return padded(b, x, widths, value=fill.data.item())
-    inside = padded(b, b.broadcast(b.constant(True), x.shape), widths)
+    inside = padded(b, broadcast_to(b, b.constant(True), sizes_of(x)), widths)
     return b.select(inside, padded(b, x, widths), b.reshape(fill, ()))
 
 
-def subscript(b: Builder, x: Value, items: Sequence[int | slice | EllipsisType | None]) -> Value:
+def subscript(b: Builder, x: Value, items: Sequence[_Item]) -> Value:
     """Return `x[items]` by NumPy's rules, which is what a strided slice with masks means."""
     skipped = x.rank - sum(isinstance(item, int | slice) for item in items)
     if skipped < 0 or items.count(...) > 1:
         raise NodeError(f"its subscript does not suit a tensor of shape {list(x.shape)}")
     ranges: list[range] = []
     shape: list[int] = []
-    for item in items if ... in items else [*items, ...]:
+    for given in items if ... in items else [*items, ...]:
+        x, item = _variable_part(b, x, len(ranges), given)
         dims = x.shape[len(ranges) :]
         if item is None:
             shape.append(1)
@@ -148,17 +166,30 @@ def subscript(b: Builder, x: Value, items: Sequence[int | slice | EllipsisType |
     return b.reshape(b.slice_ranges(x, ranges), shape)
 
 
+def _variable_part(b: Builder, x: Value, axis: int, item: _Item) -> tuple[Value, _Item]:
+    """Apply an item of a subscript if it depends on the data. Return the result, and what is left to apply."""
+    if isinstance(item, slice) and is_variable(x, axis, item.start, item.stop):
+        return sliced(b, x, axis, item.start, item.stop, item.step or 1), slice(None)
+    if isinstance(item, int) and is_variable(x, axis):
+        return padded_to(b, sliced(b, x, axis, item, item + 1 or None), axis, 1), 0
+    return x, item
+
+
 def masked_subscript(
-    starts: Sequence[int], stops: Sequence[int], steps: Sequence[int], masks: Sequence[int]
-) -> list[int | slice | EllipsisType | None]:
+    starts: Sequence[Size], stops: Sequence[Size], steps: Sequence[int], masks: Sequence[int]
+) -> list[_Item]:
     """Return the items of a strided slice. Its bit masks are: begin, end, ellipsis, new axis and shrink."""
-    items: list[int | slice | EllipsisType | None] = []
+    items: list[_Item] = []
     for bit, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
         open_start, open_stop, ellipsis, new_axis, shrink = (mask >> bit & 1 for mask in masks)
         if ellipsis or new_axis:
             items.append(... if ellipsis else None)
         elif not step or (shrink and step < 0):
             raise NodeError(f"its index {start} cannot have the stride {step}")
+        elif not shrink:
+            items.append(slice(None if open_start else start, None if open_stop else stop, step))
+        elif isinstance(start, Count):
+            raise across_rows()
         else:
-            items.append(start if shrink else slice(None if open_start else start, None if open_stop else stop, step))
+            items.append(start)
     return items

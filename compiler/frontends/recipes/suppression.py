@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,8 +11,8 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import check_unrolling, require_rank
+from ncc.compiler.errors import NodeError, printable
+from ncc.compiler.frontends.importing.operands import check_unrolling, known_number, require_rank
 from ncc.compiler.frontends.importing.refusals import CUT_OUTPUT
 from ncc.compiler.frontends.recipes.class_shifts import without_shift
 from ncc.compiler.frontends.recipes.counts import Count, known_sizes
@@ -73,6 +74,8 @@ def suppress(b: Builder, boxes: Value, scores: Value, rule: Rule) -> Kept:
         raise NodeError(f"it has {classes:,} classes; the limit is {EXACT_INTEGERS:,}", fix=CUT_OUTPUT)
     if min(scores.size, rule.class_limit, rule.limit) < 1:
         return Kept(b.zeros([0], DType.INT), b.zeros([0], DType.INT), b.zeros([0]), b.zeros([0, 4]))
+    if isinstance(rule.threshold, Value) and rule.threshold.data is not None:
+        rule = rule._replace(threshold=known_number(b, rule.threshold, "score threshold"))
     if isinstance(rule.threshold, Value):
         ranked = b.select(b.binary(BinaryFn.GREATER, scores, b.reshape(rule.threshold, ())), ranked, -FP16_MAX)
     if rows:
@@ -158,8 +161,20 @@ def selected_boxes(
     return kept.indices, kept.scores
 
 
+def known_overlap(b: Builder, overlap: Value) -> float:
+    _require_set(overlap, "overlap threshold")
+    return known_number(b, overlap, "overlap threshold")
+
+
+def _require_set(setting: Value, role: str) -> None:
+    if setting.op is None and setting.data is None:
+        option = f"--set {shlex.quote(printable(setting.name))}=VALUE"
+        raise NodeError(f"its {role} is an input, and must be a constant", fix=f"give it with {option}")
+
+
 def known_limit(b: Builder, limit: Value, scores: Value) -> int:
     """Read a limit on the rows, which may be the lesser of a number and the number of boxes."""
+    _require_set(limit, "limit on the boxes")
     (size,) = known_sizes(b, limit, "limit on the boxes", 1)
     if not isinstance(size, Count):
         return size

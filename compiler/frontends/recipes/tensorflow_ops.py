@@ -11,26 +11,29 @@ from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import (
-    check_table,
     known_integer,
     known_integers,
     known_number,
     known_pairs,
     require_least_rank,
 )
-from ncc.compiler.frontends.importing.refusals import data_dependent_size
+from ncc.compiler.frontends.recipes import variable_shapes
 from ncc.compiler.frontends.recipes.activations import chosen
+from ncc.compiler.frontends.recipes.counts import Count, Size, known_sizes
+from ncc.compiler.frontends.recipes.masked_rows import masking
 from ncc.compiler.frontends.recipes.scatter import scatter_rows
-from ncc.compiler.frontends.recipes.shapes import counting, padded, split_by, squeezed, swapped, unsqueezed
+from ncc.compiler.frontends.recipes.shapes import counting, padded, split_by, squeezed, subscript, swapped, unsqueezed
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import BinaryFn, ReduceFn
 
 
 def fill(b: Builder, dims: Value, value: Value) -> Value:
-    return b.broadcast(b.reshape(value, ()), known_integers(b, dims, "shape"))
+    return variable_shapes.broadcast_to(b, b.reshape(value, ()), known_sizes(b, dims, "shape"))
 
 
 def arange(b: Builder, start: Value, limit: Value, delta: Value) -> Value:
+    if limit.data is None and limit.dtype is DType.INT:
+        return variable_shapes.counted_range(b, start, limit, delta)
     first, stop, step = (known_number(b, operand, "bound") for operand in (start, limit, delta))
     if not step or (stop - first) * step < 0:
         raise NodeError(f"steps of {step} never lead from {first} to {stop}")
@@ -46,18 +49,11 @@ def broadcast_args(b: Builder, first: Value, second: Value) -> Value:
     return b.constant(ops.broadcast_shapes(*shapes), DType.INT)
 
 
-def where(b: Builder, condition: Value) -> Value:
-    if condition.data is None:
-        raise data_dependent_size()
-    check_table(int(np.count_nonzero(condition.data)) * condition.rank)
-    return b.constant(np.argwhere(condition.data))
-
-
 def reshape(b: Builder, x: Value, shape: Value) -> Value:
-    dims = known_integers(b, shape, "shape")
+    dims = known_sizes(b, shape, "shape")
     if not x.size and dims.count(-1) == 1:
         dims[dims.index(-1)] = 0
-    return b.reshape(x, dims)
+    return variable_shapes.reshaped(b, x, dims)
 
 
 def transpose(b: Builder, x: Value, perm: Value) -> Value:
@@ -65,6 +61,8 @@ def transpose(b: Builder, x: Value, perm: Value) -> Value:
 
 
 def broadcast_to(b: Builder, x: Value, shape: Value) -> Value:
+    if shape.data is None:
+        return variable_shapes.broadcast_to(b, x, known_sizes(b, shape, "shape"))
     dims = tuple(known_integers(b, shape, "shape"))
     if ops.broadcast_shapes(x.shape, dims) != dims:
         raise NodeError(f"a tensor of shape {list(x.shape)} cannot be broadcast to {list(dims)}")
@@ -79,11 +77,22 @@ def reverse(b: Builder, x: Value, axes: Value) -> Value:
 
 
 def slice_by_size(b: Builder, x: Value, begin: Value, size: Value) -> Value:
-    starts, sizes = known_integers(b, begin, "begin", x.rank), known_integers(b, size, "size", x.rank)
+    starts = known_integers(b, begin, "begin", x.rank)
+    if masking(x) or size.data is None:
+        stops = (_stop(at, count) for at, count in zip(starts, known_sizes(b, size, "size", x.rank)))
+        return subscript(b, x, list(map(slice, starts, stops)))
+    sizes = known_integers(b, size, "size", x.rank)
     ranges = [range(at, dim if count == -1 else at + count) for at, count, dim in zip(starts, sizes, x.shape)]
     if not all(0 <= kept.start <= kept.stop <= dim for kept, dim in zip(ranges, x.shape)):
         raise NodeError(f"a slice of {sizes} at {starts} does not lie inside a tensor of shape {list(x.shape)}")
     return b.slice_ranges(x, ranges)
+
+
+def _stop(start: int, size: Size) -> Size:
+    """A size of -1 takes all the rest."""
+    if isinstance(size, Count):
+        return size.changed(lambda table: np.where(table == -1, limits.MAX_TENSOR_ELEMENTS, start + table))
+    return limits.MAX_TENSOR_ELEMENTS if size == -1 else start + size
 
 
 def split_evenly(b: Builder, x: Value, dimension: Value, count: int) -> list[Value]:
@@ -104,6 +113,9 @@ def split_sized(b: Builder, x: Value, size_splits: Value, dimension: Value, coun
 
 def pad(b: Builder, x: Value, paddings: Value, value: Value | None = None) -> Value:
     filler = 0 if value is None else known_number(b, value, "padding value")
+    if paddings.data is None:
+        sizes = known_sizes(b, paddings, "paddings", 2 * x.rank)
+        return padded(b, x, list(zip(sizes[::2], sizes[1::2])), value=filler)
     return padded(b, x, _widths(b, x, paddings), value=filler)
 
 
@@ -143,7 +155,7 @@ def bucketize(b: Builder, x: Value, boundaries: Sequence[float]) -> Value:
 
 
 def reduced(b: Builder, fn: ReduceFn, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
-    if fn is ReduceFn.MEAN and x.dtype is not DType.FLOAT:
+    if fn is ReduceFn.MEAN and x.dtype is not DType.FLOAT and not masking(x):
         total = b.reduce(ReduceFn.SUM, x, axes, keep_dims)
         return b.div(total, x.size // max(total.size, 1))
     return b.reduce(fn, x, axes, keep_dims)
@@ -152,10 +164,6 @@ def reduced(b: Builder, fn: ReduceFn, x: Value, axes: Sequence[int], keep_dims: 
 def arg_extreme(b: Builder, x: Value, axis: int, largest: bool) -> Value:
     axis = normalize_axis(axis, x.rank)
     return squeezed(b, b.emit(ops.TopK(axis, 1, largest, indices=True), x), [axis])
-
-
-def top_k(b: Builder, x: Value, count: int) -> list[Value]:
-    return [b.emit(ops.TopK(normalize_axis(-1, x.rank), count, True, indices), x) for indices in (False, True)]
 
 
 def matrices(b: Builder, x: Value, transposed: bool) -> Value:
@@ -181,7 +189,7 @@ def scatter_nd(b: Builder, indices: Value, updates: Value, shape: Value) -> Valu
 
 def sparse_to_dense(b: Builder, indices: Value, shape: Value, values: Value, default: Value) -> Value:
     dense = fill(b, shape, default)
-    places = b.reshape(indices, (-1, dense.rank))
+    places = indices if indices.rank == 2 else b.reshape(indices, (-1, dense.rank))
     return written(b, dense, places, b.broadcast(values, places.shape[:1]), "none")
 
 

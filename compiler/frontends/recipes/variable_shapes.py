@@ -30,7 +30,7 @@ def size_of(b: Builder, x: Value) -> Value:
 
 def nonzero(b: Builder, x: Value) -> Value:
     """Return the coordinates of the elements that are not zero, one row for each."""
-    check_table(x.size * x.rank)
+    check_table(x.rank * (x.size if x.data is None else int(np.count_nonzero(x.data))))
     if x.data is not None:
         return b.constant(np.argwhere(x.data))
     truth = b.cast(computed(b, x), DType.BOOL)
@@ -79,13 +79,8 @@ def broadcast_to(b: Builder, x: Value, sizes: Sequence[Size]) -> Value:
     return result
 
 
-def repeated(b: Builder, x: Value, repeats: Sequence[Size]) -> Value:
-    """Tile. A count can repeat only an axis of size 1."""
-    fixed = tuple(1 if isinstance(times, Count) else times for times in repeats)
-    x = x if fixed == (1,) * x.rank else b.emit(ops.Tile(fixed), x)
-    if any(isinstance(times, Count) and dim != 1 for times, dim in zip(repeats, x.shape)):
-        raise across_rows()
-    return broadcast_to(b, x, [times if isinstance(times, Count) else 1 for times in repeats])
+def filled_like(b: Builder, x: Value, value: float) -> Value:
+    return broadcast_to(b, b.constant(value, x.dtype), sizes_of(x))
 
 
 def counted_range(b: Builder, start: Value, limit: Value, step: Value) -> Value:

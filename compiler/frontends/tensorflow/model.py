@@ -35,6 +35,7 @@ def import_model(file: ModelFile, request: ImportRequest) -> LoadedModel:
 def build_graph(file: GraphFile, request: ImportRequest) -> Graph:
     request = _resolved(file, request)
     b = Builder()
+    b.nms_reach = request.nms_reach
     fixed = {parse_ref(name): _fixed(b, file, parse_ref(name), value) for name, value in request.fixed.items()}
     named = [parse_ref(name) for name in request.inputs]
     if len(named) == 1 and "" in request.input_shapes:

@@ -20,6 +20,11 @@ _PREDICATES = frozenset(
     {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "All", "Any", "IsNan", "IsInf", "IsFinite"}
     | {"LogicalAnd", "LogicalOr", "LogicalNot"}
 )
+_TENSOR_COUNTS = {
+    **dict.fromkeys(("TopK", "TopKV2", "NonMaxSuppressionV4"), 2),
+    "NonMaxSuppressionV5": 3,
+    **dict.fromkeys(("CombinedNonMaxSuppression", "TFLite_Detection_PostProcess", "CTCGreedyDecoder"), 4),
+}
 
 
 def placeholders(file: GraphFile) -> list[Ref]:
@@ -46,6 +51,7 @@ def final_tensors(file: GraphFile, sources: Collection[Ref]) -> list[Ref]:
         and not node.op.startswith("ResourceApply")
     ]
     ends = [node for node in ends if node.name not in awaited] or ends
+    ends = [node for node in ends if node.op != "Exit"] or ends  # a loop leaves its counters behind
     return [Ref(node.name, slot) for node in ends for slot in range(_tensor_count(file, node))]
 
 
@@ -58,7 +64,7 @@ def _tensor_count(file: GraphFile, node: Node) -> int:
             return min(node.integer(key), limits.MAX_NODES)
     if node.op in ("IdentityN", "ShapeN"):
         return len(node.inputs)
-    return 2 if node.op in ("TopK", "TopKV2") else len(node.dtypes("Tout")) or 1
+    return _TENSOR_COUNTS.get(node.op) or len(node.dtypes("Tout")) or 1
 
 
 def recorded_shape(node: Node, slot: int) -> OpenShape:

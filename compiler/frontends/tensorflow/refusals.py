@@ -48,7 +48,7 @@ def no_importer(node: Node) -> NodeError:
         return NodeError("it works on strings, which the device cannot hold", fix=refusals.CUT_INPUT)
     if "Random" in op_type or op_type in ("TruncatedNormal", "Multinomial"):
         return refusals.random_numbers(SWITCH_OFF_TRAINING)
-    if "NonMaxSuppression" in op_type or op_type in ("Unique", "UniqueV2", "TFLite_Detection_PostProcess"):
+    if op_type in ("Unique", "UniqueV2", "NonMaxSuppressionWithOverlaps", "CTCBeamSearchDecoder"):
         return refusals.data_dependent_size()
     if re.search(r"Grad(V\d)?$|BackpropFilter|CrossEntropy|Summary|Apply[A-Z]", op_type) or _is_gradient(node):
         return refusals.for_training()

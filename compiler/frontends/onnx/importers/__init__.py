@@ -4,6 +4,7 @@ from ncc.compiler.frontends.onnx.importers import (  # noqa: F401
     attention,
     constants,
     control_flow,
+    detection,
     elementwise,
     fused_ops,
     gather,

@@ -9,12 +9,14 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import check_table, known_integers, known_number, require_rank
+from ncc.compiler.frontends.importing.operands import check_table, known_number, require_rank
 from ncc.compiler.frontends.onnx.elements import Element, element_of
 from ncc.compiler.frontends.onnx.model import Kind
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
 from ncc.compiler.frontends.onnx.tensors import exotic_dtype
 from ncc.compiler.frontends.onnx.translation import wrap
+from ncc.compiler.frontends.recipes.counts import known_sizes
+from ncc.compiler.frontends.recipes.variable_shapes import broadcast_to, counted_range, nonzero, shape_of, size_of
 from ncc.compiler.graph import Array, DType, Value
 
 
@@ -35,23 +37,24 @@ def constant(b: Builder, node: Node) -> Value | Typed:
 def constant_of_shape(b: Builder, node: Node, shape: Value) -> Typed:
     fill, element = node.tensor("value") if node.has("value") else Typed(b.constant(0.0), Element.FLOAT)
     assert isinstance(fill, Value)
-    return Typed(b.broadcast(b.reshape(fill, ()), known_integers(b, shape, "shape")), element)
+    return Typed(broadcast_to(b, b.reshape(fill, ()), known_sizes(b, shape, "shape")), element)
 
 
 @importer("Shape", narrow=Narrow.KEPT)
-def shape_of(b: Builder, node: Node, x: Value) -> Typed:
-    dims = x.shape[node.integer("start", 0) : node.integer("end", x.rank)]
-    return Typed(b.constant(dims, DType.INT), Element.INT64)
+def shape_op(b: Builder, node: Node, x: Value) -> Typed:
+    return Typed(shape_of(b, x, slice(node.integer("start", 0), node.integer("end", x.rank))), Element.INT64)
 
 
 @importer("Size", narrow=Narrow.KEPT)
-def size_of(b: Builder, node: Node, x: Value) -> Typed:
-    return Typed(b.constant(x.size), Element.INT64)
+def size_op(b: Builder, node: Node, x: Value) -> Typed:
+    return Typed(size_of(b, x), Element.INT64)
 
 
 @importer("Range")
 def arange(b: Builder, node: Node, start: Value, limit: Value, delta: Value) -> Value:
     node.accept("stash_type")
+    if limit.data is None and limit.dtype is DType.INT:
+        return counted_range(b, start, limit, delta)
     first, last, step = (
         known_number(b, start, "start"),
         known_number(b, limit, "limit"),
@@ -72,10 +75,7 @@ def eye_like(b: Builder, node: Node, x: Value) -> Typed:
 
 @importer("NonZero", narrow=Narrow.KEPT)
 def non_zero(b: Builder, node: Node, x: Value) -> Typed:
-    if x.data is None:
-        raise NodeError("the size of its result depends on the data, and a blob has fixed shapes")
-    check_table(x.size * x.rank)
-    return Typed(b.constant(np.argwhere(x.data).T), Element.INT64)
+    return Typed(b.transpose(nonzero(b, x), (1, 0)), Element.INT64)
 
 
 @importer("Cast", narrow=Narrow.KEPT)

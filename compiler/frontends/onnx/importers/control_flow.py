@@ -12,7 +12,9 @@ from ncc.compiler.frontends.importing.refusals import run_time_condition
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.importers.sequences import as_tensor
 from ncc.compiler.frontends.onnx.node import Narrow, Node, TensorList, Typed, importer
+from ncc.compiler.frontends.recipes.counts import Count
 from ncc.compiler.frontends.recipes.shapes import stack, unstack
+from ncc.compiler.frontends.recipes.variable_shapes import either
 from ncc.compiler.graph import Value
 
 
@@ -29,6 +31,9 @@ def _stacked(b: Builder, results: Sequence[Typed], axis: int) -> Typed:
 @importer("If")
 def branch(b: Builder, node: Node, condition: Value) -> list[Typed]:
     taken, other = node.graph("then_branch"), node.graph("else_branch")
+    if isinstance(condition.op, Count):
+        pairs = zip(*(node.scope.run_subgraph(each, []) for each in (taken, other)), strict=True)
+        return [Typed(either(b, condition, as_tensor(x.value), as_tensor(y.value)), x.element) for x, y in pairs]
     return node.scope.run_subgraph(taken if _holds(b, condition) else other, [])
 
 

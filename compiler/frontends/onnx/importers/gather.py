@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.frontends.importing.operands import known_integer, known_integers, require_shape
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
 from ncc.compiler.frontends.recipes.gather import gather_elements, gather_rows, look_up, one_hot, reversed_sequences
+from ncc.compiler.frontends.recipes.shapes import squeezed
+from ncc.compiler.frontends.recipes.variable_shapes import nonzero
 from ncc.compiler.graph import Value
 
 
@@ -31,7 +31,7 @@ def gather_nd(b: Builder, node: Node, data: Value, indices: Value) -> Value:
 def compress(b: Builder, node: Node, data: Value, condition: Value) -> Value:
     data = data if node.has("axis") else b.reshape(data, [data.size])
     axis = normalize_axis(node.integer("axis", 0), data.rank)
-    chosen = b.constant(np.flatnonzero(b.known(condition, "condition")))
+    chosen = squeezed(b, nonzero(b, b.reshape(condition, [condition.size])), [1])
     return look_up(b, data, chosen, axis)
 
 

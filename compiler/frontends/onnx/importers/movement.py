@@ -15,9 +15,21 @@ from ncc.compiler.frontends.importing.operands import (
     require_least_rank,
 )
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
-from ncc.compiler.frontends.onnx.operands import moved_list
+from ncc.compiler.frontends.onnx.operands import moved_list, moved_sizes
 from ncc.compiler.frontends.recipes import blocks
-from ncc.compiler.frontends.recipes.shapes import flattened, padded, padded_with, split_by, squeezed, tiled, unsqueezed
+from ncc.compiler.frontends.recipes.counts import known_sizes
+from ncc.compiler.frontends.recipes.masked_rows import sizes_of
+from ncc.compiler.frontends.recipes.shapes import (
+    flattened,
+    padded,
+    padded_with,
+    split_by,
+    squeezed,
+    subscript,
+    tiled,
+    unsqueezed,
+)
+from ncc.compiler.frontends.recipes.variable_shapes import broadcast_to, reshaped
 from ncc.compiler.graph import Value
 from ncc.compiler.numerics import ceil_div
 
@@ -29,10 +41,10 @@ def identity(b: Builder, node: Node, x: Value) -> Typed | None:
 
 @importer("Reshape", narrow=Narrow.KEPT)
 def reshape(b: Builder, node: Node, x: Value, shape: Value) -> Value:
-    dims = known_integers(b, shape, "shape")
+    dims = known_sizes(b, shape, "shape")
     if not node.flag("allowzero"):
-        dims = [dim or x.shape[axis] for axis, dim in enumerate(dims)]
-    return b.reshape(x, dims)
+        dims = [dim or sizes_of(x)[axis] for axis, dim in enumerate(dims)]
+    return reshaped(b, x, dims)
 
 
 @importer("Flatten", narrow=Narrow.KEPT)
@@ -61,12 +73,12 @@ def transpose(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("Expand", narrow=Narrow.KEPT)
 def expand(b: Builder, node: Node, x: Value, shape: Value) -> Value:
-    return b.broadcast(x, known_integers(b, shape, "shape"))
+    return broadcast_to(b, x, known_sizes(b, shape, "shape"))
 
 
 @importer("Tile", narrow=Narrow.KEPT)
 def tile(b: Builder, node: Node, x: Value, repeats: Value) -> Value:
-    return tiled(b, x, known_integers(b, repeats, "repeats"))
+    return tiled(b, x, known_sizes(b, repeats, "repeats"))
 
 
 @importer("Concat", narrow=Narrow.KEPT)
@@ -98,16 +110,16 @@ def strided_slice(
     axes: Value | None = None,
     steps: Value | None = None,
 ) -> Value:
-    firsts, lasts = moved_list(b, node, "starts", starts, since=10), moved_list(b, node, "ends", ends, since=10)
+    firsts, lasts = moved_sizes(b, node, "starts", starts, since=10), moved_sizes(b, node, "ends", ends, since=10)
     if firsts is None or lasts is None:
         raise NodeError("it needs both starts and ends")
     chosen = distinct_axes(moved_list(b, node, "axes", axes, since=10) or range(len(firsts)), x.rank)
     strides = known_integers(b, steps, "steps") if steps else [1] * len(firsts)
-    ranges = [range(dim) for dim in x.shape]
+    items = [slice(None)] * x.rank
     for axis, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
         # Unlike Python, ONNX clamps a start that lies before the axis to its first element.
-        ranges[axis] = ranges[axis][max(first, -x.shape[axis]) : last : step]
-    return b.slice_ranges(x, ranges)
+        items[axis] = slice(max(first, -x.shape[axis]) if isinstance(first, int) else first, last, step)
+    return subscript(b, x, items)
 
 
 @importer("Pad", narrow=Narrow.KEPT)
@@ -115,7 +127,7 @@ def pad(
     b: Builder, node: Node, x: Value, pads: Value | None = None, fill: Value | None = None, axes: Value | None = None
 ) -> Value:
     mode = ops.PadMode(node.choice("mode", ("constant", "edge", "reflect", "wrap"), "constant"))
-    amounts = moved_list(b, node, "pads", pads, since=11) or []
+    amounts = moved_sizes(b, node, "pads", pads, since=11) or []
     chosen = distinct_axes(known_integers(b, axes, "axes") if axes else range(x.rank), x.rank)
     if len(amounts) != 2 * len(chosen):
         raise NodeError(f"it has {len(amounts)} pads for {len(chosen)} axes")

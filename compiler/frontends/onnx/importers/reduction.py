@@ -11,9 +11,11 @@ from ncc.compiler.frontends.importing.operands import known_integer
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
 from ncc.compiler.frontends.onnx.operands import moved_list
+from ncc.compiler.frontends.recipes.counts import known_size
 from ncc.compiler.frontends.recipes.cumulative import cumulative, cumulative_log_sum_exp
 from ncc.compiler.frontends.recipes.safe_sums import log_softmax, log_sum_exp, norm
 from ncc.compiler.frontends.recipes.shapes import counting, flattened, squeezed
+from ncc.compiler.frontends.recipes.variable_shapes import top_k
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 
@@ -77,11 +79,11 @@ def arg_extreme(b: Builder, node: Node, x: Value) -> Typed:
 
 
 @importer("TopK", narrow=Narrow.KEPT)
-def top_k(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value | Typed]:
+def top_k_op(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value | Typed]:
     node.flag("sorted", True)  # a sorted result serves either way
     axis, largest = normalize_axis(node.integer("axis", -1), x.rank), node.flag("largest", True)
-    count = known_integer(b, k, "k") if k else node.integer("k")
-    values, indices = (b.emit(ops.TopK(axis, count, largest, indices), x) for indices in (False, True))
+    count = known_size(b, k, "k") if k else node.integer("k")
+    values, indices = top_k(b, x, axis, count, largest)
     return [values, Typed(indices, Element.INT64)]
 
 

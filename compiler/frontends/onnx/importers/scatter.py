@@ -9,10 +9,9 @@ import numpy as np
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import check_table, known_integers, require_shape
-from ncc.compiler.frontends.onnx.masking import BY_MASK
 from ncc.compiler.frontends.onnx.node import Narrow, Node, importer
 from ncc.compiler.frontends.recipes.scatter import COMBINE, scatter_elements, scatter_flat, scatter_rows
-from ncc.compiler.graph import DType, Value
+from ncc.compiler.graph import Value
 
 
 def _reduction(node: Node) -> str:
@@ -29,18 +28,8 @@ def scatter(b: Builder, node: Node, data: Value, indices: Value, updates: Value)
     return scatter_elements(b, data, indices, updates, node.integer("axis", 0), _reduction(node))
 
 
-def _filled(b: Builder, node: Node, data: Value, mask: Value, number: Value) -> Value:
-    node.choice("reduction", ["none"], "none")
-    if mask.shape != data.shape[: mask.rank]:
-        raise NodeError(f"its mask of shape {list(mask.shape)} does not suit data of shape {list(data.shape)}")
-    chosen = b.reshape(b.cast(mask, DType.BOOL), mask.shape + (1,) * (data.rank - mask.rank))
-    return b.select(chosen, b.reshape(number, ()), data)
-
-
 @importer("ScatterND", narrow=Narrow.KEPT)
 def scatter_nd(b: Builder, node: Node, data: Value, indices: Value, updates: Value) -> Value:
-    if node.flag(BY_MASK):
-        return _filled(b, node, data, indices, updates)
     return scatter_rows(b, data, indices, updates, _reduction(node))
 
 

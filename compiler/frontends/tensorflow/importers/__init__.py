@@ -5,6 +5,7 @@ from ncc.compiler.frontends.tensorflow.importers import (  # noqa: F401
     blocks,
     constants,
     convolution,
+    detection,
     fused,
     images,
     indexing,

@@ -1,4 +1,4 @@
-"""Ops whose results are known at compile time, since every shape is."""
+"""Constants, and ops that read or fill a shape."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import known_integer, known_integers
 from ncc.compiler.frontends.recipes import tensorflow_ops
 from ncc.compiler.frontends.recipes.shapes import counting
+from ncc.compiler.frontends.recipes.variable_shapes import filled_like, nonzero, shape_of, size_of
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import DType, Value
@@ -24,7 +25,7 @@ def const(b: Builder, node: Node) -> Value:
 
 @importer("Shape")
 def shape(b: Builder, node: Node, x: Value) -> Value:
-    return b.constant(x.shape, DType.INT)
+    return shape_of(b, x)
 
 
 @importer("ShapeN")
@@ -34,12 +35,12 @@ def shape_n(b: Builder, node: Node, *operands: Value) -> list[Value]:
 
 @importer("Size", "Rank")
 def count(b: Builder, node: Node, x: Value) -> Value:
-    return b.constant(x.size if node.op == "Size" else x.rank)
+    return size_of(b, x) if node.op == "Size" else b.constant(x.rank)
 
 
 @importer("ZerosLike", "OnesLike")
-def filled_like(b: Builder, node: Node, x: Value) -> Value:
-    return b.broadcast(b.constant(node.op == "OnesLike", x.dtype), x.shape)
+def zeros_or_ones(b: Builder, node: Node, x: Value) -> Value:
+    return filled_like(b, x, node.op == "OnesLike")
 
 
 @importer("Fill")
@@ -87,4 +88,4 @@ def list_diff(b: Builder, node: Node, x: Value, y: Value) -> list[Value]:
 
 @importer("Where")
 def where(b: Builder, node: Node, condition: Value) -> Value:
-    return tensorflow_ops.where(b, condition)
+    return nonzero(b, condition)

@@ -7,6 +7,7 @@ from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import known_integer, known_integers
 from ncc.compiler.frontends.recipes import tensorflow_ops
+from ncc.compiler.frontends.recipes.counts import known_sizes
 from ncc.compiler.frontends.recipes.gather import reversed_sequences
 from ncc.compiler.frontends.recipes.shapes import split_by, squeezed, stack, tiled, unsqueezed, unstack
 from ncc.compiler.frontends.tensorflow.node import Node
@@ -79,7 +80,7 @@ def mirror_pad(b: Builder, node: Node, x: Value, paddings: Value) -> Value:
 
 @importer("Tile")
 def tile(b: Builder, node: Node, x: Value, multiples: Value) -> Value:
-    return tiled(b, x, known_integers(b, multiples, "multiples", x.rank))
+    return tiled(b, x, known_sizes(b, multiples, "multiples", x.rank))
 
 
 @importer("BroadcastTo")

@@ -9,10 +9,12 @@ from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import known_integer, known_integers, require_rank
 from ncc.compiler.frontends.recipes import tensorflow_ops
+from ncc.compiler.frontends.recipes.counts import known_size
 from ncc.compiler.frontends.recipes.cumulative import cumulative
 from ncc.compiler.frontends.recipes.einsum import einsum
 from ncc.compiler.frontends.recipes.safe_sums import log_softmax, norm
 from ncc.compiler.frontends.recipes.shapes import squeezed
+from ncc.compiler.frontends.recipes.variable_shapes import top_k
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.frontends.tensorflow.tensors import storage_type
@@ -57,10 +59,10 @@ def arg_extreme(b: Builder, node: Node, x: Value, dimension: Value) -> Value:
 
 
 @importer("TopK", "TopKV2")
-def top_k(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value]:
+def top_k_op(b: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value]:
     node.accept("sorted")  # without it, any order is right
-    count = node.integer("k") if k is None else known_integer(b, k, "k")
-    return tensorflow_ops.top_k(b, x, count)
+    count = node.integer("k") if k is None else known_size(b, k, "k")
+    return top_k(b, x, -1, count)
 
 
 @importer("Cumsum", "Cumprod", may_wrap=True)

@@ -21,7 +21,9 @@ from ncc.compiler.frontends.recipes import (
     spectra,
     tensorflow_ops,
 )
+from ncc.compiler.frontends.recipes.counts import known_size
 from ncc.compiler.frontends.recipes.cumulative import cumulative
+from ncc.compiler.frontends.recipes.variable_shapes import top_k
 from ncc.compiler.frontends.tflite.reader import Node
 from ncc.compiler.frontends.tflite.registry import importer, real_values
 from ncc.compiler.graph import DType, Value
@@ -166,8 +168,8 @@ def arg_extreme(b: Builder, node: Node, x: Value, axis: Value) -> Value:
 
 
 @importer("TOPK_V2", selects=True)
-def top_k(b: Builder, node: Node, x: Value, k: Value) -> list[Value]:
-    return tensorflow_ops.top_k(b, x, known_integer(b, k, "k"))
+def top_k_op(b: Builder, node: Node, x: Value, k: Value) -> list[Value]:
+    return top_k(b, x, -1, known_size(b, k, "k"))
 
 
 @importer("CUMSUM", may_wrap=True)

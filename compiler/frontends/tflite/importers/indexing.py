@@ -17,7 +17,9 @@ from ncc.compiler.frontends.recipes import (
     shapes,
     tensorflow_ops,
 )
+from ncc.compiler.frontends.recipes.counts import known_sizes
 from ncc.compiler.frontends.recipes.scatter import assigned, scatter_rows
+from ncc.compiler.frontends.recipes.variable_shapes import nonzero
 from ncc.compiler.frontends.tflite.reader import Node
 from ncc.compiler.frontends.tflite.registry import importer
 from ncc.compiler.graph import Value
@@ -36,9 +38,9 @@ def slice_by_size(b: Builder, node: Node, x: Value, begin: Value, size: Value) -
 @importer("STRIDED_SLICE", selects=True)
 def strided_slice(b: Builder, node: Node, x: Value, begin: Value, end: Value, strides: Value) -> Value:
     stops = b.add(begin, end) if node.flag("offset") else end
-    bounds = (known_integers(b, operand, "list of bounds", begin.size) for operand in (begin, stops, strides))
+    starts, ends = (known_sizes(b, operand, "list of bounds", begin.size) for operand in (begin, stops))
     masks = [node.integer(f"{kind}_mask", 0) for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
-    starts, ends, steps = bounds
+    steps = known_integers(b, strides, "strides", begin.size)
     return shapes.subscript(b, x, shapes.masked_subscript(starts, ends, steps, masks))
 
 
@@ -65,7 +67,7 @@ def one_hot(b: Builder, node: Node, indices: Value, depth: Value, on: Value, off
 
 @importer("WHERE")
 def where(b: Builder, node: Node, condition: Value) -> Value:
-    return tensorflow_ops.where(b, condition)
+    return nonzero(b, condition)
 
 
 @importer("MATRIX_DIAG")

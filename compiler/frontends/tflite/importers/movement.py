@@ -17,7 +17,8 @@ from ncc.compiler.frontends.recipes import (
     shapes,
     tensorflow_ops,
 )
-from ncc.compiler.frontends.recipes.variable_shapes import shape_of
+from ncc.compiler.frontends.recipes.counts import known_sizes
+from ncc.compiler.frontends.recipes.variable_shapes import filled_like, shape_of
 from ncc.compiler.frontends.tflite.reader import Node
 from ncc.compiler.frontends.tflite.registry import importer
 from ncc.compiler.graph import DType, Value
@@ -36,7 +37,7 @@ def rank(b: Builder, node: Node, x: Value) -> Value:
 
 @importer("ZEROS_LIKE")
 def zeros_like(b: Builder, node: Node, x: Value) -> Value:
-    return b.zeros(x.shape, x.dtype)
+    return filled_like(b, x, 0)
 
 
 @importer("FILL")
@@ -119,7 +120,7 @@ def mirror_pad(b: Builder, node: Node, x: Value, paddings: Value) -> Value:
 
 @importer("TILE", selects=True)
 def tile(b: Builder, node: Node, x: Value, multiples: Value) -> Value:
-    return shapes.tiled(b, x, known_integers(b, multiples, "multiples", x.rank))
+    return shapes.tiled(b, x, known_sizes(b, multiples, "multiples", x.rank))
 
 
 @importer("BROADCAST_TO", selects=True)

@@ -238,11 +238,11 @@ def test_batch_norm_in_training_mode_uses_its_inputs_statistics(opset, source, r
     assert_matches_onnxruntime(parsed(text, opset), {"x": noise(2, 2, 3)})
 
 
-def masked_assignment(mask_shape, value="float value = {7}"):
+def masked_assignment(mask_shape):
     """`x[m > 0] = value`, as PyTorch's dynamo exporter writes it."""
     rest = [3, 3][len(mask_shape) :]
     return parsed(f"""test (float[3,3] x, float{mask_shape} m) => (float[] y)
-    <{value}, float zero = {{0}}, int64[{len(rest) + 1}] rows = {{{", ".join(map(str, [-1, *rest]))}}},
+    <float value = {{7}}, float zero = {{0}}, int64[{len(rest) + 1}] rows = {{{", ".join(map(str, [-1, *rest]))}}},
     int64[1] flat = {{-1}}, int64[1] width = {{{np.prod(rest, dtype=int)}}}> {{
         mask = Greater(m, zero)
         columns = NonZero(mask)
@@ -257,20 +257,10 @@ def masked_assignment(mask_shape, value="float value = {7}"):
     }}""")
 
 
-@pytest.mark.parametrize("mask_shape", [[3, 3], [3]], ids=["elements", "rows"])
+@pytest.mark.parametrize("mask_shape", [[3, 3], [3], [1, 3]], ids=["elements", "rows", "smaller-mask"])
 def test_assigning_a_number_through_a_mask(mask_shape):
     mask = floats(1, -1, 1, -1, -1, 1, 1, 1, -1)[: np.prod(mask_shape)].reshape(mask_shape)
     assert_matches_onnxruntime(masked_assignment(mask_shape), {"x": noise(3, 3), "m": mask})
-
-
-@pytest.mark.parametrize(
-    ("model", "words"),
-    [(masked_assignment([1, 3]), "does not suit"), (masked_assignment([3, 3], "float[2] value = {7, 8}"), "NonZero")],
-    ids=["smaller-mask", "several-values"],
-)
-def test_other_assignments_through_a_mask_are_refused(model, words):
-    with pytest.raises(UnsupportedError, match=words):
-        imported(model)
 
 
 def test_unpooling_by_a_pools_indices():

@@ -26,7 +26,7 @@ CHAIN = """test (float[N,3] x, float[3] unused) => (float[N,3] y) {
 DETECTOR = """test (float[1,5,4] x, float[1,1,5] s) => (float[] y) <float[4] w = {1,2,3,4}> {
     boxes = Mul(x, w)
     scores = Sigmoid(s)
-    [nms] kept = NonMaxSuppression(boxes, scores)
+    [nms] kept = local.SoftNms(boxes, scores)
     f = Cast<to = 1>(kept)
     [later] y = local.Mystery(f)
 }"""
@@ -154,7 +154,7 @@ def test_the_suggested_cut_keeps_all_that_the_host_needs():
         scores = Sigmoid(x)
         extra = Neg(x)
         good = Greater(scores, least)
-        places = NonZero(good)
+        places = Unique(good)
         kept = Gather(boxes, places)
     }""")
     assert suggested_ends(model) == {"good", "boxes", "extra"}
@@ -165,7 +165,7 @@ def test_the_suggested_cut_comes_before_a_fan_out_by_class():
         f"""i{n} = Constant<value_int = {n}>()
         s{n} = Gather<axis = 1>(scores, i{n})
         g{n} = Greater(s{n}, least)
-        p{n} = NonZero(g{n})
+        p{n} = Unique(g{n})
         k{n} = Gather(boxes, p{n})"""
         for n in range(6)
     )
@@ -184,7 +184,7 @@ def test_all_refusals_come_at_once_with_a_cut_that_works():
     with pytest.raises(UnsupportedError) as caught:
         imported(parsed(DETECTOR))
     nms, later = caught.value.refusals
-    assert (nms.node, nms.op_type, later.node, later.op_type) == ("nms", "NonMaxSuppression", "later", "local.Mystery")
+    assert (nms.node, nms.op_type, later.node, later.op_type) == ("nms", "local.SoftNms", "later", "local.Mystery")
     assert "-on boxes -on scores" in nms.fix
     assert caught.value.weight_bytes == 8
     assert len(imported(parsed(DETECTOR), outputs=("boxes", "scores")).outputs) == 2
@@ -201,7 +201,7 @@ def test_refusals_inside_a_function_behind_another_are_found():
 def test_a_summary_needs_no_compilable_model():
     summary = summarize(ModelFile(Path("model.onnx"), parsed(DETECTOR).SerializeToString()))
     assert summary.inputs[0] == TensorSummary("x", (1, 5, 4), "float32")
-    assert summary.unsupported == {"NonMaxSuppression": 1, "local.Mystery": 1}
+    assert summary.unsupported == {"local.SoftNms": 1, "local.Mystery": 1}
     assert (summary.version, sum(summary.op_counts.values()), summary.weight_bytes) == ("opset 18", 5, 8)
 
 

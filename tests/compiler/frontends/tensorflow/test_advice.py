@@ -33,9 +33,9 @@ def test_decoding_is_cut_off_past_the_reshape_that_fixes_its_size():
     assert run(load(*nodes, inputs=("flat",)), flat=[[1, 2]]) == {"y": [[1, 4]]}
 
 
-def test_suppression_is_cut_off_at_the_last_float_tensors():
+def test_a_size_that_depends_on_the_data_is_cut_off_at_the_last_float_tensors():
     heads = W, node("boxes", "MatMul", "x", "w"), node("scores", "Sigmoid", "boxes"), const("least", 0.5)
-    masking = node("good", "Greater", "scores", "least"), node("rows", "Where", "good")
+    masking = node("good", "Greater", "scores", "least"), node("rows", "Unique", "good")
     nodes = X, *heads, *masking, node("y", "GatherNd", "boxes", "rows")
 
     assert suggested("-on", *nodes) == ("boxes", "scores")

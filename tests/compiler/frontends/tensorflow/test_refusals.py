@@ -37,7 +37,7 @@ BYTES = placeholder("bytes", [2], "uint8")
         ([placeholder("i", [2], "int32"), node("y", "Cast", "i", SrcT=dtype("int32"), DstT=dtype("int16"))], "wrap"),
         ([node("y", "Cast", "x", DstT=dtype("complex64"))], "complex64"),
         ([placeholder("s", [2], "int32"), node("y", "Reshape", "x", "s")], "shape is computed at run time"),
-        ([node("y", "Where", "x")], "depends on the data"),
+        ([node("y", "Unique", "x")], "depends on the data"),
         ([node("y", "PartitionedCall", "x", f=func("lost"))], "'lost', which is not in the file"),
         ([const("n", [2]), node("y", "RFFT", "x", "n")], "complex tensor, so it cannot be an output"),
         ([const("n", [2]), node("z", "RFFT", "x", "n"), node("y", "Neg", "z")], "must be a real tensor"),

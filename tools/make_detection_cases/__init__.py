@@ -1,0 +1,1 @@
+"""The means to write tests/cases/detection again."""
