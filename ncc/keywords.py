@@ -156,6 +156,24 @@ class ResultKeywords(TypedDict, total=False):
 
 
 class CompilerKeywords(TypedDict, total=False):
+    nms_candidates: Annotated[
+        int | None,
+        Option(
+            "--nms-candidates",
+            forms.COUNT,
+            "K",
+            "the best scores that enter non-maximum suppression, up to 2048 (default: 256, or all of up to 512)",
+        ),
+    ]
+    nms_rounds: Annotated[
+        int | None,
+        Option(
+            "--nms-rounds",
+            forms.COUNT,
+            "R",
+            "how long a chain of overlapping boxes suppression follows (default: 16, or all that a small model needs)",
+        ),
+    ]
     lower: Annotated[
         Mapping[str, str] | None,
         Option(

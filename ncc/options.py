@@ -11,6 +11,8 @@ from ncc.backends.myriad.targets import Target, resolve_target
 from ncc.compiler.errors import UsageError, printable
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.graph import PortType
+from ncc.compiler.ops import NmsReach
+from ncc.compiler.packing import EXACT_INTEGERS
 from ncc.keywords import OPTIONS, InputOrder, Resize, option_name
 from ncc.option_forms import Unfit
 from ncc.passes import PassOptions
@@ -85,6 +87,7 @@ def _request(given: Mapping[str, Any]) -> ImportRequest:
         input_shapes=given.get("input_shapes", {}),
         image_size=given.get("input_size"),
         fixed=given.get("set", {}),
+        nms_reach=_nms_reach(given),
     )
 
 
@@ -111,6 +114,13 @@ def _preprocessing(given: Mapping[str, Any], target: Target) -> Preprocessing:
         swap_rb=given.get("swap_rb", False),
         image_defaults=target.name == "oak",
     )
+
+
+def _nms_reach(given: Mapping[str, Any]) -> NmsReach:
+    candidates = given.get("nms_candidates")
+    if candidates and candidates > EXACT_INTEGERS:
+        raise _wrong("nms_candidates", candidates, f"at most {EXACT_INTEGERS}, which is as far as fp16 counts")
+    return NmsReach(candidates, given.get("nms_rounds"))
 
 
 def _lowers_upsample(given: Mapping[str, Any]) -> bool:
