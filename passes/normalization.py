@@ -38,21 +38,6 @@ def recognize_standardize(b: Rewriter, op: ops.Binary, left: Value, right: Value
 
 
 @rule(ops.Binary)
-def recognize_variance(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
-    """`mean(x²) - mean(x)²`, as JAX writes it, cancels most of fp16's digits. `mean((x - mean(x))²)` does not."""
-    moment, square = views.unshaped(left), views.unshaped(right)
-    if op != ops.Binary(BinaryFn.SUB) or left.shape != right.shape or left.dtype is not DType.FLOAT:
-        return None
-    match moment, square.inputs:
-        case Value(ops.Reduce(ReduceFn.MEAN, axes), [squares]), [factor, *_] if squares.inputs:
-            x, mean = squares.inputs[0], views.unshaped(factor)
-            if _is_square(squares, x) and _is_square(square, factor) and _is_mean(mean, x, axes):
-                variance = b.reduce(ReduceFn.MEAN, b.emit(ops.Power(exponent=2), b.sub(x, mean)), axes)
-                return b.reshape(variance, left.shape)
-    return None
-
-
-@rule(ops.Binary)
 def recognize_moments(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
     """Match TensorFlow's form of layer norm, `x * k + (beta - mean * k)` with `k = gamma / deviation`."""
     match b.node:
@@ -210,4 +195,4 @@ def lower_lrn(b: Rewriter, op: ops.Lrn, x: Value) -> Value | None:
     return b.mul(x, b.emit(ops.Power(math.copysign(1, op.alpha), op.bias, -op.beta), total))
 
 
-RECOGNIZING = (recognize_variance, recognize_standardize, recognize_moments)
+RECOGNIZING = (recognize_standardize, recognize_moments)

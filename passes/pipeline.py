@@ -31,6 +31,7 @@ from ncc.passes import (
     views,
 )
 from ncc.passes.driver import PassOptions, Rule, rewrite
+from ncc.passes.precision import positions, running_sums, variance, whole_numbers, wide_numbers
 
 Pass = Callable[[Graph, PassOptions], Graph]
 Observer = Callable[[str, Graph], None]
@@ -58,7 +59,14 @@ _PASSES: Sequence[tuple[str, Pass]] = (
     ("find_upsampling", sweep(upsample.recognize_upsampling)),
     ("simplify", sweep(splits.rearrange_slices, *TIDY, *_ARITHMETIC, *_REDUCTIONS)),
     ("split_shifts", splits.shift_before_split),
+    ("running_sums", running_sums.sum_over_windows),
+    # After running sums have become pools, and before a normalisation is recognised by its variance.
+    ("variance", variance.subtract_means_first),
     ("recognize", sweep(*_RECOGNITION, *_ARITHMETIC)),
+    ("positions", positions.keep_positions_apart),
+    ("whole_numbers", whole_numbers.keep_whole_numbers),
+    # After recognition, which gives the usual normalisations and activations stages that are safe as they are.
+    ("wide_numbers", wide_numbers.keep_in_range),
     ("resize", sweep(*resize.RULES)),
     ("windows", sweep(*_WINDOWS)),
     # Most transposes cancel here, which leaves less for the search that follows.

@@ -18,6 +18,7 @@ from ncc.passes.affine import Affine, affine, scalar, terms
 from ncc.passes.driver import Rewriter, rule
 
 _ELEMENTWISE = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, Affine)
+_EXP = ops.Unary(UnaryFn.EXP)
 _MOST_NODES = 12
 _TOLERANCE = 5e-4  # half an fp16 step, and the distance of Gelu's tanh form from Gelu
 _FAR = 4096.0
@@ -49,7 +50,26 @@ def recognize_softplus(b: Rewriter, op: ops.Unary, x: Value) -> Value | None:
         x = x.inputs[0]
     elif op.fn is not UnaryFn.LOG1P:
         return None
-    return b.unary(UnaryFn.SOFTPLUS, *x.inputs) if x.op == ops.Unary(UnaryFn.EXP) else None
+    return b.unary(UnaryFn.SOFTPLUS, *x.inputs) if x.op == _EXP else None
+
+
+@rule(ops.Power)
+def recognize_sigmoid(b: Rewriter, op: ops.Power, x: Value) -> Value | None:
+    is_sigmoid = op == ops.Power(1, 1, -1) and x.op == _EXP
+    return b.unary(UnaryFn.SIGMOID, affine(b, x.inputs[0], -1)) if is_sigmoid else None
+
+
+@rule(ops.Binary)
+def recognize_softmax(b: Rewriter, op: ops.Binary, powers: Value, total: Value) -> Value | None:
+    """The stage subtracts the maximum itself."""
+    if op != ops.Binary(ops.BinaryFn.DIV) or powers.op != _EXP or total.inputs != (powers,):
+        return None
+    if not isinstance(total.op, ops.Reduce) or total.op.fn is not ops.ReduceFn.SUM or len(total.op.axes) > 1:
+        return None
+    (x,) = powers.inputs
+    if x.op == ops.Binary(ops.BinaryFn.SUB) and x.inputs[1].op == ops.Reduce(ops.ReduceFn.MAX, total.op.axes):
+        x = x.inputs[0] if x.inputs[0].shape == x.shape else x
+    return b.emit(ops.Softmax(*total.op.axes), x)
 
 
 def _expression(result: Value, source: Value) -> list[Value] | None:
@@ -157,4 +177,4 @@ def _all_fp16() -> Array:
     return np.concatenate([-positive, positive])
 
 
-RULES = (recognize_activation, recognize_softplus)
+RULES = (recognize_activation, recognize_softplus, recognize_sigmoid, recognize_softmax)

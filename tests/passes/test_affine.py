@@ -14,7 +14,7 @@ CHAINS = {
     "uniform vector": (lambda m, x: m.mul(x, [2] * 5), ["Power"]),
     "from a map": (lambda m, x: m.sub(m.random(4, 5), x), ["SUB"]),
     "tiny vector": (lambda m, x: m.mul(x, m.random(5, scale=1e-7)), ["Power", "MUL"]),
-    "epsilon": (lambda m, x: m.unary(UnaryFn.RSQRT, m.add(m.unary(UnaryFn.EXP, x), 1e-8)), ["EXP", "Power"]),
+    "epsilon": (lambda m, x: m.unary(UnaryFn.RSQRT, m.add(m.unary(UnaryFn.RELU, x), 1e-8)), ["RELU", "Power"]),
     "square": (lambda m, x: m.binary(BinaryFn.POW, m.add(x, 1), 2), ["Power"]),
     "huge factor": (lambda m, x: m.mul(x, 1e6), ["Power"]),
     "huge dividend": (lambda m, x: m.div(1e6, x), ["Power"]),

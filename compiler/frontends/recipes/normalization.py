@@ -11,12 +11,14 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import distinct_axes, require_least_rank, require_rank
 from ncc.compiler.frontends.recipes.pooling import average_pool
-from ncc.compiler.frontends.recipes.safe_sums import norm, peak
+from ncc.compiler.frontends.recipes.safe_sums import norm
 from ncc.compiler.frontends.recipes.shapes import per_channel, to_channels_first, to_channels_last
 from ncc.compiler.frontends.recipes.windows import Window
 from ncc.compiler.graph import Statistics, Value
 from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+
+_LEAST_LENGTH = 1e-20
 
 
 def scale_and_shift(b: Builder, x: Value, scale: Value | None, shift: Value | None) -> Value:
@@ -93,11 +95,8 @@ def mean_variance_norm(b: Builder, x: Value, axes: Sequence[int], epsilon: float
 
 
 def unit_length(b: Builder, x: Value, p: int, axes: Sequence[int]) -> Value:
-    """Divide by the 1-norm or the 2-norm. Zeros stay zeros."""
-    ratios = b.div(x, peak(b, b.unary(UnaryFn.ABS, x), axes))
-    total = b.reduce(ReduceFn.SUM, b.mul(ratios, ratios) if p == 2 else b.unary(UnaryFn.ABS, ratios), axes)
-    length = b.unary(UnaryFn.SQRT, total) if p == 2 else total
-    return b.div(ratios, b.binary(BinaryFn.MAX, length, FP16_MIN_NORMAL))
+    """Divide by the p-norm. Zeros stay zeros."""
+    return b.div(x, b.binary(BinaryFn.MAX, norm(b, x, p, axes), _LEAST_LENGTH))
 
 
 def l2_normalized(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:

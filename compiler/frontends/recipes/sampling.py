@@ -18,10 +18,13 @@ from ncc.compiler.frontends.recipes.gather import flat_index, from_start
 from ncc.compiler.frontends.recipes.masked_rows import across_rows, common_rows, masked, masking
 from ncc.compiler.frontends.recipes.shapes import split_by
 from ncc.compiler.frontends.recipes.windows import Window
-from ncc.compiler.graph import DType, Shape, Value
+from ncc.compiler.graph import DType, Shape, Value, ancestors
+from ncc.compiler.numerics import FEWEST_GRID_PLACES
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 
+_KEEPING_APART = (ops.Binary, ops.Clip, ops.Concat, ops.Gather, ops.Reshape, ops.Slice, ops.Tile, ops.Transpose)
 _LONGEST_AXIS = 1024  # beyond it, fp16 has no positions between two pixels
+
 # For each neighbour, its weight as a polynomial in the position's fraction, highest power first.
 _KERNELS = {
     "nearest": np.array([[1.0]]),
@@ -41,8 +44,11 @@ def _neighbours(
     b: Builder, position: Value, size: int, mode: str, outside: str, base: Value | None = None
 ) -> _Neighbours:
     """`base` holds whole numbers to add to the positions, kept apart so that they cost the fraction no precision."""
-    if size > _LONGEST_AXIS:
-        raise NodeError(f"it samples an axis of {size} elements; fp16 positions allow at most {_LONGEST_AXIS}")
+    if size > _LONGEST_AXIS and base is None and not _has_fixed_part(position):
+        raise NodeError(
+            f"it samples an axis of {size} elements, and fp16 has positions between pixels only up to {_LONGEST_AXIS}",
+            fix="sample a smaller picture, or give the positions as offsets that the model adds to a constant grid",
+        )
     position, kernel = b.reshape(position, (1, -1)), _KERNELS[mode]
     whole = b.unary(UnaryFn.ROUND if mode == "nearest" else UnaryFn.FLOOR, position)
     fraction, weights = b.sub(position, whole), b.constant(kernel[:, :1])
@@ -59,6 +65,17 @@ def _neighbours(
     if outside == "zeros":
         weights = b.mul(weights, b.cast(b.binary(BinaryFn.EQUAL, inside, indices), DType.FLOAT))
     return _Neighbours(inside, weights)
+
+
+def _has_fixed_part(position: Value) -> bool:
+    """A constant grid is kept apart from what is added to it at run time, so that the sum is never rounded."""
+
+    def operands(x: Value) -> Sequence[Value]:
+        return x.inputs if isinstance(x.op, _KEEPING_APART) else ()
+
+    sums = (x for x in ancestors([position], operands) if x.op in (ops.Binary(BinaryFn.ADD), ops.Binary(BinaryFn.SUB)))
+    addends = (x.data for total in sums for x in total.inputs if x.data is not None)
+    return position.data is not None or any(np.unique(data).size > FEWEST_GRID_PLACES for data in addends)
 
 
 def _sample(b: Builder, x: Value, pictures: Value, axes: Sequence[_Neighbours], fn: ReduceFn = ReduceFn.SUM) -> Value:

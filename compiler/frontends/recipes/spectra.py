@@ -9,8 +9,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import check_table
 from ncc.compiler.graph import Array, Value
-from ncc.compiler.numerics import FP16_MIN_NORMAL
-from ncc.compiler.ops import BinaryFn, UnaryFn
+from ncc.compiler.ops import UnaryFn
 
 
 def _fourier_matrix(samples: int, bins: int, length: int, sign: int) -> Array:
@@ -66,8 +65,4 @@ def framed(b: Builder, signal: Value, axis: int, length: int, hop: int) -> Value
 
 
 def magnitude(b: Builder, real: Value, imaginary: Value) -> Value:
-    """Divides by the larger part first, since fp16 holds the square of no number above 256."""
-    sizes = b.unary(UnaryFn.ABS, real), b.unary(UnaryFn.ABS, imaginary)
-    larger = b.binary(BinaryFn.MAX, *sizes)
-    ratio = b.div(b.binary(BinaryFn.MIN, *sizes), b.binary(BinaryFn.MAX, larger, FP16_MIN_NORMAL))
-    return b.mul(larger, b.unary(UnaryFn.SQRT, b.add(b.mul(ratio, ratio), 1)))
+    return b.unary(UnaryFn.SQRT, b.add(b.mul(real, real), b.mul(imaginary, imaginary)))

@@ -1,0 +1,237 @@
+"""Finding the values that may leave fp16 on their way to a root, a logarithm or a ratio, which brings them back.
+
+A value that a layer reads, or that is an output, has to fit anyway. So a region never reaches far into a network.
+"""
+
+from __future__ import annotations
+
+import math
+from enum import Flag, auto
+from functools import reduce
+from operator import or_
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.graph import DType, Graph, Value, ancestors
+from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
+from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+from ncc.passes import views
+from ncc.passes.affine import Affine, scalar
+from ncc.passes.precision.rebuilding import SATURATE, is_move
+
+_LARGE_GAIN = 4.0
+_SMALL_GAIN = 2.0**-8
+_FILTER_BANK_GAIN = 16.0  # more than an edge filter has
+_SAFE_FLOOR = 2.0**-10  # beside which an underflow is lost in the rounding
+_LONGEST_SUM = 2**15  # of numbers up to 1
+_EXP = ops.Unary(UnaryFn.EXP)
+_ARITHMETIC = {BinaryFn[name] for name in ("ADD", "SUB", "MUL", "DIV", "MAX", "MIN", "SQUARED_DIFF")}
+
+
+class Risk(Flag):
+    NONE = 0
+    OVERFLOW = auto()
+    UNDERFLOW = auto()
+    VANISHING = auto()  # a probability or an epsilon that rounds to 0, which only a logarithm notices
+
+
+def find_region(graph: Graph) -> tuple[set[Value], set[Value]]:
+    """Return the nodes to follow as terms, and those among them at which the numbers are back inside fp16."""
+    ends = {node for node in graph.nodes if _brings_back(node)}
+    if not ends:
+        return set(), set()
+    unseen = _unseen(graph, ends)
+    risks: dict[Value, Risk] = {}
+    for node in graph.nodes:
+        if node in unseen:
+            risks[node] = _risk(node, risks)
+        elif is_exponential(node):
+            risks[node] = Risk.VANISHING
+    region: set[Value] = set()
+    needed = {end: mended for end in ends if (mended := _risks_to_mend(end, risks))}
+    for kind in set(needed.values()):
+        roots = [end for end, mended in needed.items() if mended == kind]
+        region.update(ancestors(roots, lambda node, kind=kind: _at_risk(node, risks, kind)))  # type: ignore[misc]
+    return region, ends & region
+
+
+def _at_risk(node: Value, risks: dict[Value, Risk], kind: Risk) -> list[Value]:
+    return [] if is_exponential(node) else [x for x in node.inputs if risks.get(x, Risk.NONE) & kind]
+
+
+def is_exponential(node: Value) -> bool:
+    if node.op == ops.Binary(BinaryFn.POW):
+        return (scalar(node.inputs[0]) or 0) > 0
+    return node.op in (_EXP, ops.Unary(UnaryFn.SIGMOID)) or isinstance(node.op, ops.Softmax)
+
+
+def is_logarithm(node: Value) -> bool:
+    return node.op in (ops.Unary(UnaryFn.LOG), ops.Unary(UnaryFn.LOG1P))
+
+
+def _brings_back(node: Value) -> bool:
+    if node.dtype is not DType.FLOAT:
+        return False
+    match node.op:
+        case ops.Power(exponent=exponent):
+            found = exponent < 1
+        case ops.Binary(BinaryFn.DIV):
+            found = True
+        case ops.Binary(BinaryFn.MUL):
+            found = any(_is_power(x, -math.inf, 0) for x in node.inputs)
+        case Affine():
+            x, gain = node.inputs[0], abs(node.inputs[1].bounds)
+            is_small = gain.high <= _SMALL_GAIN and not isinstance(x.op, ops.Cast)  # scaled integers are exact already
+            found = is_small or (gain.low < 1 and (_is_power(x, 0, 1) or isinstance(x.op, ops.CumSum)))
+        case ops.Reduce(ReduceFn.MEAN) | ops.Pool(ops.PoolFn.MEAN | ops.PoolFn.MEAN_WITH_PADS):
+            found = _is_power(node.inputs[0], 1, math.inf)
+        case _:
+            return is_logarithm(node)
+    return found and _can_follow(node)
+
+
+def _is_power(x: Value, above: float, below: float) -> bool:
+    while is_move(x):
+        x = x.inputs[0]
+    if x.op == ops.Binary(BinaryFn.SQUARED_DIFF) or (x.op == ops.Binary(BinaryFn.MUL) and x.inputs[0] is x.inputs[1]):
+        return above < 2 < below
+    if x.op == ops.Binary(BinaryFn.DIV) and x.inputs[0].data is not None:
+        return above < -1 < below
+    return isinstance(x.op, ops.Power) and above < x.op.exponent < below
+
+
+def _unseen(graph: Graph, ends: set[Value]) -> set[Value]:
+    """Return the nodes whose values reach the outputs only through an end, or a comparison."""
+    outputs = {port.value for port in graph.outputs}
+    hiding, unseen = set(ends), set()
+    for node in reversed(graph.nodes):
+        readers = [reader for reader in graph.readers[node] if reader.dtype is not DType.BOOL]
+        if readers and hiding.issuperset(readers) and node not in outputs and _can_follow(node):
+            unseen.add(node)
+            if not is_exponential(node):
+                hiding.add(node)
+    return unseen
+
+
+def _can_follow(node: Value) -> bool:
+    if node.dtype is not DType.FLOAT or node.op == SATURATE:
+        return False
+    match node.op:
+        case ops.Cast():
+            return node.inputs[0].dtype is DType.INT
+        case ops.Conv() | ops.MatMul():
+            return _is_plain_sum(node)
+        case ops.Pad(mode=ops.PadMode.CONSTANT, value=value):
+            return math.isfinite(value)
+        case ops.Reduce():
+            return not _is_shifted_total(node)
+        case ops.Binary(fn):
+            known = fn in _ARITHMETIC or is_exponential(node)
+        case ops.Unary(fn):
+            known = fn in (UnaryFn.RELU, UnaryFn.ABS, UnaryFn.SIGN) or is_exponential(node)
+        case ops.Power(exponent=exponent):
+            known = exponent != 0
+        case op:
+            others = Affine | ops.Clip | ops.Select | ops.Concat | ops.Pool | ops.CumSum | ops.Interpolate | ops.Softmax
+            known = is_move(node) or isinstance(op, others)
+    return known and all(np.isfinite(x.data).all() for x in node.inputs if x.data is not None)
+
+
+def filter_gain(node: Value) -> float:
+    """Return the largest sum of the weights' magnitudes in a convolution, or in a product with a constant."""
+    if isinstance(node.op, ops.Conv):
+        weights, axes = node.inputs[1], tuple(range(1, node.rank))
+    else:
+        weights, axes = (node.inputs[1], (-2,)) if node.inputs[1].data is not None else (node.inputs[0], (-1,))
+    assert weights.data is not None
+    return float(np.abs(weights.data).sum(axes).max())
+
+
+def _is_plain_sum(node: Value) -> bool:
+    """Tell a formula's sum from a learnt layer: its weights have one sign, or it is a bank of filters on the input."""
+    computed = [x for x in node.inputs if x.data is None]
+    if len(computed) > 1:
+        return isinstance(node.op, ops.MatMul)
+    if isinstance(node.op, ops.Conv) and (computed[0] is not node.inputs[0] or node.inputs[2].bounds.peak):
+        return False
+    if not 0 < filter_gain(node) < math.inf:
+        return False
+    if all(x.bounds.low >= 0 for x in node.inputs if x.data is not None):
+        return True
+    is_first = not any(isinstance(x.op, ops.Conv | ops.MatMul) for x in ancestors(computed))
+    return is_first and filter_gain(node) > _FILTER_BANK_GAIN
+
+
+def _is_shifted_total(node: Value) -> bool:
+    """`sum(exp(x - max(x)))` lies between 1 and the count, which bounds alone cannot show."""
+    match node:
+        case Value(ops.Reduce(ReduceFn.SUM, axes), [Value(op, [Value(ops.Binary(BinaryFn.SUB), [x, top])])]):
+            while isinstance(top.op, ops.Clip) and top.op.low < -FP16_MAX and top.op.high > FP16_MAX:
+                top = top.inputs[0]
+            is_shifted = op == _EXP and (top.op, top.inputs) == (ops.Reduce(ReduceFn.MAX, axes), (x,))
+            return is_shifted and x.size // node.size <= _LONGEST_SUM
+    return False
+
+
+def _risk(node: Value, risks: dict[Value, Risk]) -> Risk:
+    """Return what may go wrong at the node or before it, less what its bounds rule out."""
+    own = _own_risk(node)
+    if own & (Risk.OVERFLOW | Risk.UNDERFLOW):
+        own &= ~Risk.OVERFLOW if node.bounds.peak <= FP16_MAX else own
+        own &= ~Risk.UNDERFLOW if node.bounds.whole else own
+    return own if is_exponential(node) else own | _inherited(node, risks)
+
+
+def _inherited(node: Value, risks: dict[Value, Risk]) -> Risk:
+    return reduce(or_, (risks.get(x, Risk.NONE) for x in node.inputs))
+
+
+def _own_risk(node: Value) -> Risk:
+    both = Risk.OVERFLOW | Risk.UNDERFLOW
+    match node.op:
+        case ops.Binary(BinaryFn.MUL | BinaryFn.DIV | BinaryFn.POW | BinaryFn.SQUARED_DIFF):
+            return both
+        case ops.Unary(UnaryFn.EXP) | ops.Reduce(ReduceFn.PROD):
+            return both
+        case ops.Unary(UnaryFn.SIGMOID) | ops.Softmax():
+            return Risk.VANISHING
+        case ops.Power(scale, bias, exponent):
+            return _gain_risk(abs(scale), abs(bias)) | (Risk.NONE if 0 < exponent < 1 else both)
+        case Affine():
+            return _gain_risk(node.inputs[1].bounds.peak, node.inputs[2].bounds.peak)
+        case ops.Clip(low):
+            return _gain_risk(1, low)
+        case ops.MatMul() if all(x.data is None for x in node.inputs):
+            return both
+        case ops.MatMul() | ops.Conv():
+            return _gain_risk(filter_gain(node), 0)
+        case ops.Reduce(ReduceFn.SUM) | ops.CumSum() | ops.Cast() | ops.Binary(BinaryFn.ADD | BinaryFn.SUB):
+            return Risk.OVERFLOW
+    return Risk.NONE
+
+
+def _gain_risk(gain: float, floor: float) -> Risk:
+    risk = Risk.OVERFLOW if gain > _LARGE_GAIN or floor > FP16_MAX else Risk.NONE
+    risk |= Risk.UNDERFLOW if gain <= _SMALL_GAIN else Risk.NONE
+    return risk | Risk.VANISHING if 0 < floor < FP16_MIN_NORMAL else risk
+
+
+def _risks_to_mend(end: Value, risks: dict[Value, Risk]) -> Risk:
+    """Return the kinds of risk that an end is sensitive to, or none if its operands run none of them."""
+    kinds = Risk.OVERFLOW | Risk.UNDERFLOW | (Risk.VANISHING if end.op == ops.Unary(UnaryFn.LOG) else Risk.NONE)
+    found = _inherited(end, risks) & kinds
+    return kinds if found & Risk.OVERFLOW or (found and _magnifies_underflow(end)) else Risk.NONE
+
+
+def _magnifies_underflow(end: Value) -> bool:
+    match end.op:
+        case ops.Power(scale, bias, exponent):
+            base = ops.Power(scale, bias).image(end.inputs[0].bounds)
+            # The root of a product of scores is off by 0.0003 at worst.
+            return base.low < _SAFE_FLOOR and (exponent < 0 or base.high < 1)
+        case ops.Binary(BinaryFn.DIV) | ops.Unary(UnaryFn.LOG):
+            return abs(end.inputs[-1].bounds).low < _SAFE_FLOOR
+        case ops.Binary(BinaryFn.MUL) | Affine():
+            return any(isinstance(views.unshaped(x).op, ops.Power | ops.Binary) for x in end.inputs)
+    return False

@@ -1,0 +1,230 @@
+"""Whole numbers that a model holds in floats: indices and sensor values. fp16 has no odd number above 2,048.
+
+They stay in 32-bit integers for as long as the arithmetic allows, and become floats only once they are scaled.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.graph import Array, DType, Graph, Port, Value, ancestors
+from ncc.compiler.numerics import FP16_MAX
+from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+from ncc.passes.affine import ROUNDINGS, Affine, affine, terms
+from ncc.passes.driver import PassOptions
+from ncc.passes.fp16 import S32_MAX
+from ncc.passes.precision.rebuilding import Rebuilder, is_move
+
+_EXACT = 2048
+_EXACT_IN_FLOAT32 = 2.0**24  # which a model that computes on an integer as a float must keep to
+_ROUNDS_TO_LARGEST = 2**16  # a number up to this is within one rounding of fp16's largest
+_LARGEST_DENOMINATOR = 2**20
+_MOST_FRACTIONS = 16  # different ones in a constant
+_DIVISIONS = (BinaryFn.FLOOR_DIV, BinaryFn.FLOOR_MOD, BinaryFn.TRUNC_MOD)
+_ON_FRACTIONS = {*_DIVISIONS, *ops.COMPARISONS, BinaryFn.ADD, BinaryFn.SUB, BinaryFn.MAX, BinaryFn.MIN}
+_ONE, _ZERO = np.ones(()), np.zeros(())
+
+
+class _Scaled(NamedTuple):
+    """`integers * scale + shift`. `peak` is the largest of the integers that arithmetic on them must allow for."""
+
+    integers: Value
+    peak: float
+    scale: Array = _ONE
+    shift: Array = _ZERO
+
+
+def keep_whole_numbers(graph: Graph, options: PassOptions) -> Graph:
+    seeds = _inexact(graph)
+    if not seeds:
+        return graph
+    follower = _Follower(seeds)
+    rebuilt = follower.b.rebuild(graph, follower.visit)
+    return replace(rebuilt, outputs=tuple(map(follower.output, graph.outputs, rebuilt.outputs)))
+
+
+def _inexact(graph: Graph) -> set[Value]:
+    """Return the casts of large integers, and the large whole results that are cast, rounded or divided with a rest."""
+
+    def operands(node: Value) -> Sequence[Value]:
+        is_small = isinstance(node.op, ops.Clip) and node.bounds.peak <= _EXACT
+        passes = is_move(node) or isinstance(
+            node.op, Affine | ops.Binary | ops.Clip | ops.Select | ops.Concat | ops.Reduce
+        )
+        return node.inputs if passes and node.dtype is DType.FLOAT and not is_small else ()
+
+    casts = [node for node in graph.nodes if node.op == ops.Cast(DType.FLOAT) and node.inputs[0].dtype is DType.INT]
+    discrete = (ops.Cast(DType.INT), *ROUNDINGS, *map(ops.Binary, _DIVISIONS))
+    before = ancestors((node.inputs[0] for node in graph.nodes if node.op in discrete), operands)
+    results = [node for node in before if operands(node) and not is_move(node) and node.bounds.whole]
+    return {node for node in (*casts, *results) if node.bounds.peak > _EXACT}
+
+
+def _denominator(*constants: Array) -> int | None:
+    """Return the least number that makes the constants whole, allowing for their rounding to float32."""
+    numbers = np.unique(np.concatenate([data[data % 1 != 0] for data in constants]))
+    if numbers.size > _MOST_FRACTIONS or not np.isfinite(numbers).all():
+        return None
+    fractions = [Fraction(number).limit_denominator(_LARGEST_DENOMINATOR) for number in numbers.tolist()]
+    fractions = [
+        next(
+            (
+                near
+                for most in (2**4, 2**8, 2**12, 2**16)
+                if abs((near := exact.limit_denominator(most)) - exact) <= abs(exact) / 2**22
+            ),
+            exact,
+        )
+        for exact in fractions
+    ]
+    common = math.lcm(*(fraction.denominator for fraction in fractions))
+    return (
+        common
+        if common <= _LARGEST_DENOMINATOR and np.allclose(np.array(fractions, float), numbers, 2**-22, 0)
+        else None
+    )
+
+
+class _Follower:
+    def __init__(self, seeds: set[Value]) -> None:
+        self.b = Rebuilder()
+        self._seeds = seeds
+        self._forms: dict[Value, _Scaled] = {}
+
+    def visit(self, node: Value) -> Value | None:
+        if node not in self._seeds and not any(x in self._forms for x in node.inputs):
+            return None
+        form = self._follow(node)
+        if form is None or node.dtype is not DType.FLOAT:
+            return form and form.integers
+        self._forms[node] = form._replace(integers=self.b.broadcast(form.integers, node.shape))
+        return self._as_float(self._forms[node])
+
+    def output(self, old: Port, new: Port) -> Port:
+        """An index too large for fp16 leaves as an integer."""
+        if old.value not in self._forms or not old.value.bounds.whole or not _EXACT < old.value.bounds.peak < math.inf:
+            return new
+        sources = ancestors([self._forms[old.value].integers], lambda x: x.inputs if x.dtype is DType.INT else ())
+        form = self._on_fractions([old.value], lambda n: n)
+        is_index = any(isinstance(x.op, ops.TopK) for x in sources)
+        return replace(new, value=form.integers, wire_type=None) if form and is_index and form.scale == 1 else new
+
+    def _form(self, x: Value) -> _Scaled | None:
+        if x.data is not None:
+            return _Scaled(self.b.zeros(x.shape, DType.INT), 0, _ZERO, x.data.astype(np.float64))
+        if x in self._forms or not x.bounds.whole:
+            return self._forms.get(x)
+        return _Scaled(self.b.cast(self.b.copy_of(x), DType.INT), min(x.bounds.peak, FP16_MAX))
+
+    def _follow(self, node: Value) -> _Scaled | None:
+        b, (x, *others) = self.b, node.inputs
+        match node.op:
+            case ops.Cast(DType.FLOAT):
+                return _Scaled(b.copy_of(x), x.bounds.peak if x.bounds.peak < math.inf else _EXACT_IN_FLOAT32)
+            case Affine() if form := self._form(x):
+                scale, shift = terms(node)
+                return form._replace(scale=form.scale * scale.astype(np.float64), shift=form.shift * scale + shift)
+            case ops.Binary(BinaryFn.DIV) if others[0].data is not None and (form := self._form(x)):
+                divisor = others[0].data.astype(np.float64)
+                return form._replace(scale=form.scale / divisor, shift=form.shift / divisor)
+            case ops.Binary(BinaryFn.MUL):
+                return self._product(x, *others)
+            case ops.Binary(fn) if fn in _ON_FRACTIONS:
+                form = self._on_fractions(node.inputs, lambda left, right: self._binary(fn, left, right))
+                return form._replace(scale=_ONE) if form and fn is BinaryFn.FLOOR_DIV else form
+            case ops.Cast(DType.INT) | ops.Unary(UnaryFn.FLOOR | UnaryFn.CEIL):
+                return self._rounded(x, node.op)
+            case ops.Clip(low, high):
+                bounds = {
+                    fn: b.constant(end) for fn, end in ((BinaryFn.MAX, low), (BinaryFn.MIN, high)) if abs(end) < S32_MAX
+                }
+                return self._on_fractions(
+                    [x, *bounds.values()], lambda n, *ends: self._clipped(n, dict(zip(bounds, ends)))
+                )
+            case ops.Unary(UnaryFn.RELU | UnaryFn.ABS as fn):
+                return self._on_fractions([x], lambda n: b.unary(fn, n))
+            case ops.Select():
+                return self._on_fractions(others, lambda left, right: b.select(b.copy_of(x), left, right))
+            case ops.Concat(axis):
+                return self._on_fractions(node.inputs, lambda *parts: b.concat(parts, axis))
+            case ops.Reduce(fn, axes) if fn in (ReduceFn.SUM, ReduceFn.MAX, ReduceFn.MIN):
+                count = x.size // node.size if fn is ReduceFn.SUM else 1
+                return self._on_fractions([x], lambda n: b.reduce(fn, n, axes), count)
+            case op if op and is_move(node) and (form := self._form(x)):
+                if form.scale.size == form.shift.size == 1:
+                    integers = b.emit(op, form.integers, *map(b.copy_of, others))
+                    return _Scaled(integers, form.peak, form.scale.reshape(()), form.shift.reshape(()))
+                return self._on_fractions([x], lambda n: b.emit(op, n, *map(b.copy_of, others)))
+        return None
+
+    def _on_fractions(self, operands: Sequence[Value], apply: Callable[..., Value], growth: int = 1) -> _Scaled | None:
+        """Bring the operands to one denominator, and apply a function that scales with them to the numerators."""
+        forms = [form for x in operands if (form := self._form(x))]
+        common = len(forms) == len(operands) and _denominator(*(data for f in forms for data in (f.scale, f.shift)))
+        if not common:
+            return None
+        peak = growth * common * sum(form.peak * np.abs(form.scale).max() + np.abs(form.shift).max() for form in forms)
+        if not peak <= S32_MAX:
+            return None
+        numerators = (self._integers(f.integers, np.rint(f.scale * common), np.rint(f.shift * common)) for f in forms)
+        result = apply(*numerators)
+        return _Scaled(result, min(peak, result.bounds.peak), _ONE / common)
+
+    def _integers(self, n: Value, scale: Array, shift: Array) -> Value:
+        n = self.b.mul(n, scale) if (scale != 1).any() else n
+        return self.b.add(n, shift) if shift.any() else n
+
+    def _binary(self, fn: BinaryFn, left: Value, right: Value) -> Value:
+        """Division towards zero is one stage, and the same as rounding down where nothing is negative."""
+        if min(left.bounds.low, right.bounds.low) >= 0:
+            fn = {BinaryFn.FLOOR_DIV: BinaryFn.DIV, BinaryFn.FLOOR_MOD: BinaryFn.TRUNC_MOD}.get(fn, fn)
+        return self.b.binary(fn, left, right)
+
+    def _clipped(self, n: Value, ends: dict[BinaryFn, Value]) -> Value:
+        for fn, end in ends.items():
+            n = self.b.binary(fn, n, end)
+        return n
+
+    def _product(self, *operands: Value) -> _Scaled | None:
+        left, right = (self._on_fractions([x], lambda n: n) for x in operands)
+        if not left or not right or (peak := left.peak * right.peak) > S32_MAX:
+            return None
+        return _Scaled(self.b.mul(left.integers, right.integers), peak, left.scale * right.scale)
+
+    def _rounded(self, x: Value, op: ops.Cast | ops.Unary) -> _Scaled | None:
+        form = self._on_fractions([x], lambda n: n)
+        if form is None or form.scale == 1:
+            return form
+        n, divisor = form.integers, round(1 / form.scale.item())
+        n = self.b.add(n, divisor - 1) if op == ops.Unary(UnaryFn.CEIL) else n
+        fn = BinaryFn.DIV if isinstance(op, ops.Cast) else BinaryFn.FLOOR_DIV
+        return _Scaled(self._binary(fn, n, self.b.constant(divisor)), form.peak / divisor + 1)
+
+    def _as_float(self, form: _Scaled) -> Value:
+        """A shift is taken off as an integer, in case it cancels. Integers beyond fp16 are converted in two parts."""
+        b, (n, _, scale, shift) = self.b, form
+        steps = np.rint(shift / scale)
+        if n.bounds.peak > _EXACT and np.abs(steps).max() < S32_MAX - form.peak:
+            n, shift = self._integers(n, _ONE, steps), shift - steps * scale
+        if FP16_MAX < n.bounds.peak <= _ROUNDS_TO_LARGEST:
+            n = b.binary(
+                BinaryFn.MIN, n if n.bounds.low >= -FP16_MAX else b.binary(BinaryFn.MAX, n, -FP16_MAX), FP16_MAX
+            )
+        reach = min(n.bounds.peak, FP16_MAX / np.abs(scale).min(), S32_MAX)  # the result has to fit
+        if reach <= FP16_MAX:
+            return affine(b, b.cast(n, DType.FLOAT), scale, shift)
+        base = 2 ** math.ceil(math.log2(reach / FP16_MAX))
+        high = b.div(n, base)
+        low = b.sub(n, b.mul(high, base))
+        if base > FP16_MAX:
+            low, scale, base = b.div(low, 4), scale * 4, base // 4
+        return b.add(
+            affine(b, b.cast(high, DType.FLOAT), scale * base), affine(b, b.cast(low, DType.FLOAT), scale, shift)
+        )
