@@ -92,7 +92,7 @@ class GraphReader:
         hints: dict[_Output, list[str]] = {}
         for key, layer in self._layers.items():
             for source in self._feeds(key) if layer.get("type") == "Result" else ():
-                hints.setdefault(source, _split(layer.get("output_names")))
+                hints.setdefault(source, _output_names(layer))
         tensors: dict[_Output, str] = {}
         taken: set[str] = set()
         for output, port in sorted(self._ports.items(), key=lambda item: not item[1].get("names")):
@@ -167,7 +167,7 @@ class GraphReader:
 
     def _result(self, key: str, layer: Layer) -> TensorSummary:
         """A Result that gives its tensor another name, as when two give out the same one, stays as a copy."""
-        (source,), names = layer.inputs, _split(self._layers[key].get("output_names"))
+        (source,), names = layer.inputs, _output_names(self._layers[key])
         self.ends[key] = source
         if names and source not in names and names[0] not in self.types:
             layer.op_type, layer.outputs, self.ends[key] = "Identity", names[:1], names[0]
@@ -185,6 +185,12 @@ def _dims(words: Sequence[str]) -> OpenShape:
     if not all(re.fullmatch(r"\?|-1|[0-9]{1,18}|[0-9]*\.\.[0-9]*", word) for word in words):
         raise NodeError("its shape cannot be read")
     return tuple(int(word) if word.isdigit() else None for word in words)
+
+
+def _output_names(result: Element) -> list[str]:
+    """Return the names that a Result gives its tensor, or just the one of them that it is named after."""
+    names, own = _split(result.get("output_names")), re.sub(r"/sink_port_\d+$", "", result.get("name", ""))
+    return [own] if own in names else names
 
 
 def _split(names: str | None) -> list[str]:

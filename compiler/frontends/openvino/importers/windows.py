@@ -71,8 +71,8 @@ def transposed_convolution(b: Builder, node: Layer, x: Value, weights: Value, si
         wanted = [whole - sum(pad) for whole, pad in zip(full, window.pads)]
     else:
         wanted = known_integers(b, size, "output shape", len(full))
-        if auto_pad.startswith("same"):
-            cuts = (halves(max(whole - dim, 0), auto_pad == "same_lower") for whole, dim in zip(full, wanted))
+        if auto_pad.startswith("same"):  # whose two kinds mean the opposite here
+            cuts = (halves(max(whole - dim, 0), auto_pad == "same_upper") for whole, dim in zip(full, wanted))
             window = window._replace(pads=tuple(cuts))
     return convolve_transposed(b, x, weights, None, window, groups, wanted)
 
