@@ -1,37 +1,30 @@
-"""Classify what an OAK camera sees. Needs a camera and DepthAI 3, and has not been run on one.
+"""Print what a YOLO or an SSD finds on an OAK camera. Needs a camera and DepthAI 3, and has not been run on one.
 
-python examples/depthai_pipeline.py
+ncc compile yolo11n.onnx --target oak -o yolo11n.tar.xz
+python examples/depthai_pipeline.py yolo11n.tar.xz
 """
 
-import tempfile
-from pathlib import Path
+import sys
 
 import depthai as dai
 
-import ncc
-
-MODEL = Path(__file__).with_name("classifier.pb")
-CLASSES = ("circle", "square", "triangle")
+SHAVES = 6  # half of what a colour camera leaves, since DepthAI runs two inferences side by side
 
 
-def main() -> None:
-    # For a camera the image port is planar bytes. The camera is asked for BGR below, and the model wants RGB.
-    blob = ncc.compile(MODEL, target="oak", swap_rb=True)
-    _, _, height, width = blob.inputs[0].shape
-
-    with tempfile.TemporaryDirectory() as folder, dai.Pipeline() as pipeline:
-        blob.save(Path(folder) / "classifier.blob")
-        network = pipeline.create(dai.node.NeuralNetwork)
-        network.setBlobPath(Path(folder) / "classifier.blob")
+def main(path: str) -> None:
+    archive = dai.NNArchive(path)
+    with dai.Pipeline() as pipeline:
         camera = pipeline.create(dai.node.Camera).build()
-        camera.requestOutput((width, height), dai.ImgFrame.Type.BGR888p).link(network.input)
+        network = pipeline.create(dai.node.DetectionNetwork)
+        network.build(camera, archive, resizeMode=dai.ImgResizeMode.LETTERBOX)
+        network.setNNArchive(archive, SHAVES)
         results = network.out.createOutputQueue()
 
         pipeline.start()
         while pipeline.isRunning():
-            scores = results.get().getTensor("scores").ravel()
-            print(f"{CLASSES[scores.argmax()]}: {scores.max():.0%}")
+            for found in results.get().detections:
+                print(f"{found.labelName} {found.confidence:.0%} at ({found.xmin:.2f}, {found.ymin:.2f})")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

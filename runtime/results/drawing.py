@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Colour = tuple[int, ...]
 
-_GOLDEN_TURN = 0.618034  # of the colour wheel, so that classes with near numbers differ most
+_GOLDEN_TURN = 0.381966  # of the colour wheel, so that classes with near numbers differ most
 _TINT = 110  # of 255
 _VISIBLE = 0.5
 _LONGEST_CAPTION = 40
@@ -40,7 +40,7 @@ def draw_results(results: Results, picture: PictureSource) -> Image:
 
 
 def _colour(label: int) -> Colour:
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((label + 0.25) * _GOLDEN_TURN % 1, 0.75, 1))
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(label * _GOLDEN_TURN % 1, 0.6, 1))
 
 
 def _tinted(image: Image, results: Results) -> Image:
