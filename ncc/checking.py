@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import repeat
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, Generic, TypeVar
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from ncc.pipeline import Pipeline, Progress, Source, quietly
 from ncc.reports.check import Check
 from ncc.reports.check_summary import Summary
 from ncc.reports.judging import Judge, Results
-from ncc.reports.precision import RoundedRun
+from ncc.reports.precision import LayerTrouble, RoundedRun, Trouble
 from ncc.reports.seeded_input import first_layer_excess, seeded_samples
 from ncc.runtime import Device
 from ncc.runtime.device import SIMULATOR
@@ -99,12 +100,14 @@ def check_model(
         steps = Pipeline(options.changed({}), progress)
         model = steps.preprocess(steps.load(steps.open(source))).graph
         judge = Judge(model)
-        for sample, (outputs, troubles), *results in zip(each("Running in float32", samples), rounded, found, coarse):
+        runs = zip(each("Running in float32", samples), found, rounded, coarse)
+        for sample, of_blob, (of_rounding, troubles), of_coarse in runs:
+            results = Results(of_blob, of_rounding, of_coarse, sample.expected)
             try:
-                verdict = judge.judge(_shaped(sample, model), Results(results[0], outputs, results[1], sample.expected))
+                verdict = judge.judge(_shaped(sample, model), results)
             except InputError as error:
                 raise InputError(f"{sample.name}: {error.message}") from None
-            summary.add(sample, *verdict, troubles, shortfalls(results[0]))
+            summary.add(sample, *verdict, troubles, shortfalls(of_blob))
     return summary.report(is_seeded=given is None)
 
 
@@ -121,7 +124,7 @@ def _usable(samples: Iterable[Sample], blob: Blob) -> Iterator[Sample]:
         yield sample
 
 
-def _rounded_runs(graph: Graph, samples: Iterable[Sample]) -> Iterator[tuple[Mapping[str, Array], Any]]:
+def _rounded_runs(graph: Graph, samples: Iterable[Sample]) -> Iterator[tuple[Outputs, Mapping[Trouble, LayerTrouble]]]:
     for sample in samples:
         run = RoundedRun(graph, _shaped(sample, graph))
         yield {name: array for name, array in run.outputs.items() if name != NMS_REPORT}, run.first
@@ -130,6 +133,8 @@ def _rounded_runs(graph: Graph, samples: Iterable[Sample]) -> Iterator[tuple[Map
 def _inferences(device: Device, blob: Blob, samples: Iterable[Sample]) -> Iterator[Outputs]:
     with device.load(blob) as network, shortfalls_unlogged():
         yield from network.stream(sample.inputs for sample in samples)
+    del network
+    gc.collect()  # a simulator's stages refer to each other, and would keep its copy of the weights
 
 
 def _shaped(sample: Sample, graph: Graph) -> dict[str, Array]:

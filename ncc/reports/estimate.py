@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost.throughput import MYRIAD_X_RATES, Prediction, Workload, predict
+from ncc.backends.myriad.cost.throughput import Prediction, predict
 from ncc.backends.myriad.cost.work import engine_share
 from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.format import Area, Executable, decode
@@ -101,12 +101,7 @@ def held_to(estimate: Estimate, fps: float | None) -> Estimate:
 
 def predicted(executable: Executable, target: Target) -> Prediction:
     """A camera's frames reach the network inside the chip."""
-    prediction = predict(executable, target.chip, target.streams)
-    if target.name != "oak":
-        return prediction
-    fps = target.streams / Workload.of(executable).device_seconds(MYRIAD_X_RATES, target.streams)
-    bound = max(prediction.stages).bound if prediction.bound == "USB" else prediction.bound
-    return prediction._replace(latency_ms=prediction.device_ms, usb_ms=0.0, fps=fps, bound=bound)
+    return predict(executable, target.chip, target.streams, over_usb=target.name != "oak")
 
 
 def estimate_plan(source: str, plan: Plan, graph: Graph, ddr: Ddr) -> Estimate:
