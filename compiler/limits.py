@@ -18,3 +18,6 @@ MAX_RESIZED_SIZE = 2**20  # along one axis, before or after a resize
 MAX_ENGINE_TILES = 40_000  # counted roughly; a model with more is planned without the engine
 MAX_SEPARATE_SUPPRESSIONS = 8  # of the same boxes, one for each class; more of them run as one
 MAX_BATCH_STAGES = 10_000  # batch items after the first, summed over all convolutions and pools
+MAX_UNPACKING_RATIO = 100  # of what a zip or an HDF5 file unpacks to, over its own size
+FREELY_UNPACKED_BYTES = 2**26  # what one of any size may unpack to
+MAX_KERAS_CONFIG_BYTES = 2**25

@@ -48,6 +48,7 @@ _SAVED_MODEL = ("{}/saved_model.pb", "{}/saved_model.pbtxt")
 # The first that recognises a file reads it. Those with a sure signature come before protobuf's, which has none.
 FORMATS = (
     Format("tflite", "TensorFlow Lite model", signatures.is_tflite),
+    Format("keras", "Keras model", signatures.is_keras, takes_weights=True),
     Format("openvino", "OpenVINO IR", signatures.is_openvino, takes_weights=True),
     Format("caffe", "Caffe model", signatures.is_caffe, takes_weights=True),
     Format("onnx", "ONNX model", signatures.is_onnx),

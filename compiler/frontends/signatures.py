@@ -15,6 +15,7 @@ from ncc.compiler.frontends import wire
 from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN, ModelFile
 from ncc.compiler.frontends.wire import DELIMITED, VARINT
 
+HDF5_MAGIC, ZIP_MAGIC = b"\x89HDF\r\n", b"PK\x03\x04"
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index
 
 _TEXT_STARTS = {
@@ -24,6 +25,12 @@ _TEXT_STARTS = {
 }
 _MAX_FIELDS = 64  # of one message, which is enough to tell its type
 _Fields = dict[tuple[int, int], wire.Field]  # by number and wire type
+
+
+def is_keras(file: ModelFile) -> bool:
+    if file.data.startswith(ZIP_MAGIC):  # whose first member is a short one with this name, and whose end lists all
+        return file.data[30:43] == b"metadata.json" or bool(re.search(rb"(?<!/)model\.weights\.h5", file.data[-1024:]))
+    return file.data.startswith(HDF5_MAGIC) or bool(re.match(r'(?s)\{.{0,4000}"class_name"', file.head))
 
 
 def is_tflite(file: ModelFile) -> bool:

@@ -14,10 +14,8 @@ _Verdict = tuple[str, str]  # what the file is, and the next step
 
 _HEAD_BYTES = 1 << 16
 
-_FREEZE = "with TensorFlow's convert_variables_to_constants_v2 (see docs/tensorflow.md), or convert it with tf2onnx"
-_FORMATS = "give a frozen TensorFlow graph (.pb or .pbtxt) or an ONNX model"
+_FORMATS = "give a model in one of the formats of docs/formats.md"
 
-_KERAS = "a Keras model", f"load it and freeze it {_FREEZE}"
 _SAVED_MODEL = "part of a TensorFlow SavedModel", "give its folder"
 _CHECKPOINT = (
     "part of a TensorFlow checkpoint, but not its graph",
@@ -26,14 +24,13 @@ _CHECKPOINT = (
 _PYTORCH = "a PyTorch file or another Python pickle", "load it in PyTorch and export it with torch.onnx.export"
 _CAFFE = "only the weights of a Caffe model", "give its .prototxt file, and name this one with -w"
 _OPENVINO = "only the weights of an OpenVINO IR", "give the .xml file beside it"
-_ZIP = "a zip archive", "unpack it, and give the .pb or .onnx file inside"
+_ZIP = "a zip archive", "unpack it, and give the model inside"
 
 _SIGNATURES: tuple[tuple[bytes, _Verdict], ...] = (
-    (rb"\x89HDF\r\n", ("a Keras HDF5 file", _KERAS[1])),
-    (rb"\x1f\x8b", ("a gzip archive", "unpack it with tar xf or gunzip, and give the .pb or .onnx file inside")),
+    (rb"\x1f\x8b", ("a gzip archive", "unpack it with tar xf or gunzip, and give the model inside")),
     (
         rb"BZh\d1AY|\xfd7zXZ\0|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]",
-        ("an archive", "unpack it, and give the .pb or .onnx file inside"),
+        ("an archive", "unpack it, and give the model inside"),
     ),
     (rb".{4}ORTM", ("an ONNX Runtime .ort model", "compile the .onnx file that it was made from")),
     (rb"\x7fELF|.ELF", ("a compiled blob or program", "give the model that it was compiled from")),
@@ -47,7 +44,7 @@ _TEXT_SIGNATURES: tuple[tuple[str, _Verdict], ...] = (
         ("an HTML page, not the model itself", "download it again from the direct link (on GitHub, Raw)"),
     ),
     (r"model_checkpoint_path:", _CHECKPOINT),
-    (r'(?s)\{.{0,4000}"(class_name|keras_version|modelTopology)"', ("the JSON of a Keras model", _KERAS[1])),
+    (r'(?s)\{.{0,4000}"modelTopology"', ("a TensorFlow.js model", "give the model that it was converted from")),
     (r"item\s*\{", ("a label map, not a graph", "give the frozen graph that it belongs to")),
     (r"\[net(work)?\]", ("a Darknet configuration", "convert the network to ONNX")),
     (r"ir_version\s*:|<\s*ir_version", ("an ONNX model in text form", "load it and write it with onnx.save")),
@@ -62,10 +59,9 @@ def refuse_by_signature(file: ModelFile) -> None:
     data = file.data
     if not data:
         raise _wrong(file.path, ("empty", DOWNLOAD_AGAIN))
-    if data.startswith(b"PK\x03\x04"):
+    if data.startswith(signatures.ZIP_MAGIC) and not signatures.is_keras(file):
         members = data[:_HEAD_BYTES] + data[-_HEAD_BYTES:]
-        verdict = _PYTORCH if b"data.pkl" in members else _KERAS if b"model.weights.h5" in members else _ZIP
-        raise _wrong(file.path, verdict)
+        raise _wrong(file.path, _PYTORCH if b"data.pkl" in members else _ZIP)
     for signature, verdict in _SIGNATURES:
         if re.match(signature, data, re.DOTALL):
             raise _wrong(file.path, verdict)
@@ -114,4 +110,4 @@ def _best_guess(file: ModelFile) -> _Verdict:
         return _SAVED_MODEL
     if path.suffix == ".bin" and path.with_suffix(".xml").exists():
         return _OPENVINO
-    return "neither a TensorFlow graph nor an ONNX model", _FORMATS
+    return "not a model in any format that ncc reads", _FORMATS

@@ -21,6 +21,7 @@ from ncc.compiler.frontends.model_file import LoadedModel, ModelFile
 from ncc.compiler.frontends.recipes.shapes import stack, unstack
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import ModelSummary, TensorSummary
+from ncc.compiler.frontends.tflite import flex
 from ncc.compiler.frontends.tflite.importers import IMPORTERS
 from ncc.compiler.frontends.tflite.reader import Model, Node, Subgraph, read_model
 from ncc.compiler.frontends.tflite.registry import real_values
@@ -99,12 +100,10 @@ class LiteNetwork(PlainNetwork[Node]):
         return (node for graph in self.subgraphs[1:] for node in graph.nodes if calls)
 
     def why_unsupported(self, node: Node) -> NodeError | None:
-        if node.op_type in IMPORTERS or node.op_type in _CALLS:
+        if node.op_type in IMPORTERS or node.op_type in _CALLS or flex.is_flex(node):
             return None
         if node.op_type == "edgetpu-custom-op":
             return NodeError("it is code for an Edge TPU", fix="give the model from before the Edge TPU compiler")
-        if node.custom_options is not None and node.op_type.startswith("Flex"):
-            return NodeError("it calls on TensorFlow itself", fix="compile the SavedModel that the file was made from")
         if node.custom_options is not None:
             return NodeError("it is a custom op, whose code is not in the file", fix=refusals.CUT_EITHER)
         if node.op_type in _STATEFUL:
@@ -114,6 +113,8 @@ class LiteNetwork(PlainNetwork[Node]):
         return refusals.data_dependent_size() if node.op_type == "UNIQUE" else refusals.no_lowering()
 
     def translate(self, b: Builder, node: Node, operands: Sequence[Value | None]) -> Sequence[Value | None]:
+        if flex.is_flex(node):
+            return flex.translate(b, node, operands)
         importer = IMPORTERS[node.op_type]
         if node.op_type in _RESHAPES and operands and operands[0] and "complex" in node.operand(0).dtype:
             parts = (importer.fitted([part, *operands[1:]]) for part in unstack(b, operands[0], 0))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import struct
-
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import known_integer, known_number
 from ncc.compiler.frontends.recipes.ssd import lite_postprocess
 from ncc.compiler.frontends.recipes.suppression import require_hard, selected_boxes
 from ncc.compiler.frontends.recipes.variable_shapes import padded_to, size_of
+from ncc.compiler.frontends.tflite.flex import FLEXBUFFER_FAULTS
 from ncc.compiler.frontends.tflite.reader import Node
 from ncc.compiler.frontends.tflite.registry import importer
 from ncc.compiler.graph import Value
@@ -32,7 +31,7 @@ def _numeric_options(node: Node) -> dict[str, float]:
             raise ValueError
         items = {options.Keys[index].AsKey: options.Values[index] for index in range(len(options))}
         return {key: item.Value for key, item in items.items() if item.IsInt or item.IsFloat or item.IsBool}
-    except (struct.error, ValueError, TypeError, LookupError, AssertionError, OverflowError):
+    except FLEXBUFFER_FAULTS:
         raise NodeError("its options are damaged") from None
 
 
