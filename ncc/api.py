@@ -17,7 +17,7 @@ from ncc.compiling import compile_model
 from ncc.keywords import FilePath, Keywords
 from ncc.options import Options
 from ncc.pipeline import Source
-from ncc.reports.feeding import byte_warnings
+from ncc.reports.compiled import compile_warnings
 
 if TYPE_CHECKING:
     from ncc.reports.check import Check
@@ -45,9 +45,9 @@ def compile(model: Model, **options: Unpack[Keywords]) -> Blob:
 
     Raises `ModelError` if it cannot be compiled, and `DoesNotFitError` if it needs too much memory.
     """
-    blob = compile_model(_source(model), Options.of(options)).blob
-    _warn(byte_warnings(blob))
-    return blob
+    compiled = compile_model(_source(model), Options.of(options))
+    _warn(compile_warnings(compiled))
+    return compiled.blob
 
 
 def export(model: Model, path: str | os.PathLike[str], **options: Unpack[Keywords]) -> Blob:
@@ -64,7 +64,7 @@ def export(model: Model, path: str | os.PathLike[str], **options: Unpack[Keyword
         raise UsageError(f"{printable(str(output))} is part of the model, and would be overwritten")
     exported = export_model(source, options, output)
     write_atomically(output, exported.content)
-    _warn(byte_warnings(exported.compiled.blob))
+    _warn(compile_warnings(exported.compiled))
     return exported.compiled.blob
 
 

@@ -15,6 +15,7 @@ from ncc.backends.myriad.emitter import emit
 from ncc.backends.myriad.format import encoded_size
 from ncc.backends.myriad.format.description import Description
 from ncc.backends.myriad.lowering import lower
+from ncc.backends.myriad.lowering.suppression import Shortcut, shortcuts
 from ncc.backends.myriad.plan import Plan, StageOrigin
 from ncc.backends.myriad.planner import plan
 from ncc.backends.myriad.targets import Target
@@ -52,6 +53,7 @@ class Facts:
     weight_bytes: int
     description: Description  # what the blob will say of itself
     habits: Preset | None = None  # how the family of its head is usually fed
+    shortcuts: tuple[Shortcut, ...] = ()  # where suppression can differ from the model's; known once it is planned
 
 
 class Model(NamedTuple):
@@ -184,7 +186,8 @@ class Pipeline:
         description = replace(optimized.facts.description, streams=self.options.given.get("streams"))
         planned = replace(planned, executable=planned.executable._replace(description=description))
         ddr = Ddr.of(planned.executable, encoded_size(planned.executable), target)
-        return Planned(optimized.graph, optimized.facts, planned, ddr)
+        facts = replace(optimized.facts, shortcuts=shortcuts(optimized.graph, target.chip))
+        return Planned(optimized.graph, facts, planned, ddr)
 
     def emit(self, planned: Planned) -> Compiled:
         facts, target, ddr, origins = planned.facts, planned.plan.target, planned.ddr, planned.plan.origins

@@ -65,13 +65,13 @@ class PortArea:
 
 
 class OutputArea:
-    """`ports` are the model's results, without the side ports. One that is `variable` comes cut to its real shape."""
+    """`ports` are the model's results. The `side_ports` are acted on, and not returned."""
 
     def __init__(self, outline: Outline) -> None:
         self._whole = PortArea(outline.outputs, outline.header.batch)
         self._side_ports = SidePorts(outline)
         self.ports = tuple(port for port in self._whole.ports if port.name not in self._side_ports.names)
-        self.variable = self._side_ports.variable
+        self.side_ports = tuple(port for port in self._whole.ports if port not in self.ports)
 
     def unpack(self, area: Bytes) -> Outputs:
         return self._side_ports.applied(self._whole.unpack(area))

@@ -41,14 +41,14 @@ class SidePorts:
     def __init__(self, outline: Outline) -> None:
         # The items of a batch that the header repeats could differ in shape, so their ports stay as they are.
         ports = outline.outputs if outline.header.batch == 1 else ()
-        self.variable = frozenset(shape_ports(ports))
-        self.names = {name + SHAPE_SUFFIX for name in self.variable}
+        self._variable = frozenset(shape_ports(ports))
+        self.names = {name + SHAPE_SUFFIX for name in self._variable}
         self.names.update(port.name for port in ports if (port.name, port.dims) == (NMS_REPORT, (3,)))
         self._has_logged = False
 
     def applied(self, arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         outputs = {name: array for name, array in arrays.items() if name not in self.names}
-        for name in self.variable & outputs.keys():
+        for name in self._variable & outputs.keys():
             outputs[name] = _leading_corner(name, outputs[name], arrays[name + SHAPE_SUFFIX].tolist())
         if NMS_REPORT not in self.names or not (found := _worded(*arrays[NMS_REPORT].tolist())):
             return outputs

@@ -45,8 +45,7 @@ def add_commands(subparsers: Subparsers) -> None:
 
 def _compile(arguments: argparse.Namespace) -> int:
     from ncc.exporting import export_model
-    from ncc.reports.compiled import describe_exported
-    from ncc.reports.feeding import byte_warnings
+    from ncc.reports.compiled import compile_warnings, describe_exported
     from ncc.runtime.files import write_atomically
 
     output = arguments.output or Path(f"{arguments.model.stem}.blob")
@@ -59,5 +58,5 @@ def _compile(arguments: argparse.Namespace) -> int:
         print(report, file=sys.stderr)
     else:
         terminal.show(report, good=True)
-    terminal.warn(byte_warnings(exported.compiled.blob))
+    terminal.warn(compile_warnings(exported.compiled))
     return 0

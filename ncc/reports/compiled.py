@@ -9,7 +9,8 @@ from ncc.describing import is_order_assumed
 from ncc.options import Options
 from ncc.pipeline import Compiled, Exported
 from ncc.reports.cameras import camera_threads
-from ncc.reports.feeding import feeding_lines
+from ncc.reports.detectors import shortcut_lines
+from ncc.reports.feeding import byte_warnings, feeding_lines
 from ncc.reports.heads import head_lines
 from ncc.reports.ports import port_lines
 from ncc.reports.wording import counted, megabytes, size
@@ -38,6 +39,10 @@ def describe_exported(exported: Exported, output: Path) -> str:
             *_node_lines(compiled),
         ]
     )
+
+
+def compile_warnings(compiled: Compiled) -> list[str]:
+    return [*byte_warnings(compiled.blob), *shortcut_lines(compiled.facts.shortcuts)]
 
 
 def _usual_feeding(compiled: Compiled, options: Options) -> list[str]:

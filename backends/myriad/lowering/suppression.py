@@ -54,7 +54,7 @@ class Shortcut(NamedTuple):
     rounds: int | None
 
 
-def shortcuts(graph: Graph, chip: Chip) -> list[Shortcut]:
+def shortcuts(graph: Graph, chip: Chip) -> tuple[Shortcut, ...]:
     """Return the shortcuts that lowering takes in an optimised graph."""
     found = []
     for node in graph.nodes:
@@ -67,7 +67,7 @@ def shortcuts(graph: Graph, chip: Chip) -> list[Shortcut]:
             if _has_stage(node, chip):
                 bounds = node.op.limit if node.op.is_cut else None, None
             found += [Shortcut(node.origins[0], *bounds)] if any(bounds) else []
-    return list(dict.fromkeys(found))
+    return tuple(dict.fromkeys(found))
 
 
 def lower_suppressions(graph: Graph, chip: Chip) -> Graph:

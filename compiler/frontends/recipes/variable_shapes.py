@@ -116,8 +116,6 @@ def sliced(b: Builder, x: Value, axis: int, start: Size | None, stop: Size | Non
     starts = np.array([each.start for each in kept])
     if isinstance(size, Count) and step == 1 and np.array_equal(lengths.table, size.table):
         return x
-    if not lengths.table.any():
-        return b.zeros(with_size(x.shape, axis, 0), x.dtype)
     rows = Rows.first(b, lengths)
     longest = starts[lengths.table.argmax()]
     offset = replace(lengths, table=np.where(lengths.table > 0, starts, longest)).as_value(b)
