@@ -143,7 +143,7 @@ class Check(Report):
 
 def _emptiness(peak: float | None) -> str:
     if peak is None:
-        return "has no value that is finite and free of near ties"
+        return "is empty, not finite, or all near ties"
     return f"peaks at only {peak:.3g}" if peak else "is all zeros"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -74,7 +74,9 @@ class Judge:
         self._model = model
         self._anatomies = {port.name: Anatomy(port) for port in model.outputs}
         self._choices = Choices(model)
-        self._kept = self._choices.operands.union(*(anatomy.indices for anatomy in self._anatomies.values()))
+        self._suppressions = [node for node in model.nodes if isinstance(node.op, ops.Suppress | ops.DetectionOutput)]
+        indices = (anatomy.indices for anatomy in self._anatomies.values())
+        self._kept = self._choices.operands.union(self._suppressions, *indices)
         floats = [port for port in model.outputs if port.value.dtype is DType.FLOAT]
         self._classifiers = {port.name for port in floats if _is_list_of_classes(port, len(floats) == 1)}
 
@@ -85,11 +87,20 @@ class Judge:
         findings = partial(self._findings, expected, parts, results)
         best = findings(lambda found, reference: (found, reference))
         for disturbance in DISTURBANCES:
-            if all(best[name].passed for name in self._choices.outputs):
+            # Rows that swap in the rounded run too raise the limit, so a pass with a large error is looked into.
+            if all(best[name].passed and best[name].error <= _FLOAT_LIMITS[0] for name in self._choices.outputs):
                 break
             outcomes = list(map(self._shaped, self._choices.outcomes(values, disturbance)))
-            best = findings(Leeway(self._choices, expected, outcomes, disturbance).paired)
+            excused = findings(Leeway(self._choices, expected, outcomes, disturbance).paired)
+            if self._is_sound(excused) or not self._is_sound(best):
+                best = excused
+        if self._suppressions and not any(_keeps_a_row(node, values[node]) for node in self._suppressions):
+            # Padding is all that there is, though a blob that finds more is still wrong.
+            best |= {name: replace(best[name], peak=-1, is_tested=False) for name in self._choices.outputs}
         return best, overflows
+
+    def _is_sound(self, findings: Mapping[str, Finding]) -> bool:
+        return all(findings[name].passed for name in self._choices.outputs)
 
     def _reference(self, inputs: Mapping[str, Array]) -> tuple[Arrays, dict[Value, Array], bool]:
         values = {port.value: np.asarray(inputs[port.name], port.value.dtype.value) for port in self._model.inputs}
@@ -173,6 +184,11 @@ class Judge:
                 raise InputError(f"'out:{printable(name)}' has the shape {list(array.shape)}, and not {list(shape)}")
             arrays[name] = array.reshape(shape)
         return {name: self._anatomies[name].defined(array) for name, array in arrays.items()}
+
+
+def _keeps_a_row(suppression: Value, result: Array) -> bool:
+    """A list of detections ends at -1, and the fields of `Suppress` are 0 in the rows that it does not use."""
+    return bool(result.flat[0] != -1 if isinstance(suppression.op, ops.DetectionOutput) else result.any())
 
 
 def _share_off(found: Array, expected: Array, slack: int) -> Array:

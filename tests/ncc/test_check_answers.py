@@ -23,6 +23,7 @@ from tests.ncc.models import node, random
 from tests.onnx_reference import run_onnxruntime
 
 CAMERAS = ROOT / "tests" / "cases" / "cameras"
+DETECTION = CAMERAS.with_name("detection")
 CASES = [case for case in json.loads((CAMERAS / "cases.json").read_text()) if case["expect"] == "check"]
 
 
@@ -123,7 +124,7 @@ def test_a_classifier_that_puts_another_class_first_fails_though_the_norm_is_clo
 
 @pytest.mark.parametrize(
     ("op", "value", "words"),
-    [("Log", -1, "no value that is finite"), ("Sigmoid", -18.5, "peaks at only 9.24e-09"), ("Relu", -1, "all zeros")],
+    [("Log", -1, "not finite"), ("Sigmoid", -18.5, "peaks at only 9.24e-09"), ("Relu", -1, "all zeros")],
 )
 def test_nothing_to_compare_is_no_pass_until_another_sample_has_something(tmp_path, op, value, words):
     model = models.save(tmp_path / "m.onnx", [node(op, "y", "x")], {"x": (1, 8)})
@@ -134,6 +135,15 @@ def test_nothing_to_compare_is_no_pass_until_another_sample_has_something(tmp_pa
     assert not report.passed and not report.outputs[0].compared
     assert words in str(report).splitlines()[0]
     assert ncc.check(model, input=[empty, np.full((1, 8), 2.0)]).passed
+
+
+def test_a_detector_that_finds_nothing_is_not_tested(run):
+    model, nothing = DETECTION / "onnx_yolov7_end2end.onnx", DETECTION / "onnx_yolov7_nothing_found.npz"
+
+    outcome = run("check", model, "--input", nothing)
+
+    assert outcome.status == 3 and "nothing to compare" in outcome.out
+    assert run("check", model, "--input", nothing, "--input", model.with_suffix(".npz")).status == 0
 
 
 def test_every_input_is_checked_and_the_worst_is_named(run, tmp_path):
