@@ -12,8 +12,6 @@ from ncc.cli.model_options import model_options
 from ncc.cli.run_outputs import RunOutput
 from ncc.compiler.errors import UsageError
 from ncc.keywords import OPTIONS, option_name
-from ncc.reports.feeding import feeding_lines
-from ncc.reports.heads import head_lines
 from ncc.runtime.blob_files import BlobFile, is_compiled, read_blob, start_of
 from ncc.runtime.ports import output_area
 from ncc.runtime.results.port_heads import chosen_head, with_head
@@ -49,13 +47,13 @@ def _is_model(source: Path) -> bool:
 def _compiled(model: Path, keywords: dict[str, Any]) -> BlobFile:
     from ncc.compiling import compile_model
     from ncc.options import Options
+    from ncc.reports.compiled import choice_lines
 
+    options = Options.of(keywords)
     with terminal.progress() as progress:
-        blob = compile_model(model, Options.of(keywords), progress).blob
-    print(
-        "compiled the model", *head_lines(blob.description), *feeding_lines(blob.description), sep="\n", file=sys.stderr
-    )
-    return read_blob(blob)
+        compiled = compile_model(model, options, progress)
+    print("compiled the model", *choice_lines(compiled, options), sep="\n", file=sys.stderr)
+    return read_blob(compiled.blob)
 
 
 def _with_chosen_head(blob: BlobFile, keywords: dict[str, Any]) -> BlobFile:

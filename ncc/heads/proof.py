@@ -51,7 +51,7 @@ class Probe:
         self._tables = list(_tables(evaluate_from(self._maps, results)))
 
     def has_row_for_each_box(self, proposal: Proposal) -> bool:
-        return any(len(table) == self._box_count(proposal) for table in self._tables)
+        return any(len(table) == self._box_count(proposal) and table.shape[1] > 4 for table in self._tables)
 
     def prove(self, proposal: Proposal) -> Proven | None:
         """Return the proposal with its anchors, if its boxes and scores are the model's."""

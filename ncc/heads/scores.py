@@ -18,7 +18,8 @@ _MOST_MISFIT = 0.1  # between the proportions of a segmentation and of its pictu
 
 def find_classifier(graph: Graph, *, is_expected: bool) -> Found | None:
     """Unless one `is_expected`, any vector will not do: it must be probabilities, or come straight from weights."""
-    vectors = [port for port in graph.outputs if _is_vector(port.value)]
+    batch = next((port.value.shape[0] for port in graph.inputs if port.value.rank == 4), 1)
+    vectors = [port for port in graph.outputs if _is_vector(port.value, batch)]
     sure = [port for port in vectors if isinstance(_source(port.value).op, ops.Softmax)]
     if not sure and picture_input(graph) and len(graph.outputs) == 1:
         sure = [port for port in vectors if _is_logits(_source(port.value))]
@@ -27,7 +28,7 @@ def find_classifier(graph: Graph, *, is_expected: bool) -> Found | None:
         return None
     source = _source(port.value).op
     head = Head(Kind.CLASSIFIER, (port.name,), is_softmax=isinstance(source, ops.Softmax) or source == _SIGMOID)
-    return Found(graph, head, port.value.size)
+    return Found(graph, head, port.value.size // batch)
 
 
 def find_segmentation(graph: Graph, *, is_expected: bool) -> Found | None:
@@ -74,8 +75,10 @@ def _has_proportions(picture: Port, height: int, width: int) -> bool:
     return abs(height * input_width / (width * input_height) - 1) <= _MOST_MISFIT
 
 
-def _is_vector(value: Value) -> bool:
-    return value.dtype is DType.FLOAT and value.size > 1 and value.size in value.shape
+def _is_vector(value: Value, batch: int) -> bool:
+    """Caffe's classifiers often ask for a batch of 10."""
+    length, has_batch = value.size // batch, batch == 1 or value.shape[:1] == (batch,)
+    return value.dtype is DType.FLOAT and has_batch and length > 1 and length in value.shape
 
 
 def _source(value: Value) -> Value:

@@ -53,6 +53,10 @@ class Tail:
         return sum(level.size[0] * level.size[1] for level in self.levels)
 
     @property
+    def has_sigmoid(self) -> bool:
+        return any(node.op == ops.Unary(ops.UnaryFn.SIGMOID) for node in self.nodes)
+
+    @property
     def suppresses(self) -> bool:
         return any("suppression" in origin.op_type.lower() for node in self.nodes for origin in node.origins)
 

@@ -26,7 +26,7 @@ def find_yolo(graph: Graph) -> Found | None:
         return None
     results = [port.value for port in tables]
     tail = find_tail(graph, results, input_size(picture))
-    if tail is None:
+    if tail is None or tail.cells == 1:  # the last convolution of a classifier
         return None
     b = Builder()
     others = [_planar(b, port, picture) for port in graph.outputs if port.value.rank == 4 and port not in tables]
@@ -40,7 +40,7 @@ def find_yolo(graph: Graph) -> Found | None:
         outputs = tuple(Port(name, value) for name, value in proposal.outputs.items())
         usual = habits.adapted(habits.YOLOX if is_yolox else habits.YOLO, graph)
         return Found(Graph(graph.inputs, outputs), head, proposal.class_count, usual)
-    if any(map(probe.has_row_for_each_box, guesses)):
+    if tail.has_sigmoid and any(map(probe.has_row_for_each_box, guesses)):
         raise ModelError(
             f"output '{printable(tables[0].name)}' is built like a YOLO's, but no form that DepthAI decodes gives the "
             "same boxes. Rotated boxes, and masks or keypoints beside anchors, have no such form",

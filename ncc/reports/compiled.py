@@ -15,12 +15,14 @@ from ncc.reports.heads import head_lines
 from ncc.reports.ports import port_lines
 from ncc.reports.wording import counted, megabytes, size
 
+_USUAL = "  that is usual for its family; --preprocess, --mean, --scale, --input-order and --resize change it"
+_RAW = "  the model sees values from 0 to 255; if it was trained on others, give --preprocess, --mean or --scale"
 _NO_HEAD = "  head: none recognised, so the outputs are the model's own"
 
 
 def describe_exported(exported: Exported, output: Path) -> str:
     compiled, options = exported.compiled, exported.options
-    target, ddr, description = compiled.target, compiled.ddr, compiled.blob.description
+    target, ddr = compiled.target, compiled.ddr
     share = f"{counted(target.shaves, 'SHAVE')}, {counted(target.slices, 'CMX slice')}"
     needs = f"with {counted(ddr.streams, 'stream')}"
     if exported.is_superblob:
@@ -30,9 +32,7 @@ def describe_exported(exported: Exported, output: Path) -> str:
         [
             f"Wrote {written} for {target.name} ({target.chip.name}, {share})",
             *port_lines(compiled.blob),
-            *(head_lines(description) or [_NO_HEAD] * (options.head == "auto")),
-            *feeding_lines(description),
-            *_usual_feeding(compiled, options),
+            *choice_lines(compiled, options),
             *_assumed_order(compiled, options),
             f"  {needs} it needs {megabytes(ddr.used_bytes)} of the {megabytes(ddr.limit_bytes)} available",
             *(f"  {call}" for call in camera_threads(target) if not exported.is_superblob),
@@ -45,12 +45,13 @@ def compile_warnings(compiled: Compiled) -> list[str]:
     return [*byte_warnings(compiled.blob), *shortcut_lines(compiled.facts.shortcuts)]
 
 
-def _usual_feeding(compiled: Compiled, options: Options) -> list[str]:
-    if not compiled.blob.description.head or options.given.keys() & {"preprocess", "mean", "scale"}:
-        return []
-    if compiled.facts.habits:
-        return ["  that is usual for its family; --preprocess, --mean, --scale, --input-order and --resize change it"]
-    return ["  the model sees values from 0 to 255; if it was trained on others, give --preprocess, --mean or --scale"]
+def choice_lines(compiled: Compiled, options: Options) -> list[str]:
+    """Say which head and which preprocessing the blob has, and what of that the user did not choose."""
+    description = compiled.blob.description
+    lines = [*(head_lines(description) or [_NO_HEAD] * (options.head == "auto")), *feeding_lines(description)]
+    if not description.head or options.given.keys() & {"preprocess", "mean", "scale"}:
+        return lines
+    return [*lines, _USUAL if compiled.facts.habits else _RAW]
 
 
 def _node_lines(compiled: Compiled) -> list[str]:

@@ -17,6 +17,7 @@ from ncc.reports.wording import dims, quoted, table
 from ncc.runtime.files import reading
 from ncc.runtime.ports import Outputs, Port
 from ncc.runtime.results.results import Results
+from ncc.runtime.results.ssd import defined_part
 from ncc.runtime.samples import Sample
 from ncc.runtime.side_outputs import shortfalls
 from ncc.runtime.tensor_files import archive_bytes
@@ -42,7 +43,7 @@ class Run(Report):
 
     @classmethod
     def of(cls, source: str, device: str, sample: Sample, outputs: Outputs, results: Results | None) -> Run:
-        finite = all(np.isfinite(array).all() for array in outputs.values())
+        finite = all(np.isfinite(defined_part(array)).all() for array in outputs.values())
         fed = str(sample.picture) if sample.picture else None
         return cls(source, device, sample.name, fed, finite, outputs, results)
 
@@ -54,14 +55,17 @@ class Run(Report):
     def __str__(self) -> str:
         if self.results:
             return str(self.results)
-        rows = [(name, dims(array.shape), array.dtype.name, _glance(array)) for name, array in self.outputs.items()]
+        rows = [
+            (name, dims(array.shape), array.dtype.name, _glance(defined_part(array)))
+            for name, array in self.outputs.items()
+        ]
         return "\n".join(table(rows, "<<<<"))
 
     def warnings(self) -> list[str]:
         return [
             f"output {quoted(name)} is not finite: {_not_finite(array)}\n  fix: `ncc check MODEL` finds the cause"
             for name, array in self.outputs.items()
-            if not np.isfinite(array).all()
+            if not np.isfinite(defined_part(array)).all()
         ] + [f"on {self.input}, {shortfall}" for shortfall in shortfalls(self.outputs)]
 
 

@@ -17,6 +17,7 @@ from ncc.runtime.results.head import MOST_DETECTIONS, Head, Kind
 from ncc.runtime.results.masks import Frame, class_mask, instance_mask
 from ncc.runtime.results.port_heads import described_head
 from ncc.runtime.results.results import NOTHING, ClassScore, Detection, Keypoint, Results
+from ncc.runtime.results.ssd import defined_part, ssd_rows
 from ncc.runtime.results.yolo import Array
 
 
@@ -63,12 +64,12 @@ def _first_item(port: Port, outputs: Mapping[str, Array]) -> Array:
     array = np.asarray(outputs.get(port.name, ()), np.float32)
     if array.size != np.prod(port.shape):
         raise InputError(f"the outputs must hold {port}, and have {array.size:,} values under that name")
-    if np.isnan(array).any():
+    array = array.reshape(port.shape)
+    if np.isnan(defined_part(array)).any():
         raise InputError(
             f"output '{printable(port.name)}' holds NaN, so its results would be wrong",
             fix="`ncc check MODEL --input PICTURE` names the layer that leaves fp16's range",
         )
-    array = array.reshape(port.shape)
     item = array[0] if array.ndim > 1 else array
     return item.transpose(2, 0, 1) if port.layout == "NHWC" else item
 
@@ -107,9 +108,8 @@ def _best_first(head: Head, labels: Array, scores: Array) -> tuple[ClassScore, .
 
 
 def _ssd(head: Head, outputs: Mapping[str, Array], frame: Frame) -> Results:
-    """A row is the picture's index, label, score and corners from 0 to 1. An index of -1 ends the rows."""
-    rows = outputs[head.outputs[0]].reshape(-1, 7)
-    rows = rows[np.logical_and.accumulate(rows[:, 0] == 0) & np.isfinite(rows).all(1)]
+    rows = ssd_rows(outputs[head.outputs[0]])
+    rows = rows[(rows[:, 0] == 0) & np.isfinite(rows).all(1)]
     boxes = frame.boxes_in_picture(rows[:, 3:] * np.tile(frame.input_size, 2))
     detections = (_detection(head, rows[row, 1], rows[row, 2], boxes[row]) for row in _good(head, rows[:, 2], boxes))
     return Results(frame.picture_size, detections=tuple(detections))

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ncc.compiler.errors import InputError, printable
+from ncc.compiler.errors import InputError
 from ncc.runtime.picture_files import PictureSource, on_white, open_picture
-from ncc.runtime.results.results import CLASSES_SHOWN, ClassScore, Detection, Results
+from ncc.runtime.results.results import CLASSES_SHOWN, ClassScore, Detection, Results, shown_name
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -69,7 +69,7 @@ class _Pen:
         self.line_height = round(1.35 * size)
 
     def caption(self, found: Detection | ClassScore, left: float, top: float) -> None:
-        text = f" {printable(found.name)[:_LONGEST_CAPTION]}: {found.score:.0%} "
+        text = f" {shown_name(found)[:_LONGEST_CAPTION]}: {found.score:.0%} "
         length = self._draw.textlength(text, self._font)
         left, top = max(min(left, self.image.width - length), 0), max(top, 0)
         self._draw.rectangle((left, top, left + length, top + self.line_height), _colour(found.label))

@@ -10,6 +10,7 @@ from dataclasses import replace
 from ncc.backends.myriad.format.description import Description
 from ncc.compiler.errors import BlobError, UsageError, printable
 from ncc.runtime.ports import Port
+from ncc.runtime.results import ssd
 from ncc.runtime.results.head import Head, Kind
 from ncc.runtime.results.labels import BACKGROUND, fitted_labels
 from ncc.runtime.results.yolo import ANCHORED, BOX_CHANNELS, Form, form_of
@@ -17,7 +18,6 @@ from ncc.runtime.results.yolo import ANCHORED, BOX_CHANNELS, Form, form_of
 KINDS = {"yolo": Kind.YOLO, "ssd": Kind.SSD, "classifier": Kind.CLASSIFIER, "segmentation": Kind.SEGMENTATION}
 
 _LEVEL_NAME = re.compile(r"output\d?_(yolo\w+)")
-_SSD_COLUMNS = 7
 
 Shapes = Mapping[str, tuple[int, ...]]  # of one item of the batch, with the channels first
 
@@ -87,7 +87,7 @@ def class_count(head: Head, outputs: Sequence[Port]) -> int | None:
         return _yolo_class_count(head, shapes)
     shape = shapes[head.outputs[0]]
     if head.kind is Kind.SSD:
-        return 0 if shape[-1] == _SSD_COLUMNS and len(shape) == 3 else None
+        return 0 if shape[-1] == ssd.COLUMNS and len(shape) == 3 else None
     if len(head.outputs) > 1:
         return None
     if head.kind is Kind.CLASSIFIER:

@@ -67,8 +67,12 @@ class Results:
         return "\n".join(["best classes", *map(_line, (self.classes or ())[:CLASSES_SHOWN])])
 
 
+def shown_name(found: ClassScore | Detection) -> str:
+    return f"class {found.label}" if found.name == str(found.label) else printable(found.name)
+
+
 def _line(found: ClassScore | Detection) -> str:
-    return f"  {found.score:6.1%}  {printable(found.name)}"
+    return f"  {found.score:6.1%}  {shown_name(found)}"
 
 
 def _detection_lines(detections: tuple[Detection, ...]) -> list[str]:

@@ -40,11 +40,12 @@ def softmax(x):
     ("build", "finish"),
     [
         (logits, softmax),
+        (lambda s, x: s.Softmax(s.Flatten(s.project(s.GlobalAveragePool(x), 8, 6))), np.asarray),
         (lambda s, x: s.Softmax(logits(s, x)), np.asarray),
         (lambda s, x: s.LogSoftmax(logits(s, x)), np.exp),
         (lambda s, x: s.Sigmoid(logits(s, x)), np.asarray),
     ],
-    ids=["logits", "softmax", "log-softmax", "sigmoid"],
+    ids=["logits", "convolution", "softmax", "log-softmax", "sigmoid"],
 )
 def test_a_classifier_gives_probabilities_once(build, finish, tmp_path):
     results, expected = predicted(build, tmp_path, labels=list("abcdef"))
