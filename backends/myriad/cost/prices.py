@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 
+from ncc.backends.myriad.cost.biases import BAND_BYTES
 from ncc.backends.myriad.cost.formula import YARDSTICK, EngineWork, SoftwareWork
-from ncc.backends.myriad.engine.geometry import best_mode, most_inputs
+from ncc.backends.myriad.engine.geometry import best_mode, most_inputs, widest_tile
 from ncc.backends.myriad.engine.limits import MAX_CHANNELS, MAX_KERNEL, POOL_LANES
 from ncc.backends.myriad.format import Code, align
 from ncc.backends.myriad.targets import Target
+from ncc.compiler.graph import Shape
 from ncc.compiler.numerics import ceil_div
 from ncc.passes.prices import Prices
 
@@ -63,6 +66,19 @@ class EnginePrices(ShavePrices):
 
     def channel_multiplier(self, elements: int) -> float:
         return 0
+
+
+@lru_cache(maxsize=4096)
+def banded_convolution(source: Shape, result: Shape, kernel: Shape, groups: int) -> float:
+    """Price a convolution between two [C, H, W] pictures on the engine, in as many bands as they will need."""
+    (inputs, _, source_width), (outputs, height, width) = source, result
+    bands = min(ceil_div(_ELEMENT_BYTES * max(math.prod(source), math.prod(result)), BAND_BYTES), height)
+    rows = ceil_div(height, bands) + (kernel[0] - 1) * (bands - 1) / bands
+    seconds = bands * _sliced(int(rows * width), inputs, outputs, math.prod(kernel), groups)
+    lanes = inputs if groups == 1 else min(inputs, 32)
+    if source_width > widest_tile(kernel[0], source_width // width, lanes):  # tiles side by side each take a copy
+        seconds += bands * 2 * YARDSTICK.alone(SoftwareWork(Code.COPY, outputs * rows * width, runs=outputs * rows))
+    return seconds
 
 
 def engine_pool(elements: int, taps: int) -> float:

@@ -12,6 +12,7 @@ from ncc.compiler.graph import Shape
 
 _UNSUPPORTED_AVERAGE = ((3, 3), 2)  # kernel and stride
 _MOST_AVERAGE_STRIDE = 2  # nothing shows that a larger one runs, with more than one output
+FUSED_POOL = ops.Pool(ops.PoolFn.MAX, (2, 2), (2, 2))
 _LEAST_PADDED_POOL_ROWS = 3  # with fewer in a tile, padding the input is cheaper
 
 

@@ -64,6 +64,12 @@ def most_output_bytes(slices: int) -> int:
     return slices // 2 * SLICE_BYTES + SLICE_BYTES // 2
 
 
+def widest_tile(kernel_rows: int, stride: int, inputs: int) -> int:
+    """Return about the most input columns of a convolution's tile, for pricing a layer that has no geometry yet."""
+    width = _LINE_BUFFER_BYTES // (2 * inputs * (kernel_rows + stride + 2))
+    return width if inputs == 3 else min(width, _WIDEST_LOW_TILE)
+
+
 def _widest_tile(rows: Axis, inputs: int) -> int:
     """Return the most input columns that the line buffer can take."""
     lines = min(rows.kernel + rows.stride + 2, rows.size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -106,14 +107,13 @@ class EngineLayer(Layer):
         if pace is Pace.WHOLE:
             spare_bytes = max(self._data_bytes - self.output.data_bytes * output_in_cmx, around.spare_bytes)
             fetching = self._tiler.choose(rows, around._replace(source_in_ddr=True, spare_bytes=spare_bytes))
-            return Cost(tiling.seconds, fetching.seconds - tiling.seconds, tiling.tile_bytes, fetching.tile_bytes)
+            return Cost(tiling.seconds, fetching.seconds - tiling.seconds, tiling.tile_bytes)
         # A band is searched for often. Its tiles stay as they are, and either wait for DDR or have their input copied.
         waiting = YARDSTICK.engine(tiling.work).seconds - YARDSTICK.engine(tiling.work, reads_ddr=False).seconds
         read_bytes = self.source.data_bytes * rows // self.rows
         copying = (1 - HOSTED_COPIES) * YARDSTICK.alone(SoftwareWork(Code.COPY, read_bytes, read_bytes))
-        if copying < waiting * tiling.stages and self._tiler.can_stage:
-            return Cost(tiling.seconds, copying, tiling.tile_bytes, tiling.tile_bytes + read_bytes)
-        return Cost(tiling.seconds, waiting * tiling.stages, tiling.tile_bytes, tiling.tile_bytes)
+        fetch_seconds = min(waiting * tiling.stages, copying if self._tiler.can_stage else math.inf)
+        return Cost(tiling.seconds, fetch_seconds, tiling.tile_bytes, tiling.slack)
 
     def _around(self, spare_bytes: int, pace: Pace, in_cmx: bool, is_planes: bool, plane_bytes: int) -> Surroundings:
         in_place = self._in_place and in_cmx

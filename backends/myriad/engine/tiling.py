@@ -12,6 +12,7 @@ from ncc.backends.myriad.cost.formula import YARDSTICK, Busy, EngineWork, Softwa
 from ncc.backends.myriad.engine.axes import Cut, column_spans
 from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT, ConvGeometry, Geometry, Part
 from ncc.backends.myriad.format import Code
+from ncc.backends.myriad.program.layers import Slack
 from ncc.backends.myriad.program.pointwise import LONGEST_ROW_BEFORE_GAP
 from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler.numerics import ceil_div
@@ -49,6 +50,7 @@ class Surroundings(NamedTuple):
 
 
 UNLIMITED = Surroundings(2**62, 2**62, in_place_channels=2**62, junk_has_room=True)
+TYPICAL = UNLIMITED._replace(spare_bytes=384 * 1024, most_output_bytes=512 * 1024)
 
 
 class Tiling(NamedTuple):
@@ -63,6 +65,7 @@ class Tiling(NamedTuple):
     is_staged: bool  # each tile's input is first copied to CMX, so that only one reading of it meets DDR
     stages: int
     work: EngineWork  # of an average stage, if it read DDR
+    slack: Slack
 
 
 class _Block(NamedTuple):
@@ -245,7 +248,7 @@ class Tiler:
             is_planes = around.band_is_planes and tiles == 1
             guests = _tail(around, elements, block.channels, height, is_planes, columns.tiles == 1, stages)
             # The engine fills one tile while the tail reads the one before, whose own stages alternate between two.
-            alive = min(stages, 2) + min(len(guests) - 1, 2)
+            alive = (2 if around.is_paired else min(stages, 2)) + min(len(guests) - 1, 2)
             tile_bytes = alive * block.channels * cut.made * aligned_pitch(columns.cut.made)
         if is_staged:
             runs = block.widest_part * (1 if columns.tiles == 1 else read_rows)
@@ -253,10 +256,11 @@ class Tiler:
             guests.append((YARDSTICK.software(copy), tiles, True))
             tile_bytes += min(tiles, 2) * block.widest_part * cut.inputs * aligned_pitch(columns.cut.inputs)
 
-        seconds, exposed = _pipelined(host, stages, guests, around)
+        seconds, exposed, slack = _pipelined(host, stages, guests, around.is_paired)
         worth = around.seconds_per_byte * tile_bytes
-        fields = block.channels, height, columns.width, tile_bytes, is_staged, stages, work
-        return Tiling(seconds + worth, seconds, *fields), exposed + worth
+        hoped = HOSTED_COPIES * slack.lone_seconds / max(slack.lone_guests, 1) * around.is_banded
+        fields = block.channels, height, columns.width, tile_bytes, is_staged, stages, work, slack
+        return Tiling(seconds + worth - hoped, seconds, *fields), exposed + worth
 
 
 def _tail(
@@ -284,19 +288,20 @@ def _tail(
 
 
 def _pipelined(
-    host: Busy, hosts: int, guests: list[tuple[Busy, int, bool]], around: Surroundings
-) -> tuple[float, float]:
-    """Time the hosts with the longest guests beside them. Return also what is lost at the two ends of the pipeline."""
+    host: Busy, hosts: int, guests: list[tuple[Busy, int, bool]], is_paired: bool
+) -> tuple[float, float, Slack]:
+    """Time the hosts with the longest guests beside them. Return also what is lost at the ends of the pipeline."""
     each = YARDSTICK.stage(host)
     seconds, exposed, free = hosts * each, 0.0, hosts
+    lone_guests = lone_seconds = 0.0
     for guest, count, is_copy in sorted(guests, reverse=True):
-        riding, alone = YARDSTICK.stage(host, guest) - each, YARDSTICK.stage_seconds + guest.seconds
-        if is_copy and around.is_banded:
-            alone *= 1 - HOSTED_COPIES * (not around.is_paired)
-        riding = min(riding, alone)
-        riders = min(count if around.is_paired else count - 1, free)
-        seconds += riders * riding + (count - riders) * alone
-        if not around.is_paired and riders == count - 1:
-            exposed += alone - riding
+        alone = YARDSTICK.stage_seconds + guest.seconds
+        saved = max(alone + each - YARDSTICK.stage(host, guest), 0)
+        riders = min(count if is_paired else count - 1, free)
+        seconds += count * alone - riders * saved
+        if not is_paired and riders == count - 1:
+            exposed += saved
+        if is_copy or is_paired:
+            lone_guests, lone_seconds = lone_guests + count - riders, lone_seconds + (count - riders) * alone
         free -= riders
-    return seconds, exposed
+    return seconds, exposed, Slack(free, free * host.seconds, lone_guests, lone_seconds)

@@ -14,11 +14,14 @@ from ncc.backends.myriad.lowering import (
     engine_pools,
     pixel_blocks,
     ranks,
+    residuals,
     shuffles,
+    stacking,
     stage_windows,
 )
 from ncc.backends.myriad.lowering.batches import unroll_batch
 from ncc.backends.myriad.lowering.concats import nest_concats
+from ncc.backends.myriad.lowering.fold_choice import fold_rows
 from ncc.backends.myriad.lowering.lowered import Lowered
 from ncc.backends.myriad.lowering.size import can_be_tiled, check_batch
 from ncc.backends.myriad.lowering.suppression import lower_suppressions
@@ -35,6 +38,7 @@ from ncc.passes import (
     merging,
     normalization,
     padding,
+    pruning,
     reductions,
     splits,
     views,
@@ -42,8 +46,16 @@ from ncc.passes import (
 from ncc.passes.driver import PassOptions
 from ncc.passes.pipeline import TIDY, Observer, Pass, sweep
 
-_ENGINE_FORMS = (*engine_forms.RULES, engine_pools.global_mean_on_engine)
-_ENGINE_RECASTS = (clips.read_frames_in_place, pixel_blocks.widen_narrow_conv, engine_pools.pool_rows_then_columns)
+_ENGINE_RECASTS = (
+    clips.read_frames_in_place,
+    pixel_blocks.widen_narrow_conv,
+    engine_pools.pool_rows_then_columns,
+    engine_pools.global_mean_on_engine,
+)
+_FOR_NARROW_LAYERS = (
+    ("residuals", sweep(residuals.add_inside_conv, stacking.stack_bands)),
+    ("rows", fold_rows),
+)
 _MISSING_OPS = (
     *fp16.RULES,
     *integers.RULES,
@@ -58,15 +70,17 @@ _MISSING_OPS = (
 
 
 def _steps(target: Target, on_engine: bool) -> Sequence[tuple[str, Pass]]:
-    forms, recasts = (_ENGINE_FORMS, _ENGINE_RECASTS) if on_engine else ((), ())
+    forms, recasts = (engine_forms.RULES, _ENGINE_RECASTS) if on_engine else ((), ())
     windows = stage_windows.FOR_ENGINE if on_engine else stage_windows.FOR_SHAVES
     return (
         # After folding, so that the padding is final, and after fusion, so that the activation stays inside.
         ("engine", sweep(engine_forms.drop_idle_taps, *forms, *TIDY, *commuting.AFTER_FUSION)),
+        ("pruning", pruning.drop_dead_channels),
         ("siblings", merging.merge_siblings),
         # A scale that fed several convolutions may now feed just one.
         ("fold_again", sweep(folding.fold_affine_before_conv)),
         # After all folds and merges, none of which would know a layer in these forms.
+        *(_FOR_NARROW_LAYERS if on_engine else ()),
         ("recast", sweep(splits.activate_before_split, *recasts, *views.RULES)),
         # After the rewrites that regroup arithmetic, since theirs is arranged to be exact in fp16.
         ("suppression", lambda graph, _: lower_suppressions(graph, target.chip)),

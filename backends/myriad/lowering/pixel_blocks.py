@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,38 +14,54 @@ from ncc.compiler.graph import Value
 from ncc.passes.convolution import shuffle
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.kernels import parameters
+from ncc.passes.prices import Prices
 
 _FACTORS = (2, 3, 4)
+_MOST_OUTPUTS = 32  # more fill a descriptor as they are
 _LEAST_GAIN = 1.25  # the shuffle also ends a chain of layers in on-chip memory, which the costs do not see
+
+
+def best_block(prices: Prices, conv: Value) -> tuple[int, float]:
+    """Return the side of the block that makes a convolution fastest, and the share of its time that is then left."""
+    op, (x, weights, _) = conv.op, conv.inputs
+    assert isinstance(op, ops.Conv)
+    outputs, inputs, *kernel = weights.shape
+    centred = tuple(((size - 1) // 2, size // 2) for size in kernel)
+    is_even = not _is_padded(op) or (op.pads == centred and math.prod(kernel) % 2)
+    if op.strides != (1, 1) or op.groups > 1 or not is_even or outputs > _MOST_OUTPUTS:
+        return 1, 1
+
+    def seconds(factor: int) -> float:
+        block, taps = factor * factor, math.prod(_grown(op, kernel, factor))
+        work = prices.convolution(conv.size // outputs // block, inputs, outputs * block, taps)
+        moves = 2 * prices.software(conv.size) + 2 * prices.copy(conv.size) if factor > 1 else 0
+        return (work + moves + prices.weights(x.size)) * (_LEAST_GAIN if factor > 1 else 1)
+
+    height, width = conv.shape[2:]
+    factors = [f for f in _FACTORS if not height % f and not width % f and max(_grown(op, kernel, f)) <= MAX_KERNEL]
+    factor = min([1, *factors], key=seconds)
+    return factor, seconds(factor) / seconds(1)
+
+
+def _is_padded(op: ops.Conv) -> bool:
+    return any(map(any, op.pads))
+
+
+def _grown(op: ops.Conv, kernel: Sequence[int], factor: int) -> list[int]:
+    """The engine pads evenly, so a padded kernel grows on both sides."""
+    return [size + (factor - 1) * (1 + _is_padded(op)) for size in kernel]
 
 
 @rule(ops.Conv)
 def widen_narrow_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """The engine takes as long over 3 output channels as over 16. A stride gives it more, and fewer positions."""
+    factor, _ = best_block(b.prices, b.node)
+    if factor == 1:
+        return None
     outputs, inputs, *kernel = weights.shape
-    is_padded = any(map(any, op.pads))
-    centred = tuple(((size - 1) // 2, size // 2) for size in kernel)
-    if op.strides != (1, 1) or op.groups > 1 or (is_padded and (op.pads != centred or math.prod(kernel) % 2 == 0)):
-        return None
-
-    def grown(factor: int) -> list[int]:
-        """The engine pads evenly, so a padded kernel grows on both sides."""
-        return [size + (factor - 1) * (1 + is_padded) for size in kernel]
-
-    def seconds(factor: int) -> float:
-        block, taps = factor * factor, math.prod(grown(factor))
-        work = b.prices.convolution(b.node.size // outputs // block, inputs, outputs * block, taps)
-        moves = 2 * b.prices.software(b.node.size) + 2 * b.prices.copy(b.node.size) if factor > 1 else 0
-        return work + moves + b.prices.weights(inputs * outputs * block * taps) + b.prices.weights(x.size)
-
-    height, width = b.node.shape[2:]
-    factors = [f for f in _FACTORS if not height % f and not width % f and max(grown(f)) <= MAX_KERNEL]
-    factor = min(factors, key=seconds, default=1)
-    if seconds(factor) * _LEAST_GAIN >= seconds(1):
-        return None
     old, offsets = parameters(b.node)
-    lead = (factor - 1) * is_padded
-    new = np.zeros((outputs, factor, factor, inputs, *grown(factor)), np.float32)
+    lead = (factor - 1) * _is_padded(op)
+    new = np.zeros((outputs, factor, factor, inputs, *_grown(op, kernel, factor)), np.float32)
     for row, column in np.ndindex(factor, factor):
         top, left = lead + row, lead + column
         new[:, row, column, :, top : top + kernel[0], left : left + kernel[1]] = old

@@ -13,8 +13,7 @@ from ncc.backends.myriad.engine.axes import spans
 from ncc.backends.myriad.engine.descriptors import engine_activation
 from ncc.backends.myriad.engine.forms import conv_geometry, engine_stride, pool_geometry, reached_pads
 from ncc.backends.myriad.engine.geometry import ConvGeometry, most_inputs
-from ncc.backends.myriad.engine.limits import MAX_CHANNELS
-from ncc.backends.myriad.engine.tiling import Surroundings, Tail, can_tile, tiler
+from ncc.backends.myriad.engine.tiling import TYPICAL, Tail, can_tile, tiler
 from ncc.backends.myriad.format import Code
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
@@ -24,7 +23,6 @@ from ncc.passes.driver import Rewriter, rule
 
 _NO_PADS = ((0, 0), (0, 0))
 _MOST_GROUP_OUTPUTS = 64  # a stage makes whole groups, and its tile has to fit in CMX
-_TYPICAL_ROOM = Surroundings(384 * 1024, 512 * 1024, in_place_channels=MAX_CHANNELS, junk_has_room=True)
 _WIDTHS_TRIED = 5
 _LARGEST_AVERAGE_AS_CONV = 49  # taps
 
@@ -114,8 +112,8 @@ def _best_input_width(geometry: ConvGeometry) -> int:
     """Fewer inputs also allow a mode with fewer lanes, which has less overhead."""
     inputs, rows = geometry.inputs, geometry.rows.outputs
     result_bytes = 2 * geometry.outputs * rows * geometry.columns.outputs
-    spills = result_bytes > _TYPICAL_ROOM.spare_bytes
-    summing = _TYPICAL_ROOM._replace(tail=Tail((Code.SUM,), 2), result_in_ddr=spills, in_place_channels=0)
+    spills = result_bytes > TYPICAL.spare_bytes
+    summing = TYPICAL._replace(tail=Tail((Code.SUM,), 2), result_in_ddr=spills, in_place_channels=0)
     is_light = inputs <= most_inputs(geometry.taps) // 4 and geometry.most_columns(inputs) == geometry.columns.outputs
     if is_light and can_tile(geometry):
         return inputs
@@ -127,7 +125,7 @@ def _best_input_width(geometry: ConvGeometry) -> int:
         piece = geometry._replace(inputs=width, readable_inputs=width + 15)
         if can_tile(piece):
             sums = ceil_div(inputs, width) - 1
-            seconds = tiler(piece).choose(rows, _TYPICAL_ROOM).seconds
+            seconds = tiler(piece).choose(rows, TYPICAL).seconds
             if sums:
                 seconds += sums * (tiler(piece).choose(rows, summing).seconds + SECONDS_PER_OPERAND_BYTE * result_bytes)
             choices.append((seconds, width))

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence, Set
 from enum import IntEnum
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost.biases import HOSTED_COPIES, HOSTED_IN_PAIRS
 from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.format import Area, Code
 from ncc.backends.myriad.program.steps import Step, least_shaves, takes_all_shaves
@@ -46,13 +45,26 @@ class Pace(IntEnum):
         return 2 if self is Pace.PAIRS else 1
 
 
+class Slack(NamedTuple):
+    """What a band of a layer leaves unpaired, and another band of its run might pair."""
+
+    idle_hosts: float = 0
+    idle_seconds: float = 0  # of all those hosts
+    lone_guests: float = 0
+    lone_seconds: float = 0  # that hosts would save them
+
+
 class Cost(NamedTuple):
     """An estimate for one band of a layer whose inputs are in CMX."""
 
     seconds: float
     fetch_seconds: float  # more, if its first input is in DDR
     tile_bytes: int = 0  # the CMX to set aside for its own tiles
-    fetch_bytes: int = 0  # those that it would like instead, if its first input is in DDR
+    slack: Slack = Slack()
+
+    def with_copies(self, count: int, seconds: float) -> Cost:
+        *idle, guests, lone_seconds = self.slack
+        return self._replace(seconds=self.seconds + seconds, slack=Slack(*idle, guests + count, lone_seconds + seconds))
 
 
 class Room(NamedTuple):
@@ -116,8 +128,8 @@ class SoftwareLayer(Layer):
             YARDSTICK.alone(SoftwareWork(self._code, size, written_bytes + read_bytes), self.shaves)
             for read_bytes in (0, share * self.inputs[0].data_bytes)
         )
-        hidden = HOSTED_COPIES if is_copy and pace is Pace.BANDS else HOSTED_IN_PAIRS if pace is Pace.PAIRS else 0
-        return Cost((1 - hidden) * on_chip, (1 - hidden) * (fetching - on_chip))
+        may_ride = is_copy or (pace is Pace.PAIRS and not takes_all_shaves(self._code))
+        return Cost(on_chip, fetching - on_chip, slack=Slack(0, 0, may_ride, may_ride * on_chip))
 
 
 class WholeLayer(SoftwareLayer):

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ncc.backends.myriad.cost.biases import HOSTED_COPIES
 from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.format import ELTWISE_CODES, Area, Code, DataType
 from ncc.backends.myriad.format.params import NO_POST_OP, NoParams
@@ -180,8 +179,8 @@ class PointwiseLayer(SoftwareLayer):
         if rows == self.rows or output_in_cmx or not (self.kernel.has_post_op or self.kernel.is_activation):
             return cost
         size_bytes = self.output.data_bytes * rows // self.rows
-        copy_seconds = (1 - HOSTED_COPIES) * YARDSTICK.alone(SoftwareWork(Code.COPY, size_bytes, size_bytes))
-        return cost._replace(seconds=cost.seconds + copy_seconds, tile_bytes=size_bytes)
+        copy_seconds = YARDSTICK.alone(SoftwareWork(Code.COPY, size_bytes, size_bytes))
+        return cost.with_copies(1, copy_seconds)._replace(tile_bytes=size_bytes)
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
         if self.rows == 1:

@@ -90,15 +90,15 @@ class _Pairing:
         return slots
 
     def _pair(self) -> tuple[int, ...] | None:
-        """Give the first host that is ready the guest that gains most, among those that the next host waits for."""
+        """Give the first ready host the guest that gains most. Where hosts abound, what the next needs goes first."""
         window, is_host, waits_for = self._window, self._is_host, self._waits_for
         guests = [index for index in window if not is_host[index] and not waits_for[index]]
         if not guests or self._is_barrier[window[0]]:
             return None
         hosts = [index for index in window if is_host[index]]
         for host in [index for index in hosts if not waits_for[index]][:_HOSTS_TRIED]:
-            following = next((index for index in hosts if index != host), None)
-            urgent = self._needed_by(following) if following is not None else set()
+            following = next((index for index in hosts if index != host), host)
+            urgent = self._needed_by(following) if 2 * len(hosts) > len(window) else set()
             # Only the first host in line may spend itself on a guest whose turn has not come.
             choices = [
                 (guest in urgent, gain, -guest)

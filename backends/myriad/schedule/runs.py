@@ -8,10 +8,17 @@ the SHAVEs work on one while the engine works on the other.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import add
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost.biases import SECONDS_PER_DDR_BYTE, SECONDS_PER_OPERAND_BYTE, SMALL_SHARE, SMALL_SPILLS
-from ncc.backends.myriad.program.layers import Layer, Pace
+from ncc.backends.myriad.cost.biases import (
+    HOSTED_IN_RUN,
+    SECONDS_PER_DDR_BYTE,
+    SECONDS_PER_OPERAND_BYTE,
+    SMALL_SHARE,
+    SMALL_SPILLS,
+)
+from ncc.backends.myriad.program.layers import Layer, Pace, Slack
 from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
 from ncc.backends.myriad.schedule.ledger import Ledger
 from ncc.backends.myriad.schedule.lifetimes import Lifetime, lifetimes_of
@@ -68,6 +75,7 @@ class _Sample(NamedTuple):
     written_rows: int
     write_seconds: float  # more, if the result is in DDR
     reads: tuple[_Read, ...]
+    slack: Slack
 
 
 class RunSearch:
@@ -115,7 +123,7 @@ class RunSearch:
     def _costs(self, stop: int, bands: int, pace: Pace, empty: Ledger) -> tuple[list[tuple[int, float]], bool]:
         """Grow a run backwards from `stop`. Return the cost from each first layer, and whether CMX ended it."""
         costs: list[tuple[int, float]] = []
-        total = 0.0
+        total = hosts = host_seconds = guests = guest_seconds = 0.0
         reach = range(max(stop - _LONGEST_RUN, 0), stop)
         ledger = empty.copy_of(reach)
         needed_rows: dict[Storage, int] = {}  # the most that a layer of the run reads for one band
@@ -128,7 +136,7 @@ class RunSearch:
             if bands > 1:
                 if not self._writes_rows[position]:
                     unbanded.add(storage)
-                if layer.rows < bands or (storage in unbanded and storage in traffic):
+                if layer.rows < bands or (storage in unbanded and storage in needed_rows):
                     break
             first, last = self.lifetimes.get(storage, (0, stop))  # a port outlives every run
             dies_in_run = last < stop
@@ -158,7 +166,11 @@ class RunSearch:
                     return costs, True
                 ledger.take(range(first, last + 1), size)
                 total -= traffic[storage]
-            costs.append((position, total))
+            hosts, host_seconds, guests, guest_seconds = map(
+                add, (hosts, host_seconds, guests, guest_seconds), sample.slack
+            )
+            hidden = min(guest_seconds * min(hosts / guests, 1), host_seconds) if guests else 0
+            costs.append((position, total - HOSTED_IN_RUN * (bands - 1) * hidden))
         return costs, False
 
     def _sample(self, position: int, rows: int, dies_in_run: bool, pace: Pace) -> _Sample:
@@ -190,7 +202,7 @@ class RunSearch:
             )
             reads.append(_Read(view.storage, count, more * self._spill_chance(view.storage)))
         written = layer.written_rows(span)
-        return _Sample(seconds, cost.tile_bytes, written[1] - written[0], write_seconds, tuple(reads))
+        return _Sample(seconds, cost.tile_bytes, written[1] - written[0], write_seconds, tuple(reads), cost.slack)
 
     def _spill_chance(self, storage: Storage) -> float:
         return SMALL_SPILLS if storage.may_enter_cmx and storage.size_bytes <= self._small_bytes else 1

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ncc.backends.myriad.engine.descriptors import engine_activation
-from ncc.backends.myriad.engine.forms import conv_geometry, pool_geometry
+from ncc.backends.myriad.engine.forms import FUSED_POOL, conv_geometry, pool_geometry
 from ncc.backends.myriad.engine.geometry import ConvGeometry, Geometry
 from ncc.backends.myriad.format import SPECS, Code, ShaveClass
 from ncc.backends.myriad.lowering.suppression import StaticNms
@@ -16,7 +16,6 @@ from ncc.compiler import ops
 from ncc.compiler.graph import DType, Graph, Value, ancestors
 
 _LONGEST_TAIL = 3
-_FUSED_POOL = ops.Pool(ops.PoolFn.MAX, (2, 2), (2, 2))
 
 
 @dataclass(eq=False)
@@ -97,7 +96,7 @@ def _geometry(node: Value) -> Geometry | None:
 
 
 def _fuse_pool(task: Task, node: Value) -> bool:
-    if node.op != _FUSED_POOL or task.result is not task.head or not isinstance(task.geometry, ConvGeometry):
+    if node.op != FUSED_POOL or task.result is not task.head or not isinstance(task.geometry, ConvGeometry):
         return False
     pooled = task.geometry.with_pool()
     if pooled:

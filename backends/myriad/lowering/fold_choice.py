@@ -1,0 +1,126 @@
+"""Choosing by how much each picture's rows are folded into its channels.
+
+A pass forwards finds, for each value and factor, the least time in which it can be had; a value with several readers
+shares that among them. A pass backwards then gives each node the factor that suits its readers best.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+from ncc.backends.myriad.cost.biases import BAND_BYTES, HOSTED_COPIES, LEAST_FOLDING_GAIN
+from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
+from ncc.backends.myriad.cost.prices import banded_convolution
+from ncc.backends.myriad.engine.limits import MAX_KERNEL
+from ncc.backends.myriad.format import Code
+from ncc.backends.myriad.lowering.pixel_blocks import best_block
+from ncc.backends.myriad.lowering.row_folding import (
+    can_fold,
+    folded_window,
+    ignores_row_order,
+    on_folded,
+    pictures_of,
+)
+from ncc.compiler import ops
+from ncc.compiler.graph import Graph, Op, Shape, Value
+from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
+from ncc.passes.prices import Prices
+
+_FACTORS = (2, 3, 4)
+_MOST_FOLDED_WEIGHTS = 1 << 17  # more would never pay, and are not worth pricing
+_LEAST_PIXELS = 256
+_SLOW_UNARY = frozenset({"SIGMOID", "TANH", "EXP", "LOG", "ERF", "MISH", "GELU", "SOFTPLUS"})
+
+_Times = dict[int, float]  # by factor, where 1 is the usual layout
+
+
+def fold_rows(graph: Graph, options: PassOptions) -> Graph:
+    factors = choose_factors(graph, options.prices)
+
+    @rule(Op)
+    def run_folded(b: Rewriter, op: Op, *operands: Value) -> Value | None:
+        return on_folded(b, b.node, factors[b.found]) if b.found in factors else None
+
+    return rewrite(graph, [run_folded], options) if factors else graph
+
+
+def choose_factors(graph: Graph, prices: Prices) -> dict[Value, int]:
+    """Return the nodes that are to run folded, with their factors."""
+    own = {node: times for node in graph.nodes if len(times := _own_times(node, graph, prices)) > 1}
+    if not any(min(times.values()) < times[1] for times in own.values()):
+        return {}
+    made: dict[Value, _Times] = {}  # the least time until the node has run, less that of its best factor
+    for node, times in own.items():
+        totals = {
+            factor: seconds + sum(_had(x, made, factor) / len(graph.readers[x]) for x in pictures_of(node))
+            for factor, seconds in times.items()
+        }
+        least = min(totals.values())
+        made[node] = {factor: total - least for factor, total in totals.items()}
+
+    outputs = {port.value for port in graph.outputs}
+    chosen: dict[Value, int] = {}
+    for node in reversed(made):
+        if ignores_row_order(node):
+            continue
+        readers = (reader for reader in graph.readers[node] if not ignores_row_order(reader))
+        wanted = {chosen.get(reader, 1) for reader in readers} | ({1} if node in outputs else set())
+        chosen[node] = min(
+            made[node], key=lambda factor: made[node][factor] + sum(_moving(node, factor, to) for to in wanted)
+        )
+    chosen |= {node: chosen.get(node.inputs[0], 1) for node in made if ignores_row_order(node)}
+    return {node: factor for node, factor in chosen.items() if factor > 1}
+
+
+def _had(x: Value, made: dict[Value, _Times], wanted: int) -> float:
+    return min(seconds + _moving(x, factor, wanted) for factor, seconds in made.get(x, {1: 0}).items())
+
+
+def _moving(x: Value, old: int, new: int) -> float:
+    return 0 if old == new else _copies_seconds(x.shape, old) + _copies_seconds(x.shape, new)
+
+
+@lru_cache(maxsize=1024)
+def _copies_seconds(shape: Shape, factor: int) -> float:
+    """Folding or unfolding takes a copy for each phase and band, which moves the picture row by row."""
+    if factor == 1:
+        return 0
+    size_bytes = 2 * math.prod(shape)
+    count = factor * math.ceil(2 * size_bytes / BAND_BYTES)
+    each = SoftwareWork(Code.COPY, size_bytes / count, count > 2 * factor, shape[1] * shape[2] / count)
+    return count * YARDSTICK.alone(each) * (1 - HOSTED_COPIES * (count > 2 * factor) / 2)
+
+
+def _own_times(node: Value, graph: Graph, prices: Prices) -> _Times:
+    if ignores_row_order(node):
+        return dict.fromkeys((1, *_FACTORS), 0)
+    if node.rank != 4 or node.shape[2] * node.shape[3] < _LEAST_PIXELS or not can_fold(node):
+        return {}
+    height = math.gcd(node.shape[2], *(x.shape[2] for x in pictures_of(node)))
+    factors = [factor for factor in _FACTORS if not height % factor and height > factor]
+    if not isinstance(node.op, ops.Conv):
+        # A value for each channel has to be repeated by a stage.
+        repeats = sum(x.data is None and x.shape[2] == 1 and x.shape[1] > 1 for x in node.inputs)
+        return {1: 0} | dict.fromkeys(factors, repeats * YARDSTICK.alone(SoftwareWork(Code.TILE, 0)))
+
+    x, weights, _ = node.inputs
+    floor = _activation_seconds(node, graph)
+    plain = banded_convolution(x.shape[1:], node.shape[1:], weights.shape[2:], node.op.groups)
+    times = {1: max(floor, plain * best_block(prices, node)[1])}
+    for factor in factors:
+        rows = folded_window(node, factor).kernel
+        if rows <= MAX_KERNEL and weights.size * factor * factor <= _MOST_FOLDED_WEIGHTS:
+            source, result = ((c * factor, h // factor, w) for _, c, h, w in (x.shape, node.shape))
+            seconds = banded_convolution(source, result, (rows, weights.shape[3]), node.op.groups)
+            times[factor] = max(floor, seconds) * LEAST_FOLDING_GAIN
+    return times
+
+
+def _activation_seconds(conv: Value, graph: Graph) -> float:
+    """A convolution gains nothing by being faster than the function that takes its tiles on."""
+    for reader in graph.readers[conv]:
+        op = reader.op
+        if isinstance(op, ops.Swish | ops.Elu) or (isinstance(op, ops.Unary) and op.fn.name in _SLOW_UNARY):
+            return YARDSTICK.alone(SoftwareWork(Code.SWISH, conv.size), shaves=2)
+    return 0

@@ -1,0 +1,141 @@
+"""Folding rows into channels, so that a narrow layer pays the engine's toll once for several pixels.
+
+Folded by R, a picture [C, H, W] is stored as [C * R, H / R, W], with row y of channel c in row y // R of channel
+c * R + y % R. Convolutions, elementwise ops and joins of channels all run on it, so a chain of layers keeps one layout.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ncc.backends.myriad.lowering.lowered import ELEMENTWISE_OPS
+from ncc.compiler import ops
+from ncc.compiler.builder import Builder
+from ncc.compiler.graph import Array, DType, Op, Value
+from ncc.passes.kernels import parameters
+
+_SWAP = (0, 2, 1, 3)
+
+
+class FoldedWindow(NamedTuple):
+    """A convolution's window along the folded rows."""
+
+    kernel: int
+    pads: tuple[int, int]
+
+
+def is_picture(value: Value) -> bool:
+    return value.rank == 4 and value.shape[0] == 1 and value.shape[2] > 1 and value.dtype is DType.FLOAT
+
+
+def pictures_of(node: Value) -> list[Value]:
+    """Return the operands that must be folded for the node to be: not constants, nor a value for each channel."""
+    return [x for x in dict.fromkeys(node.inputs) if x.data is None and is_picture(x)]
+
+
+def ignores_row_order(node: Value) -> bool:
+    return isinstance(node.op, ops.Reduce) and node.op.axes == (2, 3) and is_picture(node.inputs[0])
+
+
+def can_fold(node: Value) -> bool:
+    """Whether the op runs on folded pictures, for any factor that divides their heights."""
+    if not is_picture(node):
+        return False
+    match node.op:
+        case ops.Conv(strides, _, dilations):
+            return strides[0] == strides[1] and dilations == (1, 1) and is_picture(node.inputs[0])
+        case ops.Concat(axis):
+            return axis == 1
+        case ops.Slice(ranges):
+            (x,) = node.inputs
+            return ranges[1].step == 1 and x.shape[0] == 1 and ranges[2] == range(x.shape[2]) and ranges[3].step == 1
+    return isinstance(node.op, (*ELEMENTWISE_OPS, ops.ScaleShift)) and all(
+        x.dtype is DType.FLOAT
+        and (x.shape[:3] == node.shape[:3] or x.shape[2:] == (1, 1) or (x.data is not None and x.shape[2] == 1))
+        for x in node.inputs
+    )
+
+
+def folded_window(conv: Value, factor: int) -> FoldedWindow:
+    op, (x, weights, _) = conv.op, conv.inputs
+    assert isinstance(op, ops.Conv)
+    stride, (top, _), (rows, columns) = op.strides[0], op.pads[0], weights.shape[2:]
+    before = -(-top // factor)
+    kernel = before + (stride * (factor - 1) + rows - 1 - top) // factor + 1
+    if any(map(any, op.pads)) and op.pads[1][0] == columns // 2 and top == rows // 2:
+        # The engine can pad this layer, and does so by half the kernel.
+        before = max(before, kernel - before - 1)
+        kernel = max(kernel, 2 * before, kernel + before + (top // -factor))
+    reached = (conv.shape[2] // factor - 1) * stride + kernel - before
+    return FoldedWindow(kernel, (before, reached - x.shape[2] // factor))
+
+
+def fold(b: Builder, x: Value, factor: int) -> Value:
+    _, channels, height, width = x.shape
+    shape = (1, channels * factor, height // factor, width)
+    match x:
+        case Value(ops.Reshape(), [Value(ops.Transpose(perm), [Value(ops.Reshape(split), [folded])])]):
+            if (perm, split, folded.shape) == (_SWAP, (channels, factor, height // factor, width), shape):
+                return folded
+    return b.reshape(b.transpose(b.reshape(x, (channels, -1, factor, width)), _SWAP), shape)
+
+
+def unfold(b: Builder, x: Value, factor: int) -> Value:
+    _, channels, height, width = x.shape
+    moved = b.transpose(b.reshape(x, (-1, factor, height, width)), _SWAP)
+    return b.reshape(moved, (1, channels // factor, -1, width))
+
+
+def on_folded(b: Builder, node: Value, factor: int) -> Value:
+    """Build the node on folded operands, and return its result in the usual layout."""
+    op = node.op
+    assert op is not None
+    if ignores_row_order(node):
+        (x,) = node.inputs
+        return b.emit(op, b.reshape(fold(b, x, factor), x.shape))
+    if isinstance(op, ops.Conv):
+        return unfold(b, _folded_conv(b, node, op, factor), factor)
+    operands = [_folded_operand(b, x, node, factor) for x in node.inputs]
+    return unfold(b, b.emit(_folded_op(op, factor), *operands), factor)
+
+
+def _folded_op(op: Op, factor: int) -> Op:
+    if not isinstance(op, ops.Slice):
+        return op
+    batch, channels, rows, columns = op.ranges
+    return ops.Slice(
+        (batch, range(channels.start * factor, channels.stop * factor), range(len(rows) // factor), columns)
+    )
+
+
+def _folded_operand(b: Builder, x: Value, node: Value, factor: int) -> Value:
+    if x.shape[2] > 1:
+        return fold(b, x, factor)
+    if x.shape[1] == 1 and (node.shape[1] > 1 or not isinstance(node.op, ops.PRelu | ops.ScaleShift)):
+        return x
+    return b.reshape(b.emit(ops.Tile((1, 1, factor, 1)), x), (1, -1, 1, x.shape[3]))
+
+
+def _folded_conv(b: Builder, conv: Value, op: ops.Conv, factor: int) -> Value:
+    weights, bias = parameters(conv)
+    window = folded_window(conv, factor)
+    source = fold(b, conv.inputs[0], factor)
+    before, after = window.pads
+    kernel = _folded_kernel(weights, op.strides[0], before * factor - op.pads[0][0], window.kernel, factor)
+    folded = replace(op, pads=((before, max(after, 0)), op.pads[1]))
+    result = b.emit(folded, source, b.constant(kernel), b.constant(bias.repeat(factor)))
+    return b.slice(result, 2, 0, conv.shape[2] // factor)
+
+
+def _folded_kernel(weights: Array, stride: int, lead: int, blocks: int, factor: int) -> Array:
+    """Each of the `factor` output rows meets the taps `stride` rows further down, after `lead` rows of zeros."""
+    outputs, inputs, rows, columns = weights.shape
+    tall = np.zeros((outputs, factor, inputs, blocks * factor, columns), np.float32)
+    for phase in range(factor):
+        first = lead + phase * stride
+        tall[:, phase, :, first : first + rows] = weights
+    by_phase = tall.reshape(outputs * factor, inputs, blocks, factor, columns).swapaxes(2, 3)
+    return by_phase.reshape(outputs * factor, inputs * factor, blocks, columns)
