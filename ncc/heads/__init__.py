@@ -8,7 +8,6 @@ from functools import partial
 
 from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.graph import Graph
-from ncc.describing import MODEL_ORDER_KEY
 from ncc.heads.found import Found
 from ncc.heads.habits import ULTRALYTICS_CLASSIFIER, adapted
 from ncc.heads.scores import find_classifier, find_segmentation
@@ -32,7 +31,7 @@ def find_head(graph: Graph, metadata: Mapping[str, str], choice: str, labels: tu
     own_names = next(filter(None, (parse_names(metadata.get(key, "")) for key in _NAME_KEYS)), ())
     is_expected = choice != "auto" or bool(labels or own_names)
     finders: dict[str, Callable[[Graph], Found | None]] = {
-        "ssd": partial(find_ssd, is_caffe=MODEL_ORDER_KEY in metadata),
+        "ssd": find_ssd,
         "yolo": find_yolo,
         "classifier": partial(find_classifier, is_expected=is_expected),
         "segmentation": partial(find_segmentation, is_expected=is_expected),

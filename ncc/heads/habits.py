@@ -11,7 +11,6 @@ from ncc.presets import PRESETS, Preset
 
 YOLO = PRESETS["yolo"]
 YOLOX = Preset((), (), "bgr", "letterbox")
-OPEN_MODEL_ZOO = Preset((), (), "bgr", "stretch")
 DETECTION_API = Preset((), (), "rgb", "stretch")
 TFLITE_SSD = Preset((127.5,), (127.5,), "rgb", "stretch")
 ULTRALYTICS_CLASSIFIER = Preset((), (255.0,), "rgb", "crop")

@@ -20,16 +20,14 @@ _API_OUTPUTS = ("detection_boxes", "detection_classes", "detection_scores", "num
 _YXYX_TO_XYXY = (1, 0, 3, 2)
 
 
-def find_ssd(graph: Graph, is_caffe: bool) -> Found | None:
+def find_ssd(graph: Graph) -> Found | None:
     if not picture_input(graph) or not any(isinstance(n.op, ops.DetectionOutput | ops.Suppress) for n in graph.nodes):
         return None
     tables = [port for port in graph.outputs if port.value.shape[:2] + port.value.shape[3:] == (1, 1, 7)]
     if tables:
         first, last = _table_labels(graph, tables[0].value)
         head = Head(Kind.SSD, (tables[0].name,))
-        # Intel's models hold their own mean and scale, and Caffe's have no usual ones.
-        usual = None if is_caffe else habits.OPEN_MODEL_ZOO
-        return Found(Graph(graph.inputs, (tables[0],)), head, last + 1, usual, has_background=first > 0)
+        return Found(Graph(graph.inputs, (tables[0],)), head, last + 1, has_background=first > 0)
     if parts := _api_outputs(graph):
         return _as_table(graph, *parts)._replace(habits=habits.DETECTION_API, has_background=True)
     if parts := _lite_outputs(graph):
