@@ -10,10 +10,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 import ncc
-from ncc.runtime import Device
+from ncc.runtime import Device, prepare_picture
 
 HERE = Path(__file__).parent
 CLASSES = ("circle", "square", "triangle")
@@ -27,19 +26,17 @@ def main():
 
     # With u8 the pixels travel as they are, and the stick converts them.
     blob = ncc.compile(HERE / "classifier.pb", input_type="u8")
-    _, height, width, _ = blob.inputs[0].shape
-    pixels = np.asarray(Image.open(arguments.picture).convert("RGB").resize((width, height)))
 
     with Device.open(arguments.device) as device:
         network = device.load(blob)
-        scores = network.infer({"image": pixels})["scores"][0]
+        scores = network.infer(prepare_picture(network, arguments.picture))["scores"][0]
 
     for index in np.argsort(-scores):
-        print(f"{CLASSES[index]:<10}{float(scores[index]):6.1%}")
+        print(f"{CLASSES[index]:<10}{scores[index]:6.1%}")
 
 
 if __name__ == "__main__":
     try:
         main()
-    except (ncc.NccError, OSError) as error:
+    except ncc.NccError as error:
         sys.exit(f"error: {error}")

@@ -73,10 +73,12 @@ def other_shares(options: Options, for_speed: bool) -> Iterator[Change]:
             yield _share_change(options, {"streams": streams})
         return
     for streams in range(CAMERA_STREAMS if now.name == "oak" else now.chip.max_streams, 0, -1):
-        shares = [now.chip.share(streams), (now.chip.shaves // streams,) * 2]
+        shares = [now.chip.share(streams)]
+        if (most := now.chip.shaves // streams) > shares[0][0]:  # at the price of the spare slices
+            shares.append((most, most))
         if now.name == "oak":
             shares = [(max(_CAMERA_SHAVES, now.shaves * now.streams) // streams,) * 2]
-        for shaves, slices in dict.fromkeys(shares):
+        for shaves, slices in shares:
             if streams != now.streams or shaves > now.shaves or slices > now.slices:
                 yield _share_change(options, {"streams": streams, "shaves": shaves, "slices": slices})
 
