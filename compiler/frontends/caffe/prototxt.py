@@ -27,9 +27,13 @@ def read_prototxt(file: ModelFile) -> Message:
         ) from None
 
 
+def _mistake(tokens: Tokenizer, text: str) -> ParseError:
+    return tokens.ParseError(text)  # type: ignore[arg-type]
+
+
 def _message(tokens: Tokenizer, closer: str, depth: int) -> Message:
     if depth > _MAX_DEPTH:
-        raise tokens.ParseError("Blocks nest too deeply.")
+        raise _mistake(tokens, "Blocks nest too deeply.")
     message: Message = {}
     while not (tokens.TryConsume(closer) if closer else tokens.AtEnd()):
         values = message.setdefault(tokens.ConsumeIdentifier(), [])
@@ -50,6 +54,6 @@ def _value(tokens: Tokenizer, depth: int) -> str | Message:
     if token.startswith(("'", '"')):
         return tokens.ConsumeString()
     if token not in _CLOSERS and not any(character.isalnum() for character in token):
-        raise tokens.ParseError("Expected a value.")
+        raise _mistake(tokens, "Expected a value.")
     tokens.NextToken()
     return _message(tokens, _CLOSERS[token], depth + 1) if token in _CLOSERS else token

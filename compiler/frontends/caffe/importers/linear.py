@@ -52,7 +52,8 @@ def continuation_indicator(b: Builder, node: Layer) -> Value:
 def _unrolled(b: Builder, x: Value, continues: Value, layer: recurrent.Layer, states: Sequence[Value]) -> Value:
     """A 0 in `continues` starts a new sequence, by clearing the states."""
     check_unrolling(x.shape[0] * _NODES_PER_STEP)
-    projected, outputs = b.add(b.matmul(x, layer.weights), layer.bias), []
+    projected = b.add(b.matmul(x, layer.weights), layer.bias)
+    outputs: list[Value] = []
     for given, kept in zip(unstack(b, projected, 0), unstack(b, b.reshape(continues, (*x.shape[:2], 1)), 0)):
         goes_on = kept.data is not None and (kept.data == 1).all()
         states = layer.step(given, *(state if goes_on or not outputs else b.mul(state, kept) for state in states))

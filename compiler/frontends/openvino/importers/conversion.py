@@ -26,7 +26,7 @@ def _converted(b: Builder, node: Layer, x: Value, name: str) -> Value:
     if dtype in (DType.FLOAT, DType.BOOL):
         return b.cast(x, dtype)
     target = np.dtype(name)
-    if x.dtype is DType.FLOAT and target.itemsize < 4:  # which saturates
+    if x.dtype is DType.FLOAT and target.itemsize < 4:  # outside the range the result is undefined
         x = b.emit(ops.Clip(np.iinfo(target).min, np.iinfo(target).max), x)
     return tensorflow_ops.cast(b, x, node.integer_type(node.inputs[0], x), target)
 

@@ -12,6 +12,7 @@ from ncc.compiler.frontends.importing.operands import (
     distinct_axes,
     known_integer,
     known_integers,
+    known_number,
 )
 from ncc.compiler.frontends.importing.plain import graph_type
 from ncc.compiler.frontends.openvino.layer import Layer, importer
@@ -40,9 +41,8 @@ def shape_of(b: Builder, node: Layer, x: Value) -> Value:
 def arange(b: Builder, node: Layer, start: Value, stop: Value, step: Value) -> Value:
     dtype = graph_type(type_name(node.text("output_type"))) if node.has("output_type") else start.dtype
     start, stop, step = (b.cast(operand, dtype) for operand in (start, stop, step))
-    if stop.data is None:
-        return variable_shapes.counted_range(b, start, stop, step)
-    is_empty = b.known(b.mul(b.sub(stop, start), b.unary(ops.UnaryFn.SIGN, step)), "range").item() < 0
+    distance = b.mul(b.sub(stop, start), b.unary(ops.UnaryFn.SIGN, step)) if stop.data is not None else None
+    is_empty = distance and known_number(b, distance, "range") < 0
     return b.zeros([0], dtype) if is_empty else tensorflow_ops.arange(b, start, stop, step)
 
 
@@ -95,7 +95,7 @@ def broadcast(b: Builder, node: Layer, x: Value, shape: Value, axes: Value | Non
 def tile(b: Builder, node: Layer, x: Value, repeats: Value) -> Value:
     counts = known_sizes(b, repeats, "repeats")
     rank = max(x.rank, len(counts))
-    return variable_shapes.repeated(b, b.with_rank(x, rank), [*[1] * (rank - len(counts)), *counts])
+    return shapes.tiled(b, b.with_rank(x, rank), [*[1] * (rank - len(counts)), *counts])
 
 
 @importer("Concat")
