@@ -21,7 +21,7 @@ SUFFIX = ".bin"
 
 
 class _Element(NamedTuple):
-    dtype: str  # in NumPy's spelling; for a packed type, the one that it is unpacked to
+    dtype: str  # in NumPy's spelling; bits are unpacked to bytes
     bits: int
 
 
@@ -32,8 +32,6 @@ _ELEMENTS = {
     **dict.fromkeys(("boolean", "bool"), _Element("bool", 8)),
     **dict.fromkeys(("u1", "bin"), _Element("uint8", 1)),
     "bf16": _Element("bfloat16", 16),
-    "i4": _Element("int8", 4),
-    "u4": _Element("uint8", 4),
 }
 
 
@@ -103,9 +101,7 @@ class WeightsFile:
 
 def _decode(stored: Array, element: _Element) -> Array:
     if element.bits == 1:
-        return np.unpackbits(stored)
-    if element.bits == 4:
-        return np.stack([stored << 4, stored], 1).ravel().view(element.dtype) >> 4
+        return np.unpackbits(stored, bitorder="little")  # as BinaryConvolution, their only reader, takes them
     if element.dtype == "bfloat16":
         return (stored.view("<u2").astype(np.uint32) << 16).view(np.float32)
     if element.dtype == "bool":

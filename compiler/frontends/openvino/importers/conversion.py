@@ -22,6 +22,8 @@ _YUV_TO_RGB = np.array([[1.164, 1.164, 1.164], [0, -0.391, 2.018], [1.596, -0.81
 
 def _converted(b: Builder, node: Layer, x: Value, name: str) -> Value:
     """Every float type is one to the graph, so compressed weights are folded in float32."""
+    if node.types[node.inputs[0]].lower() in ("bin", "u1"):
+        raise NodeError("it unpacks bits, whose order in the file differs between releases of OpenVINO")
     dtype = graph_type(name)
     if dtype in (DType.FLOAT, DType.BOOL):
         return b.cast(x, dtype)

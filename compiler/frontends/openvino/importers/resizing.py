@@ -39,6 +39,8 @@ def interpolate(
         else:
             axes = _by_scales(b, x, chosen, scales)
         method = _method(node, axes)
+        if method.antialias:  # Pillow knows only sizes
+            axes = by_sizes(x, chosen, [axis.new for axis in axes])
     if x.dtype is not DType.FLOAT and method.mode != "nearest":
         raise NodeError("it blends integers", fix="convert the data to floats before it is resized")
     return resized(b, x, axes, method)
@@ -68,11 +70,9 @@ def _method(node: Layer, axes: Sequence[Axis]) -> Method:
     if mode.endswith("pillow"):
         filter_name = mode.removeprefix("bi").removesuffix("_pillow")
         return Method(filter_name, "half_pixel", cubic_a=cubic_a, antialias=True, exclude_outside=True)
-    if mode != "linear":
-        return Method(mode.removesuffix("_onnx"), transform, None if rounding == "simple" else rounding, cubic_a)
-    if antialias and min(axis.scale for axis in axes) < 1 < max(axis.scale for axis in axes):
-        raise NodeError("it smooths while it shrinks one axis and enlarges another")
-    return Method(mode, transform, antialias=antialias, exclude_outside=True)
+    if mode == "linear" and antialias and min(axis.scale for axis in axes) < 1:
+        raise NodeError("OpenVINO's devices disagree on its antialias", fix="export it with the mode bilinear_pillow")
+    return Method(mode.removesuffix("_onnx"), transform, None if rounding == "simple" else rounding, cubic_a)
 
 
 @importer("GridSample")

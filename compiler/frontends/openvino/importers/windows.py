@@ -117,6 +117,8 @@ def max_pool(b: Builder, node: Layer, x: Value) -> list[Value]:
 def average_pool(b: Builder, node: Layer, x: Value) -> Value:
     window, round_up = _pool_window(node, x)
     count_pads = not node.flag("exclude_pad" if node.has("exclude_pad") else "exclude-pad", None)
+    if count_pads and round_up and window.is_padded:  # unlike in Caffe and ONNX, what rounding up adds counts too
+        window, round_up = window.rounded_up(x.shape[2:]), False
     return pooling.average_pool(b, x, window, round_up, count_pads)
 
 

@@ -1,0 +1,1 @@
+"""The cases of tools/make_openvino_references.py."""
