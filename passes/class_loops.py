@@ -36,6 +36,7 @@ def merge_class_loops(graph: Graph, options: PassOptions) -> Graph:
     stacker = _Stacker()
     grids: dict[Op, Value] = {}
     after: set[Value] = set()
+    terms: dict[Value, list[Value]] = {}  # of sums, such as that of every class's count
 
     def members_of(node: Value) -> Mapping[Value, Value]:
         return classes.get(node.op.family, {}) if isinstance(node.op, ops.Suppress) else {}
@@ -55,6 +56,13 @@ def merge_class_loops(graph: Graph, options: PassOptions) -> Graph:
         parts = [new[part] for part in node.inputs]
         if isinstance(node.op, ops.Concat) and len(parts) > MAX_SEPARATE_SUPPRESSIONS and _are_alike(parts):
             return b.reshape(_first_axis_to(b, stacker.every(b, parts), node.op.axis), node.shape)
+        if node.op == ops.Binary(ops.BinaryFn.ADD) and _are_alike(parts):
+            terms[node] = [
+                term for x in node.inputs for term in (len(graph.readers[x]) == 1 and terms.pop(x, None)) or [new[x]]
+            ]
+            is_whole = not any(reader.op == node.op for reader in graph.readers[node])
+            if is_whole and len(terms[node]) > MAX_SEPARATE_SUPPRESSIONS:
+                return b.reduce(ops.ReduceFn.SUM, stacker.every(b, terms[node]), [0], keep_dims=False)
         return None
 
     return rebuild(graph, build, lambda node: (*node.inputs, *members_of(node), *members_of(node).values()))

@@ -102,11 +102,12 @@ class Masked(Proxy):
     def _reshaped(self, b: Builder, shape: Shape) -> Value:
         """Each row may also become several, as when the tensor is flattened, or several may become one."""
         result, before = b.reshape(self.dense, shape), math.prod(self.dense.shape[: self.axis])
-        axis = next((axis for axis, dim in enumerate(shape) if dim > 1 and math.prod(shape[:axis]) == before), None)
-        if axis is None:
+        axis = next(axis for axis in range(len(shape)) if math.prod(shape[: axis + 1]) > before)
+        outer, rest = divmod(before, math.prod(shape[:axis]))
+        if not rest and not shape[axis] % (outer * self.rows.size):
+            return masked(b, result, axis, _repeated(b, self.rows, outer, shape[axis] // outer // self.rows.size))
+        if rest or outer > 1:
             raise across_rows()
-        if not shape[axis] % self.rows.size:
-            return masked(b, result, axis, _repeated(b, self.rows, shape[axis] // self.rows.size))
         count, (group, rest) = self.rows.count, divmod(self.rows.size, shape[axis])
         if rest:
             raise across_rows()
@@ -217,11 +218,14 @@ def _leaves_alone(op: Op, operands: Sequence[Value], axis: int) -> bool:
     return isinstance(op, ops.Transpose) or (isinstance(op, _ON_PICTURES) and axis == 0)
 
 
-def _repeated(b: Builder, rows: Rows, times: int) -> Rows:
-    if times > 1 and (rows, times) not in b.notes:
-        mask = b.reshape(b.broadcast(b.reshape(rows.mask, (-1, 1)), (1, times)), (-1,))
-        b.notes[rows, times] = Rows(mask, replace(rows.count, table=rows.count.table * times), rows.is_packed)
-    return b.notes.get((rows, times), rows)
+def _repeated(b: Builder, rows: Rows, outer: int, inner: int) -> Rows:
+    """Return the rows of a tensor [outer, rows, inner] that is flattened."""
+    key = "repeated", rows, outer, inner
+    if outer * inner > 1 and key not in b.notes:
+        mask = b.reshape(b.broadcast(b.reshape(rows.mask, (-1, 1)), (outer, 1, inner)), (-1,))
+        count = replace(rows.count, table=rows.count.table * outer * inner)
+        b.notes[key] = Rows(mask, count, rows.is_packed and outer == 1)
+    return b.notes.get(key, rows)
 
 
 def _usable(b: Builder, indices: Value, size: int) -> Value:

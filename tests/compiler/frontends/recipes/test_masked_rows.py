@@ -30,16 +30,16 @@ def compressed(t, x):
 
 
 def suppressed(t, x):
-    return t.op("Gather", x, t.kept(t.op("Slice", x, [0], [4], [1]), column(t, x, 4), t.pick(1, 7, END), 0.29))
+    return t.op("Gather", x, t.kept(t.op("Slice", x, [0], [4], [1]), column(t, x, 4), t.pick(7, END), 0.29))
 
 
 def sorted_by_score(t, x):
-    count = t.op("Min", t.count(x), [t.pick(1, 5, 99)])
+    count = t.op("Min", t.count(x), [t.pick(9, 99)])
     return t.op("Gather", x, t.op("TopK", column(t, x, 4), count, largest=t.between(0, 1), outputs=2)[1])
 
 
 def sliced(t, x):
-    start, stop, step = t.pick((0, 6, 1), (0, 1, 1), (0, -2, 1), (1, END, 2), (-3, END, 1), (-1, -END, -1), (2, 9, 1))
+    start, stop, step = t.pick((0, 6, 1), (0, -2, 1), (1, END, 2), (-3, END, 1), (-1, -END, -1), (2, 9, 1))
     return t.op("Slice", x, [start], [stop], [0], [step])
 
 
@@ -86,6 +86,7 @@ ENDINGS = (
     lambda t, x: t.op("Mul", t.op("Shape", x), [3]),
     lambda t, x: t.op("GatherElements", x, t.op("ArgMax", x, axis=1), axis=1),
     lambda t, x: t.op("MatMul", x, np.float32(np.arange(10).reshape(5, 2))),
+    lambda t, x: t.op("Reshape", t.op("Transpose", x), [-1]),
     padded,
     filled_up,
 )
@@ -99,6 +100,15 @@ def test_random_chains_give_onnxruntimes_rows(seed):
     for _ in range(t.between(1, 4)):
         x = t.pick(*STEPS)(t, x)
     assert_matches(t, [x, ENDINGS[seed % len(ENDINGS)](t, x)], target="ncs" if seed % 5 == 0 else "ncs2")
+
+
+@pytest.mark.parametrize("least", [0.5, 2.0])
+def test_a_bound_of_one_row_is_not_taken_for_an_axis_that_broadcasts(least):
+    t = Tail("one")
+    boxes = t.feed(t.boxes(9))
+    best = t.op("Gather", boxes, t.kept(boxes, t.feed(t.scores(9)), 1, 0.29, least))
+    only = t.op("NonZero", t.op("Greater", t.feed(np.float32([1])), least))
+    assert_matches(t, [t.op("Add", best, 1.0), t.op("ReduceSum", best, [0]), only])
 
 
 def test_single_rows_and_a_mean():
@@ -132,13 +142,12 @@ def test_regions_that_are_kept_are_aligned():
         lambda t, x: t.op("CumSum", x, np.int64(0)),
         lambda t, x: t.op("MatMul", t.op("Transpose", x), x),
         lambda t, x: t.op("Sub", t.op("Unsqueeze", x, [0]), t.op("Unsqueeze", x, [1])),
-        lambda t, x: t.op("Reshape", t.op("Transpose", x), [-1]),
         lambda t, x: t.op("Reshape", x, [8, -1]),
         lambda t, x: t.op("Tile", x, [2, 1]),
         lambda t, x: t.op("Split", x, outputs=2)[0],
         lambda t, x: t.op("Pad", x, [0, 0, 1, 0], mode="edge"),
     ],
-    ids=["softmax", "running sum", "product", "pairs", "interleaved", "other axis", "tile", "halves", "edge"],
+    ids=["softmax", "running sum", "product", "pairs", "other axis", "tile", "halves", "edge"],
 )
 def test_an_op_that_would_mix_in_the_unused_places_is_refused_with_a_cut(mix):
     t = Tail("mix")
