@@ -49,9 +49,6 @@ class _Spool(Generic[_Item]):
             pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
             self._count += 1
 
-    def __len__(self) -> int:
-        return self._count
-
     def __iter__(self) -> Iterator[_Item]:
         self._file.seek(0)
         return (pickle.load(self._file) for _ in range(self._count))

@@ -94,8 +94,8 @@ def _from_config(config: Mapping[str, Any]) -> Preset:
         raise ValueError("its rescale_factor or image_std is 0")
     is_flipped = config.get("do_flip_channel_order") or config.get("do_flip_channels")
     order = slice(None, None, -1 if is_flipped else 1)
-    mean, scale = _shortest((mean / factor)[order], 0), _shortest((std / factor)[order], 1)
-    return Preset(mean, scale, "bgr" if is_flipped else "rgb", _resize_rule(config))
+    means, scales = _shortest((mean / factor)[order], 0), _shortest((std / factor)[order], 1)
+    return Preset(means, scales, "bgr" if is_flipped else "rgb", _resize_rule(config))
 
 
 def _shortest(values: Any, neutral: float) -> tuple[float, ...]:
@@ -106,9 +106,9 @@ def _shortest(values: Any, neutral: float) -> tuple[float, ...]:
 
 def _resize_rule(config: Mapping[str, Any]) -> ResizeRule:
     size = config.get("size")
-    sides = size if isinstance(size, dict) else {"shortest_edge": size} if "crop_pct" in config else {}
-    if "crop_pct" in config and isinstance(sides.get("shortest_edge"), int):
-        return "crop" if sides["shortest_edge"] < _LEAST_WARPED_SIDE else "stretch"
+    sides = size if isinstance(size, dict) else {"shortest_edge": size}
+    if "crop_pct" in config and isinstance(side := sides.get("shortest_edge"), int):
+        return "crop" if side < _LEAST_WARPED_SIDE else "stretch"
     if config.get("do_center_crop"):
         # A picture that was first given a fixed width and height has been stretched, and loses only a margin.
         return "stretch" if {"height", "width"} <= sides.keys() else "crop"

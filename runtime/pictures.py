@@ -151,7 +151,7 @@ def _prepare(port: Port, source: PictureSource, order: ColourOrder, rule: Resize
     steps = [
         f"as {colours} from 0 to 255",
         opened.remark,
-        "laid on white" * (is_flattened and opened.image.getextrema()[3] != (255, 255)),
+        "laid on white" * (is_flattened and opened.image.getchannel("A").getextrema() != (255, 255)),
         f"{RESIZED[rule]} from {opened.size[0]}x{opened.size[1]} to {width}x{height}"
         * (opened.size != (width, height)),
     ]

@@ -66,10 +66,6 @@ class Samples:
         if not self._sources:
             raise InputError("the list of samples is empty")
 
-    @property
-    def files(self) -> list[Path]:
-        return [source for source in self._sources if isinstance(source, Path)]
-
     def __len__(self) -> int:
         return len(self._sources)
 

@@ -87,7 +87,7 @@ class Check(Report):
         return f"Failed{where}: {name} {_distance(worst.framework_error or 0, 'the recorded one')}"
 
     def _table(self) -> list[str]:
-        columns = {
+        columns: dict[str, list[float | None]] = {
             "error": [output.error for output in self.outputs],
             "from rounding": [output.rounding_error for output in self.outputs],
             "limit": [output.limit for output in self.outputs],

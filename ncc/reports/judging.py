@@ -120,25 +120,17 @@ class Judge:
         self, expected: Arrays, parts: Mapping[str, Parts], results: Results, paired: _Pairing
     ) -> dict[str, Finding]:
         found = self._shaped(results.found)
-        pairs = {
-            "found": paired(found, expected),
-            "rounded": paired(self._shaped(results.rounded), expected),
-            "coarse": results.coarse and paired(self._shaped(results.coarse), expected),
-            "recorded": results.recorded and paired(found, expected | self._shaped(results.recorded)),
-        }
-        return {
-            port.name: self._finding(
-                port,
-                parts[port.name],
-                expected[port.name],
-                {
-                    source: (pair[0][port.name], pair[1][port.name])
-                    for source, pair in pairs.items()
-                    if pair and (source != "recorded" or port.name in results.recorded)
-                },
-            )
-            for port in self._model.outputs
-        }
+        pairs = {"found": paired(found, expected), "rounded": paired(self._shaped(results.rounded), expected)}
+        if results.coarse:
+            pairs["coarse"] = paired(self._shaped(results.coarse), expected)
+        with_recorded = pairs | {"recorded": paired(found, expected | self._shaped(results.recorded))}
+        findings = {}
+        for port in self._model.outputs:
+            name = port.name
+            sources = with_recorded if name in results.recorded else pairs
+            own = {source: (given[name], wanted[name]) for source, (given, wanted) in sources.items()}
+            findings[name] = self._finding(port, parts[name], expected[name], own)
+        return findings
 
     def _finding(self, port: Port, parts: Parts, whole: Array, pairs: Mapping[str, tuple[Array, Array]]) -> Finding:
         is_float = port.value.dtype is DType.FLOAT
@@ -192,8 +184,8 @@ def _keeps_a_row(suppression: Value, result: Array) -> bool:
 
 
 def _share_off(found: Array, expected: Array, slack: int) -> Array:
-    is_compared = ~np.isnan(expected)
-    return np.array([np.count_nonzero(np.abs(found - expected) > slack) / max(np.count_nonzero(is_compared), 1)])
+    compared = int(np.count_nonzero(~np.isnan(expected)))
+    return np.array([np.count_nonzero(np.abs(found - expected) > slack) / max(compared, 1)])
 
 
 def _is_cast_from_float(value: Value) -> bool:

@@ -111,7 +111,7 @@ class _Table:
         keys = self._keys(expected)
         everywhere = np.arange(len(keys))
         places = np.array([_nearest(keys, self._keys(o), everywhere, everywhere, disturbance) for o in outcomes])
-        self._is_firm = (places >= 0).all(0)
+        self._is_firm: Array = np.all(places >= 0, 0)
         self._is_pinned = (places == everywhere).all(0)
 
     def pair(self, found: Arrays, reference: Arrays) -> None:
