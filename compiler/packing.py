@@ -6,7 +6,7 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.graph import DType, Value
+from ncc.compiler.graph import Array, DType, Value
 
 EXACT_INTEGERS = 2048  # fp16 holds every whole number up to this one
 _LARGEST_BITS, _NORMAL_NUMBERS = 0x7BFF, 0x7800  # of positive fp16 numbers
@@ -18,10 +18,13 @@ def count_marked(b: Builder, mask: Value) -> Value:
     return b.cast(b.reduce(ops.ReduceFn.SUM, b.cast(mask, dtype), [-1]), DType.INT)
 
 
+def falling_keys(size: int) -> Array:
+    """Give each place a positive fp16 number. Past 30,720 places neighbours tie, and TopK takes the lower first."""
+    bits = _LARGEST_BITS - np.arange(size) * _NORMAL_NUMBERS // max(size, _NORMAL_NUMBERS)
+    return bits.astype(np.uint16).view(np.float16)
+
+
 def marked_first(b: Builder, mask: Value, count: int) -> Value:
     """Return `count` places along the last axis: the marked ones in order, then any others."""
-    size = mask.shape[-1]
-    # Each place has an fp16 number of its own. Past 30,720 places neighbours tie, and TopK takes the lower first.
-    bits = _LARGEST_BITS - np.arange(size) * _NORMAL_NUMBERS // max(size, _NORMAL_NUMBERS)
-    keys = b.select(mask, b.constant(bits.astype(np.uint16).view(np.float16)), 0)
+    keys = b.select(mask, b.constant(falling_keys(mask.shape[-1])), 0)
     return b.emit(ops.TopK(mask.rank - 1, count, largest=True, indices=True), keys)

@@ -60,7 +60,7 @@ CASES = (
     Case("suppression of one class", partial(_suppression, boxes=900, classes=1), needs_engine=True),
     Case("suppression on all SHAVEs", partial(_suppression, boxes=4420, classes=1), needs_engine=True),
     Case("suppression with a temporary buffer", partial(_suppression, boxes=13150, classes=1), needs_engine=True),
-    Case("suppression by a matrix", partial(_suppression, boxes=900, classes=3)),
+    Case("suppression by a matrix", partial(_suppression, boxes=300, classes=9)),
     Case("region with a softmax", lambda s: region_yolo(s, s.floats(1, 2 * 9, 5, 7), 2, 4, 4, softmax=True)),
     Case("region with sigmoids", lambda s: region_yolo(s, s.floats(1, 3 * 7, 5, 7), 3, 2, 4, softmax=False)),
     Case("roi align", _roi_align, needs_engine=True),

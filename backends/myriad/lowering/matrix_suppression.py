@@ -104,7 +104,8 @@ def _column(b: Builder, x: Value) -> Value:
     return b.reshape(x, (1, -1, x.shape[-1], 1))
 
 
-def _best(b: Builder, x: Value, count: int) -> list[Value]:
+def best_first(b: Builder, x: Value, count: int) -> list[Value]:
+    """Return the largest elements, and their positions."""
     row = b.reshape(x, (1, -1))
     return [b.reshape(b.emit(ops.TopK(1, count, True, indices), row), (-1,)) for indices in (False, True)]
 
@@ -113,9 +114,9 @@ def _candidates(b: Builder, scores: Value, count: int) -> tuple[Value, Value, Va
     """Return the best scores in order, with their boxes and labels."""
     (total, classes), shortlist = scores.shape, None
     if classes > 1 and total > count:  # the best scores all belong to the boxes whose best score is largest
-        _, shortlist = _best(b, b.reduce(ReduceFn.MAX, scores, [1]), count)
+        _, shortlist = best_first(b, b.reduce(ReduceFn.MAX, scores, [1]), count)
         scores = b.emit(ops.Gather(0), scores, shortlist)
-    ranked, positions = _best(b, scores, count)
+    ranked, positions = best_first(b, scores, count)
     if classes == 1:
         return ranked, positions, b.zeros([count], DType.INT)
     # By tables, since the first stick cannot divide integers.
@@ -157,7 +158,7 @@ def _listed(
     if op.order is RowOrder.CLASS and names:
         precedes = b.binary(BinaryFn.LESS, _column(b, names), b.add(_row(b, names), earlier))
         keys = b.mul(keep, b.sub(count, b.matmul(keep, b.cast(precedes, DType.FLOAT))))
-    keys, order = _best(b, keys, min(op.limit, count))
+    keys, order = best_first(b, keys, min(op.limit, count))
     listed = {field: b.emit(ops.Gather(0), values, order) for field, values in fields.items()}
     listed[RowField.USED] = b.binary(BinaryFn.GREATER, keys, 0)
     return {field: with_rows(b, values, op.rows) for field, values in listed.items()}

@@ -11,12 +11,23 @@ import numpy as np
 
 from ncc.backends.myriad.format import Chip
 from ncc.backends.myriad.format.side_ports import NMS_REPORT
-from ncc.backends.myriad.lowering.matrix_suppression import Effort, Found, by_matrix, half_below, left_out, with_rows
+from ncc.backends.myriad.lowering.matrix_suppression import (
+    Effort,
+    Found,
+    best_first,
+    by_matrix,
+    half_below,
+    left_out,
+    with_rows,
+)
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, DType, Graph, Op, Origin, Port, Shape, Value
-from ncc.compiler.ops import BinaryFn, ReduceFn, RowField, UnaryFn
+from ncc.compiler.limits import MAX_SEPARATE_SUPPRESSIONS
+from ncc.compiler.numerics import FP16_MAX
+from ncc.compiler.ops import BinaryFn, ReduceFn, RowField, RowOrder, UnaryFn
 from ncc.compiler.ops.detection import greedy_survivors
+from ncc.compiler.packing import falling_keys
 from ncc.passes.rebuilding import rebuild
 
 _MOST_SHIPPED_BOXES = 13_150
@@ -81,7 +92,9 @@ def lower_suppressions(graph: Graph, chip: Chip) -> Graph:
             return None
         job = replace(node.op, field=RowField.USED), node.inputs
         if job not in done:
-            done[job] = (_by_stage if _has_stage(node, chip) else by_matrix)(b, node.op, *(new[x] for x in node.inputs))
+            done[job] = (_by_stages if _has_stage(node, chip) else by_matrix)(
+                b, node.op, *(new[x] for x in node.inputs)
+            )
         return done[job].fields[node.op.field]
 
     graph = rebuild(graph, build)
@@ -101,25 +114,50 @@ def _report(results: list[Found]) -> Value | None:
 
 
 def _has_stage(node: Value, chip: Chip) -> bool:
-    """The first stick's firmware lacks it."""
+    """The first stick's firmware lacks it. It takes one class at a time, so many classes are left to the matrix."""
     _, scores, *shift = node.inputs
-    return chip.has_engine and not shift and scores.shape[1] == 1 and scores.size <= _MOST_SHIPPED_BOXES
+    count, classes = scores.shape
+    return chip.has_engine and not shift and classes <= MAX_SEPARATE_SUPPRESSIONS and count <= _MOST_SHIPPED_BOXES
 
 
-def _by_stage(b: Builder, op: ops.Suppress, boxes: Value, scores: Value) -> Found:
+def _by_stages(b: Builder, op: ops.Suppress, boxes: Value, scores: Value) -> Found:
     # If the limit is not the model's own, one row more tells whether any was left out.
-    stage = StaticNms(op.overlap, half_below(op.threshold), min(op.limit + op.is_cut, scores.size))
-    is_live = b.binary(BinaryFn.GREATER, scores, stage.threshold)
-    operands = b.with_rank(_within_reach(b, b.reshape(boxes, (-1, 4)), is_live), 3), b.reshape(scores, (1, 1, -1))
-    table, shape = b.emit(stage, *operands), b.emit(replace(stage, gives_shape=True), *operands)
-    used = b.binary(BinaryFn.GREATER_EQUAL, b.slice(shape, 0, 0, 1), 1 + np.arange(stage.limit))
-    places = b.select(used, b.reshape(b.slice(table, 1, 2, 3), (-1,)), 0)
-    listed = {RowField.USED: used, RowField.LABEL: b.zeros(places.shape, DType.INT), RowField.BOX: places}
-    fields = {field: with_rows(b, b.slice(values, 0, 0, op.limit), op.rows) for field, values in listed.items()}
-    if stage.limit == op.limit:
-        return Found(fields)
-    score = b.emit(ops.Gather(0), b.reshape(scores, (-1,)), b.slice(places, 0, -1, None))
-    return Found(fields, left_out(b, b.slice(used, 0, -1, None), op.limit, score))
+    wanted, classes = op.limit + op.is_cut, scores.shape[1]
+    stage = StaticNms(op.overlap, half_below(op.threshold), min(wanted, op.class_limit))
+    used, places = _each_class(b, stage, boxes, scores)
+    labels = b.constant(np.repeat(np.arange(classes), stage.limit))
+    fields = {RowField.USED: used, RowField.LABEL: labels, RowField.BOX: places}
+    pairs = b.add(b.mul(places, classes), labels) if classes > 1 else places
+    ranked, order = b.emit(ops.Gather(0), b.reshape(scores, (-1,)), pairs), b.constant(np.arange(used.size))
+    if classes > 1 and (op.order is RowOrder.SCORE or used.size > op.limit):
+        ranked, order = best_first(b, b.select(used, ranked, -FP16_MAX), min(wanted, used.size))
+    lost = None
+    if op.is_cut and order.size > op.limit:
+        lost = left_out(
+            b, b.emit(ops.Gather(0), used, b.slice(order, 0, -1, None)), op.limit, b.slice(ranked, 0, -1, None)
+        )
+    order = b.slice(order, 0, 0, op.limit)
+    if classes > 1 and op.order is RowOrder.CLASS:
+        keys = b.emit(ops.Gather(0), b.select(used, b.constant(falling_keys(used.size)), 0), order)
+        order = b.emit(ops.Gather(0), order, best_first(b, keys, order.size)[1])
+    return Found({field: with_rows(b, b.emit(ops.Gather(0), x, order), op.rows) for field, x in fields.items()}, lost)
+
+
+def _each_class(b: Builder, stage: StaticNms, boxes: Value, scores: Value) -> tuple[Value, Value]:
+    """Return which rows are in use and their boxes, with the rows of one class after those of the last."""
+    classes, has_own_boxes = scores.shape[1], boxes.shape[1] > 1
+    best = scores if has_own_boxes else b.reduce(ReduceFn.MAX, scores, [1])
+    boxes = _within_reach(b, boxes, b.reshape(b.binary(BinaryFn.GREATER, best, stage.threshold), (*best.shape, 1)))
+    boxes, scores = b.transpose(boxes, (1, 0, 2)), b.reshape(b.transpose(scores, (1, 0)), (classes, 1, -1))
+    counts, places = [], []
+    for label in range(classes):
+        operands = (b.slice(x, 0, label, label + 1) if x.shape[0] > 1 else x for x in (boxes, scores))
+        table = b.emit(stage, *operands)
+        counts.append(b.slice(b.emit(replace(stage, gives_shape=True), *table.inputs), 0, 0, 1))
+        places.append(b.slice(table, 1, 2, 3))
+    used = b.binary(BinaryFn.GREATER_EQUAL, b.reshape(b.concat(counts, 0), (-1, 1)), 1 + np.arange(stage.limit))
+    used = b.reshape(used, (-1,))
+    return used, b.select(used, b.reshape(b.concat(places, 0), (-1,)), 0)
 
 
 def _within_reach(b: Builder, boxes: Value, is_live: Value) -> Value:

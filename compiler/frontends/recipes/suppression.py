@@ -22,6 +22,7 @@ from ncc.compiler.frontends.recipes.shapes import stack, unstack
 from ncc.compiler.frontends.recipes.twins import first_twin
 from ncc.compiler.frontends.recipes.variable_shapes import padded_to, size_of, top_k
 from ncc.compiler.graph import DType, Value, ancestors
+from ncc.compiler.limits import MAX_SEPARATE_SUPPRESSIONS
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, RowField, RowOrder
 from ncc.compiler.packing import EXACT_INTEGERS
@@ -101,12 +102,12 @@ def _op(b: Builder, rule: Rule, count: int, corners: Value, scores: Value, is_sh
     """`count` is the most boxes that there can be."""
     classes, class_limit = scores.shape[1], min(rule.class_limit, count)
     own_limit = min(rule.limit, classes * class_limit)
-    # One stage suppresses a single class among any number of candidates, but needs a limit to be fast.
-    is_plain = classes == 1 and not is_shifted
-    limit = own_limit if is_plain and own_limit < count else min(own_limit, b.nms_reach.candidates_among(scores.size))
+    # A stage for each of a few classes takes any number of candidates, but needs a limit to be fast.
+    is_whole = classes <= MAX_SEPARATE_SUPPRESSIONS and not is_shifted and min(rule.limit, class_limit) < count
+    limit = own_limit if is_whole else min(own_limit, b.nms_reach.candidates_among(scores.size))
     threshold = max(rule.threshold, -FP16_MAX) if isinstance(rule.threshold, float | int) else -FP16_MAX
     op = ops.Suppress(min(rule.overlap, 1), threshold, class_limit, limit, rule.order, b.nms_reach, limit < own_limit)
-    if not is_plain or any(isinstance(value.op, ops.Suppress) for value in ancestors([corners, scores])):
+    if classes > 1 or is_shifted or any(isinstance(value.op, ops.Suppress) for value in ancestors([corners, scores])):
         return op
     families = b.notes.setdefault("families of suppressions", {})
     return replace(op, family=families.setdefault((op, first_twin(b, corners)), len(families) + 1))

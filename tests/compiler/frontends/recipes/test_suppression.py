@@ -31,7 +31,7 @@ def test_the_overlaps_of_these_tests_are_beyond_doubt():
 @pytest.mark.parametrize("seed", range(60))
 def test_random_suppression_selects_onnxruntimes_rows(seed):
     t = Tail(f"nms {seed}")
-    pictures, classes, count, centred = t.pick(1, 1, 2), t.pick(1, 1, 2, 5), t.pick(1, 2, 9, 33, 60), seed % 3 == 0
+    pictures, classes, count, centred = t.pick(1, 1, 2), t.pick(1, 1, 2, 5, 9), t.pick(1, 2, 9, 33, 56), seed % 3 == 0
     boxes = t.feed(t.boxes(pictures, count, unit=t.pick(2.0**-12, 1 / 16, 1, 512), centred=centred))
     scores = t.feed(t.scores(pictures, classes, count) - t.pick(0, 0, 0.5))
     settings = t.pick(1, 3, 20, sys.maxsize), t.pick(*OVERLAPS, 1.0), t.pick(None, 0.0, 0.25, 0.7, 2.0)
@@ -47,6 +47,12 @@ def test_one_class_takes_the_stage_in_its_shipped_forms(count, shaves, has_tempo
     assert (stage.shaves, stage.params.has_temporary) == (shaves, has_temporary)
     assert stage.operand("output").dims_at
     assert len(decode(bytes(blob))[0].outputs) == 2  # it is exact, so there is no report
+
+
+def test_a_background_full_of_high_scores_does_not_crowd_out_another_class():
+    t = Tail("background")
+    scores = np.stack([0.5 + t.scores(900) / 2, t.scores(900) / 2])[None]
+    assert_matches(t, t.nms(t.feed(t.boxes(1, 900)), t.feed(scores), 200, 0.7, 0.3))
 
 
 def test_more_boxes_than_any_shipped_blob_has_take_the_matrix():
@@ -168,7 +174,7 @@ def test_a_suppression_for_each_class_runs_as_one(classes, target, is_filtered):
 
 @pytest.fixture
 def crowd(tmp_path):
-    """600 candidates that do not overlap, of which the first of two classes holds the best."""
+    """Two classes of 300 candidates, none of which overlap."""
     t = Tail("crowd")
     low = np.stack(np.divmod(np.arange(300), 20), 1)
     model = t.model(t.nms(t.feed(np.float32(np.hstack([low, low + 1])[None])), t.feed(t.scores(1, 2, 300)), 300, 0.5))
@@ -177,10 +183,11 @@ def crowd(tmp_path):
     return model, t.feeds
 
 
-def test_past_the_candidates_only_the_weakest_rows_are_lost_and_that_is_said(crowd, caplog):
+@pytest.mark.parametrize("target", TARGETS)
+def test_past_the_candidates_only_the_weakest_rows_are_lost_and_that_is_said(crowd, caplog, target):
     model, feeds = crowd
     with pytest.warns(UserWarning, match="past 256 candidates"):
-        outputs = infer(ncc.compile(model), feeds)
+        outputs = infer(ncc.compile(model, target=target), feeds)
     (found,), (whole,) = outputs.values(), run_onnxruntime(model, feeds).values()
     least = np.sort(feeds["in1"], None)[-257]
 
