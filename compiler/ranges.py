@@ -2,14 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ncc.compiler import ops
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.evaluator import evaluate
-from ncc.compiler.graph import Array, Graph, Port, Value, ancestors
+from ncc.compiler.graph import Array, DType, Graph, Port, Value, ancestors
+from ncc.compiler.probe import extremes, peak, probe
+
+Inputs = Mapping[str, Array]
+Peaks = Mapping[Value, float]  # the largest magnitude in each float value, before any fused activation, in graph order
+
+_PROBE_SHORTFALL = 2  # a whole picture peaks about this much higher than its miniature
+_SIXTEEN_BITS = Bounds(0, 2**15 - 1)  # assumed of an integer input
+_PEAK_OVER_RMS = 4
+
+
+class Evidence(NamedTuple):
+    """What is known of a model's inputs beyond their types. `samples` is called for each pass over them."""
+
+    first_norm: Graph | None = None
+    samples: Callable[[], Iterable[Inputs]] | None = None
 
 
 class Excess(NamedTuple):
@@ -19,21 +37,94 @@ class Excess(NamedTuple):
     factor: float
 
 
-def excess_over_training(model: Graph, inputs: Mapping[str, Array]) -> Excess | None:
-    """Hold an input against the statistics of the first layer's batch norm, if the imported model has one."""
+def first_norm(model: Graph) -> Graph | None:
+    """Return the part of an imported model that ends at its first layer's batch norm, if it has one."""
     norm = next((node for node in model.nodes if node.statistics), None)
-    if norm is None or norm.statistics is None or _layers_before(norm) > 1:
+    if norm is None or sum(isinstance(node.op, ops.Conv | ops.MatMul) for node in ancestors([norm])) > 1:
         return None
-    start = Graph(model.inputs, (Port("", norm),))
+    return Graph(model.inputs, (Port("", norm),))
+
+
+def excess_over_training(model: Graph, inputs: Inputs) -> Excess | None:
+    """Hold an input against the statistics of the first layer's batch norm."""
+    start = first_norm(model)
+    if start is None:
+        return None
+    norm = start.outputs[0].value
+    assert norm.statistics is not None
     shaped = {port.name: inputs[port.name].reshape(port.value.shape) for port in model.inputs}
     moved = evaluate(start, shaped)[""] - evaluate(start, {name: np.zeros_like(x) for name, x in shaped.items()})[""]
     with np.errstate(all="ignore"):
         return Excess(norm.name, float(_root_mean_square(moved) / _root_mean_square(norm.statistics.deviation)))
 
 
-def _layers_before(value: Value) -> int:
-    return sum(isinstance(node.op, ops.Conv | ops.MatMul) for node in ancestors([value]))
-
-
 def _root_mean_square(x: Array) -> np.float64:
     return np.sqrt(np.mean(np.square(x, dtype=np.float64)))
+
+
+def trained_input_peak(model: Graph) -> float | None:
+    """Return about how large the inputs were in training, as the first layer's batch norm tells it."""
+    units = {port.name: extremes(port.value.shape, Bounds(0, 1)) for port in model.inputs}
+    excess = excess_over_training(model, units)
+    return _PEAK_OVER_RMS / excess.factor if excess and 0 < excess.factor < math.inf else None
+
+
+def unknown_inputs(graph: Graph) -> list[Value]:
+    return [
+        port.value for port in graph.inputs if port.value.dtype is DType.FLOAT and math.isinf(port.value.bounds.peak)
+    ]
+
+
+def estimated_peaks(graph: Graph, assumed: Bounds) -> Peaks:
+    """Estimate the layers and what leads to them, with float inputs of unknown range filling `assumed`."""
+    needed = set(ancestors(node for node in graph.nodes if isinstance(node.op, ops.Conv)))
+    for node in graph.nodes if needed else ():
+        follows = isinstance(node.op, ops.Activation | ops.Binary | ops.ScaleShift | ops.Pool)
+        if follows and all(x in needed or x.data is not None for x in node.inputs):
+            needed.add(node)
+    inputs = {
+        x: x.bounds if math.isfinite(x.bounds.peak) else assumed if x.dtype is DType.FLOAT else _SIXTEEN_BITS
+        for port in graph.inputs
+        if (x := port.value) in needed
+    }
+    with np.errstate(all="ignore"):
+        miniatures = probe([node for node in graph.nodes if node in needed], inputs)
+        return {value: _PROBE_SHORTFALL * peak(x) for value, x in miniatures if value.dtype is DType.FLOAT}
+
+
+def measured_peaks(graph: Graph, samples: Iterable[Inputs]) -> Peaks:
+    """Run the samples in float32. What is not finite even there is left out."""
+    values = [*(port.value for port in graph.inputs), *graph.nodes]
+    peaks = {value: 0.0 for value in values if value.dtype is DType.FLOAT}
+
+    def record(value: Value, x: Array) -> Array:
+        if value in peaks:
+            largest = peak(x)
+            if math.isinf(largest):
+                largest = float(np.abs(x).max(initial=0, where=np.isfinite(x)))
+            peaks[value] = max(peaks[value], largest)
+        return x
+
+    for inputs in samples:
+        for port in graph.inputs:
+            record(port.value, inputs[port.name].astype(np.float32))
+        evaluate_unfused(graph, inputs, record)
+    return peaks
+
+
+def evaluate_unfused(graph: Graph, inputs: Inputs, observe: Callable[[Value, Array], Array]) -> dict[str, Array]:
+    """Run the graph as `evaluate` does, but show `observe` each node's result before its fused activation."""
+    twins: dict[Value, Value] = {}
+    for node in graph.nodes:
+        op = replace(node.op, activation=None) if isinstance(node.op, ops.Conv | ops.Binary) else node.op
+        twins[node] = replace(node, op=op, inputs=tuple(twins.get(x, x) for x in node.inputs))
+    originals = {twin: node for node, twin in twins.items()}
+
+    def activated(twin: Value, result: Array) -> Array:
+        node = originals[twin]
+        result = observe(node, result)
+        activation = getattr(node.op, "activation", None)
+        return activation.evaluate(result) if activation else result
+
+    outputs = tuple(replace(port, value=twins.get(port.value, port.value)) for port in graph.outputs)
+    return evaluate(Graph(graph.inputs, outputs), inputs, activated)

@@ -10,6 +10,8 @@ from ncc.presets import PRESETS
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from ncc.runtime.samples import SampleSources
+
 _Value = TypeVar("_Value")
 PerInput: TypeAlias = _Value | Mapping[str, _Value] | None
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -156,6 +158,15 @@ class ResultKeywords(TypedDict, total=False):
 
 
 class CompilerKeywords(TypedDict, total=False):
+    calibrate: Annotated[
+        "SampleSources | None",
+        Option(
+            "--calibrate",
+            forms.SAMPLES,
+            "PATH",
+            "fit fp16's range to typical inputs: a picture, an .npz or .npy file, or a folder of them; repeatable",
+        ),
+    ]
     nms_candidates: Annotated[
         int | None,
         Option(

@@ -238,3 +238,4 @@ WIDTH_AND_HEIGHT = Form(_width_and_height, int, {"nargs": 2})
 CONSTANT = Form(_constant, _parse_constant)
 NUMBERS = Form(_numbers, _parse_numbers)
 PRESET = Form(_preset)
+SAMPLES = Form(lambda sources: sources, settings={"action": "append"})  # checked when they are read

@@ -25,6 +25,7 @@ from ncc.compiler.errors import DoesNotFitError, InternalError, ModelError, NccE
 from ncc.compiler.frontends.formats import load_model, open_model
 from ncc.compiler.frontends.model_file import ModelFile, quoted
 from ncc.compiler.graph import Graph, Port
+from ncc.compiler.ranges import Evidence, first_norm
 from ncc.describing import describe_inputs, suited_to
 from ncc.keywords import Keywords
 from ncc.options import Options
@@ -46,7 +47,7 @@ _FIXED_SIZE = "the model may suit only the input shape that it was exported with
 
 @dataclass(frozen=True)
 class Facts:
-    """What is known of a model beside its graph. It holds no weights, and every step hands it on."""
+    """What is known of a model beside its graph. It holds no weights to speak of, and every step hands it on."""
 
     metadata: Mapping[str, str]  # as the model's file has it
     inputs: tuple[Port, ...]  # the model's own, before preprocessing
@@ -54,6 +55,7 @@ class Facts:
     description: Description  # what the blob will say of itself
     habits: Preset | None = None  # how the family of its head is usually fed
     shortcuts: tuple[Shortcut, ...] = ()  # where suppression can differ from the model's; known once it is planned
+    first_norm: Graph | None = None  # the first layer alone, whose statistics show the range of the inputs
 
 
 class Model(NamedTuple):
@@ -165,7 +167,8 @@ class Pipeline:
             target=options.target.name,
             inputs=describe_inputs(model.graph, facts.metadata, options),
         )
-        return Model(add_preprocessing(model.graph, options.preprocessing), replace(facts, description=description))
+        graph = add_preprocessing(model.graph, options.preprocessing)
+        return Model(graph, replace(facts, description=description, first_norm=first_norm(graph)))
 
     def optimize(self, model: Model) -> Model:
         """Preprocess, and run the passes. The result suits any share of the target's chip."""
@@ -182,12 +185,20 @@ class Pipeline:
         target = target or self.options.target
         self.progress("Planning tiles and memory")
         with _weighed(optimized.facts):
-            planned = plan(lower(optimized.graph, target, self._observe))
+            planned = plan(lower(optimized.graph, target, self._observe, self._evidence(optimized)))
         description = replace(optimized.facts.description, streams=self.options.given.get("streams"))
         planned = replace(planned, executable=planned.executable._replace(description=description))
         ddr = Ddr.of(planned.executable, encoded_size(planned.executable), target)
         facts = replace(optimized.facts, shortcuts=shortcuts(optimized.graph, target.chip))
         return Planned(optimized.graph, facts, planned, ddr)
+
+    def _evidence(self, model: Model) -> Evidence:
+        if "calibrate" not in self.options.given:
+            return Evidence(model.facts.first_norm)
+        from ncc.calibrating import calibration_inputs
+
+        given = self.options.given["calibrate"]
+        return Evidence(samples=calibration_inputs(given, model.graph, model.facts.description, self.progress))
 
     def emit(self, planned: Planned) -> Compiled:
         facts, target, ddr, origins = planned.facts, planned.plan.target, planned.ddr, planned.plan.origins

@@ -13,6 +13,7 @@ from ncc.compiler.graph import Array, Op, Value
 from ncc.passes import views
 from ncc.passes.affine import Affine, affine, is_per_channel, terms
 from ncc.passes.driver import Rewriter, rule
+from ncc.passes.evening import passes_channel_factors
 from ncc.passes.fp16 import fits
 from ncc.passes.kernels import dense_kernel, parameters
 from ncc.passes.prices import price_of_conv
@@ -75,7 +76,7 @@ def _by_filter(conv: Value, data: Array) -> Array:
 def scale_after_relu(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """In a pre-activation block, a positive scale can pass the ReLU and fold. The shift and ReLU are then one stage."""
     source, chain = x, list[Value]()
-    while _passes_scale(source.op) and b.used_once(source) and len(chain) < views.LONGEST_CHAIN:
+    while passes_channel_factors(source.op) and b.used_once(source) and len(chain) < views.LONGEST_CHAIN:
         chain.insert(0, source)
         source = source.inputs[0]
     if not chain or not isinstance(source.op, Affine):
@@ -87,13 +88,6 @@ def scale_after_relu(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: 
         return None
     unscaled = views.replay(b, chain, affine(b, source.inputs[0], shift=shift / scale))
     return b.emit(op, unscaled, b.constant(parameters(b.node)[0] * _by_filter(b.node, scale)[:, :, None, None]), bias)
-
-
-def _passes_scale(op: Op | None) -> bool:
-    """Tell whether scaling each channel by a positive number before the op is the same as scaling it after."""
-    if isinstance(op, ops.Pad):
-        return not any(op.widths[1]) and (op.mode is not ops.PadMode.CONSTANT or not op.value)
-    return op == ops.RELU or isinstance(op, ops.LeakyRelu | ops.Pool | ops.Resize)
 
 
 @rule(ops.Conv)

@@ -31,7 +31,7 @@ from ncc.compiler.ops.elementwise import (
     UnaryFn,
     broadcast_shapes,
 )
-from ncc.compiler.ops.movement import Concat, Gather, Pad, PadMode, Reshape, Slice, Tile, Transpose
+from ncc.compiler.ops.movement import Concat, Gather, Movement, Pad, PadMode, Reshape, Slice, Tile, Transpose
 from ncc.compiler.ops.reduction import CumSum, MatMul, Mvn, Normalize, Reduce, ReduceFn, Softmax, Standardize, TopK
 from ncc.compiler.ops.resizing import Interpolate, Resize, ResizeMode, Taps
 from ncc.compiler.ops.spatial import Conv, ConvTranspose, Lrn, Pads, Pool, PoolFn, window_counts
@@ -58,6 +58,7 @@ __all__ = [
     "LeakyRelu",
     "Lrn",
     "MatMul",
+    "Movement",
     "Mvn",
     "NmsReach",
     "Normalize",

@@ -14,13 +14,15 @@ from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.elementwise import common_dtype
 
 
-class _Movement(Op):
+class Movement(Op):
+    """An op whose result holds elements of its operands."""
+
     def bounds(self, *inputs: Value) -> Bounds:
         return inputs[0].bounds
 
 
 @dataclass(frozen=True)
-class Reshape(_Movement):
+class Reshape(Movement):
     shape: Shape
 
     def infer(self, *inputs: Value) -> tuple[Shape, DType]:
@@ -34,7 +36,7 @@ class Reshape(_Movement):
 
 
 @dataclass(frozen=True)
-class Transpose(_Movement):
+class Transpose(Movement):
     perm: tuple[int, ...]
 
     def infer(self, *inputs: Value) -> tuple[Shape, DType]:
@@ -48,7 +50,7 @@ class Transpose(_Movement):
 
 
 @dataclass(frozen=True)
-class Slice(_Movement):
+class Slice(Movement):
     """The indices to keep along every axis. Steps may be negative."""
 
     ranges: tuple[range, ...]
@@ -65,7 +67,7 @@ class Slice(_Movement):
 
 
 @dataclass(frozen=True)
-class Concat(Op):
+class Concat(Movement):
     axis: int
 
     def infer(self, *inputs: Value) -> tuple[Shape, DType]:
@@ -96,7 +98,7 @@ class PadMode(Enum):
 
 
 @dataclass(frozen=True)
-class Pad(Op):
+class Pad(Movement):
     """`widths` holds (before, after) for every axis. A negative pad is a Slice."""
 
     widths: tuple[tuple[int, int], ...]
@@ -124,7 +126,7 @@ class Pad(Op):
 
 
 @dataclass(frozen=True)
-class Tile(_Movement):
+class Tile(Movement):
     repeats: tuple[int, ...]
 
     def infer(self, *inputs: Value) -> tuple[Shape, DType]:
@@ -138,7 +140,7 @@ class Tile(_Movement):
 
 
 @dataclass(frozen=True)
-class Gather(_Movement):
+class Gather(Movement):
     """`numpy.take`. Operands: data, and integer indices in [0, size): importers resolve negative ones."""
 
     axis: int

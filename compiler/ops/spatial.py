@@ -60,13 +60,17 @@ def _with_zeros(x: Value) -> Bounds:
 
 @dataclass(frozen=True)
 class Conv(Op):
-    """Operands: x, weights [K, C / groups, *kernel] and bias [K]. Only fusion sets `activation`."""
+    """Operands: x, weights [K, C / groups, *kernel] and bias [K]. Only fusion sets `activation`.
+
+    The engine sums with the weights and bias times 2**`shift`, and then undoes that. The last step of lowering sets it.
+    """
 
     strides: tuple[int, ...] = (1, 1)
     pads: Pads = ((0, 0), (0, 0))
     dilations: tuple[int, ...] = (1, 1)
     groups: int = 1
     activation: Activation | None = None
+    shift: int = 0
 
     def infer(self, *inputs: Value) -> tuple[Shape, DType]:
         x, weights, bias = inputs

@@ -171,8 +171,8 @@ def _headline(trouble: LayerTrouble) -> str:
 
 def _explain(trouble: LayerTrouble) -> list[str]:
     fixes = {
-        "overflow": "check the input's range (--input, --mean, --scale), or move gain from this layer to the next",
-        "underflow": "check the input's range (--input, --scale), or move gain from the next layer to this",
+        "overflow": "check the input's range (--input, --mean, --scale), or compile with --calibrate SAMPLES",
+        "underflow": "check the input's range (--input, --scale), or compile with --calibrate SAMPLES",
         "divergence": "look for a difference of nearly equal numbers, or cut before it with -on and finish on the host",
     }
     merged = [f"    it includes {', '.join(map(wording.quoted, trouble.merged))}"] if trouble.merged else []

@@ -109,8 +109,8 @@ def test_the_probes_that_always_run_are_inside_the_envelope():
 
 
 @pytest.mark.parametrize("form", unproven.FORMS)
-def test_an_unproven_probe_breaks_no_second_rule(form):
-    assert len(verify(unproven.probe_of(form).blob, MYRIAD_X)) <= 1
+def test_an_unproven_probe_breaks_one_rule(form):
+    assert len(verify(unproven.probe_of(form).blob, MYRIAD_X)) == 1
 
 
 def test_unproven_forms_run_only_when_asked_for(run):

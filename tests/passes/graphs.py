@@ -87,7 +87,7 @@ def optimized(graph, inputs=None, tolerance=1e-4, **options):
     seen, lowered = run_passes(graph, **options)
     check_contract(lowered)
     assert_same_outputs(graph, lowered.graph, inputs, tolerance)
-    return seen["constants"]
+    return seen["lower"]
 
 
 def evaluate_in_fp16(graph, inputs):

@@ -67,4 +67,4 @@ def test_a_large_factor_transposes_only_before_the_height_grows(new):
 def test_shrinking_a_huge_axis_builds_no_table_of_its_size():
     m = Model()
     graph = m.finish(m.emit(ops.Interpolate((half_pixel(3, 2**30, 3),)), m.feed(1, 1, 1, 2**30)))
-    assert kinds(run_passes(graph)[0]["constants"]) == ["Slice", "MUL", "Slice", "MUL", "ADD"]
+    assert kinds(run_passes(graph)[0]["lower"]) == ["Slice", "MUL", "Slice", "MUL", "ADD"]

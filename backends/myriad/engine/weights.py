@@ -13,27 +13,21 @@ from ncc.compiler.graph import Array, Origin
 from ncc.compiler.numerics import FP16_MIN_NORMAL
 
 _SMALLEST_NORMAL = np.float32(FP16_MIN_NORMAL)
-_LEAST_PEAK_EXPONENT = -3  # a channel whose largest weight is below 2**-4 is scaled up, at most to that
-_MOST_GAIN_EXPONENT = 3  # of a channel's weights summed: an averaging kernel passes its input's level on
-_MOST_BIAS_EXPONENT = 11
-_TINY = np.float32(2.0**-30)
-_MOST_SHIFT = 8  # as the vendor's
 _CHUNK_ELEMENTS = 2**16
 
 
 class EngineWeights:
     """The constants of one convolution. They are packed on demand, for the channels of each stage.
 
-    The engine takes no subnormal weights, so a channel of small weights is multiplied by a power of two that its
-    scale then undoes. The shift is the least that does this, because the sum before the scale must stay below 65504.
+    Weights and biases are multiplied by 2**shift in float32, before they are rounded, and the one scale undoes that.
     """
 
-    def __init__(self, weights: Array, bias: Array, groups: int, slope: float, origin: Origin) -> None:
+    def __init__(self, weights: Array, bias: Array, groups: int, slope: float, shift: int, origin: Origin) -> None:
         self._weights, self._origin = weights, origin
         self._group_outputs = len(weights) // groups if groups > 1 else None
-        self._factors = np.ldexp(np.float32(1), _shifts(weights, bias))
-        self._biases = _without_subnormals(bias * self._factors)
-        self._scales = slope / self._factors
+        self._factor = np.float32(2**shift)
+        self._biases = _without_subnormals(bias * self._factor)
+        self._scale = slope / 2**shift
         self._packed: dict[tuple[int, int, int], tuple[View, View | None, View | None]] = {}
 
     def buffers(self, first: int, stop: int, part: Part) -> tuple[View, View | None, View | None]:
@@ -43,23 +37,22 @@ class EngineWeights:
             taps = self._weights.shape[2] * self._weights.shape[3]
             shape = (align(stop - first, 8) // 8, part.inputs, taps, 8)
             # No reference back to `self`: a cycle would keep the float32 weights alive while the collector is paused.
-            make = partial(_pack, self._weights[first:stop], self._factors[first:stop], self._group_outputs, shape)
+            make = partial(_pack, self._weights[first:stop], self._factor, self._group_outputs, shape)
+            biases = self._biases[first:stop]
             self._packed[key] = (
                 constant(shape, DataType.FP16, self._origin, make),
-                self._vector(self._biases[first:stop], 0),
-                self._vector(self._scales[first:stop], 1),
+                self._vector(biases) if biases.any() else None,
+                self._vector(np.full(8 * shape[0], self._scale)) if self._scale != 1 else None,
             )
         return self._packed[key]
 
-    def _vector(self, values: Array, neutral: float) -> View | None:
-        if (values == neutral).all():
-            return None
-        padded = np.full(align(len(values), 8), neutral, np.float16)
+    def _vector(self, values: Array) -> View:
+        padded = np.zeros(align(len(values), 8), np.float16)
         padded[: len(values)] = values
         return constant(padded.shape, DataType.FP16, self._origin, lambda: padded)
 
 
-def _pack(weights: Array, factors: Array, group_outputs: int | None, shape: tuple[int, int, int, int]) -> Array:
+def _pack(weights: Array, factor: np.float32, group_outputs: int | None, shape: tuple[int, int, int, int]) -> Array:
     """Scale and interleave one stage's output channels. Each `group_outputs` of them read their own inputs."""
     _, inputs, taps, _ = shape
     outputs, per_group = weights.shape[:2]
@@ -67,39 +60,13 @@ def _pack(weights: Array, factors: Array, group_outputs: int | None, shape: tupl
     step = max(1, _CHUNK_ELEMENTS // (per_group * taps))  # small enough to stay in the cache
     for start in range(0, outputs, step):
         rows = slice(start, min(start + step, outputs))
-        scaled = _without_subnormals(weights[rows].reshape(-1, per_group, taps) * factors[rows, None, None])
+        scaled = _without_subnormals(weights[rows].reshape(-1, per_group, taps) * factor)
         if group_outputs is None:
             dense[rows, :per_group] = scaled
         else:
             channels = np.arange(outputs)[rows, None]
             dense[channels, channels // group_outputs * per_group + np.arange(per_group)] = scaled
     return np.ascontiguousarray(dense.reshape(-1, 8, inputs, taps).transpose(0, 2, 3, 1))
-
-
-def _shifts(weights: Array, bias: Array) -> Array:
-    """Return the power of two for each output channel: the least that any of four reasons allows."""
-    axes = (1, 2, 3)
-    shifts = np.clip(
-        _LEAST_PEAK_EXPONENT - _exponents(np.maximum(weights.max(axes), -weights.min(axes))), 0, _MOST_SHIFT
-    )
-    small = np.flatnonzero(shifts)
-    step = max(1, _CHUNK_ELEMENTS // weights[0].size)
-    for start in range(0, len(small), step):
-        channels = small[start : start + step]
-        chosen = weights[channels]
-        smallest = np.where(chosen == 0, 1, np.abs(chosen)).min(axes)
-        limits = (
-            _exponents(_SMALLEST_NORMAL) - _exponents(smallest),
-            _MOST_GAIN_EXPONENT - _exponents(np.abs(chosen.sum(axes)) + _TINY),
-            _MOST_BIAS_EXPONENT - _exponents(np.abs(bias[channels]) + _TINY),
-        )
-        shifts[channels] = np.clip(np.min(limits, 0), 0, shifts[channels])
-    return shifts
-
-
-def _exponents(magnitudes: Array | np.float32) -> Array:
-    """Return the least e for which each is below 2**e."""
-    return np.frexp(np.asarray(magnitudes))[1]
 
 
 def _without_subnormals(weights: Array) -> Array:

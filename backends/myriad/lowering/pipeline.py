@@ -23,14 +23,17 @@ from ncc.backends.myriad.lowering.batches import unroll_batch
 from ncc.backends.myriad.lowering.concats import nest_concats
 from ncc.backends.myriad.lowering.fold_choice import fold_rows
 from ncc.backends.myriad.lowering.lowered import Lowered
+from ncc.backends.myriad.lowering.scaling import scale
 from ncc.backends.myriad.lowering.size import can_be_tiled, check_batch
 from ncc.backends.myriad.lowering.suppression import lower_suppressions
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Graph
+from ncc.compiler.ranges import Evidence
 from ncc.passes import (
     activations,
     affine,
     commuting,
+    evening,
     folding,
     fp16,
     functions,
@@ -69,10 +72,12 @@ _MISSING_OPS = (
 )
 
 
-def _steps(target: Target, on_engine: bool) -> Sequence[tuple[str, Pass]]:
+def _steps(target: Target, on_engine: bool, evidence: Evidence) -> Sequence[tuple[str, Pass]]:
     forms, recasts = (engine_forms.RULES, _ENGINE_RECASTS) if on_engine else ((), ())
     windows = stage_windows.FOR_ENGINE if on_engine else stage_windows.FOR_SHAVES
     return (
+        # While each layer is still one convolution, with its channels where the model has them.
+        ("even", evening.even_channels),
         # After folding, so that the padding is final, and after fusion, so that the activation stays inside.
         ("engine", sweep(engine_forms.drop_idle_taps, *forms, *TIDY, *commuting.AFTER_FUSION)),
         ("pruning", pruning.drop_dead_channels),
@@ -86,20 +91,22 @@ def _steps(target: Target, on_engine: bool) -> Sequence[tuple[str, Pass]]:
         ("suppression", lambda graph, _: lower_suppressions(graph, target.chip)),
         ("decoding", sweep(*decoders.rules_for(target.chip))),
         ("lower", sweep(*TIDY, *_MISSING_OPS, activations.fuse_activation)),
-        ("constants", fp16.check_constants),
         ("batches", lambda graph, _: unroll_batch(check_batch(graph), target) if on_engine else check_batch(graph)),
         # After the last tidying, which would flatten them again.
         ("concats", lambda graph, _: nest_concats(graph)),
         ("stages", sweep(*windows, *ranks.RULES, shuffles.find_shuffle)),
+        # Last, since a layer that is cut into parts has other sums.
+        ("scales", lambda graph, _: scale(graph, evidence, on_engine)),
+        ("constants", fp16.check_constants),
     )
 
 
-def lower(graph: Graph, target: Target, observe: Observer | None = None) -> Lowered:
+def lower(graph: Graph, target: Target, observe: Observer | None = None, evidence: Evidence | None = None) -> Lowered:
     """Run every step on an optimised graph. `observe` is given each one's name and result."""
     on_engine = target.chip.has_engine and can_be_tiled(graph, target)
     options = PassOptions(prices_for(target) if on_engine else ShavePrices(target))
     with np.errstate(all="ignore"):  # a fold that overflows is refused by name, in the step "constants"
-        for name, run in _steps(target, on_engine):
+        for name, run in _steps(target, on_engine, evidence or Evidence()):
             graph = run(graph, options)
             if observe:
                 observe(name, graph)

@@ -9,12 +9,12 @@ import math
 from dataclasses import dataclass
 
 from ncc.compiler import ops
-from ncc.compiler.graph import Array, DType, Op, Shape, Value
+from ncc.compiler.graph import Array, DType, Shape, Value
 from ncc.passes.driver import Rewriter, rule
 
 
 @dataclass(frozen=True)
-class Shuffle(Op):
+class Shuffle(ops.Movement):
     """Reshape to `split`, transpose, and reshape to `shape`. `axis` of the split counts groups of rows."""
 
     split: Shape

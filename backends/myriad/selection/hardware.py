@@ -48,9 +48,9 @@ def _convolution(c: Context, node: Value, geometry: ConvGeometry) -> Convolution
     activation = engine_activation(node.op.activation)
     weights, bias = node.inputs[1].data, node.inputs[2].data
     assert activation is not None and weights is not None and bias is not None
-    key = array_key(weights), bias.tobytes(), geometry.groups, activation.slope
+    key = array_key(weights), bias.tobytes(), geometry.groups, activation.slope, node.op.shift
     if key not in c.engine_weights:
-        c.engine_weights[key] = EngineWeights(weights, bias, geometry.groups, activation.slope, c.origin)
+        c.engine_weights[key] = EngineWeights(weights, bias, geometry.groups, activation.slope, node.op.shift, c.origin)
     return Convolution(geometry, c.engine_weights[key], activation)
 
 

@@ -16,6 +16,7 @@ from ncc.backends.myriad.verifier import (
     layers,
     movement,
     operands,
+    proven,
     resources,
 )
 from ncc.backends.myriad.verifier.dataflow import Dataflow
@@ -79,6 +80,7 @@ def _check_stage(audit: Audit, stage: Stage) -> None:
             operands.check(audit, part)
             _RULES[part.code](audit, part)
             resources.check_aliasing(audit, part)
+            proven.check(audit, part)
     audit.stage = stage
     resources.check_shaves(audit, stage)
     resources.check_guest(audit, stage)

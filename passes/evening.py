@@ -1,0 +1,179 @@
+"""Evening out a convolution's channels, so that one scale suits them all.
+
+A power of two moves from a channel's filter to the weights that read it. That is exact, and needs no range.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ncc.compiler import ops
+from ncc.compiler.builder import Builder
+from ncc.compiler.graph import Array, Graph, Op, Value
+from ncc.passes.affine import Affine, affine, terms
+from ncc.passes.driver import PassOptions
+from ncc.passes.kernels import parameters
+from ncc.passes.rebuilding import rebuild
+
+_UNEVEN = 64  # the ratio of two filters' sizes from which a layer is looked at
+_LEAST_EXPONENT, _MOST_EXPONENT = 3, 40  # of a move
+_MOST_STAGE_EXPONENT = 14  # its factor must be a normal fp16 number
+_FAINT = 2.0**-10  # a filter this small loses weights to fp16's range, unless its whole layer can be scaled up
+_FAINT_IF_UNREAD = 2.0**-13  # where no layer is seen to magnify the loss
+_DEAD = 2.0**-24
+_NEGLIGIBLE_SHARE = 1 / 32  # of the effect of the layer's chief channel
+_MOST_NODES = 16  # between a layer and those that read it
+
+
+class _Reading(NamedTuple):
+    """A convolution that reads a layer's channels, as its own from `first` on."""
+
+    conv: Value
+    first: int
+
+
+class _Readers(NamedTuple):
+    convs: list[_Reading]
+    commute: bool  # nothing else sees the channels, and a factor on one reaches the convolutions unchanged
+
+
+def even_channels(graph: Graph, options: PassOptions) -> Graph:
+    outputs = {port.value for port in graph.outputs}
+    input_factors: dict[Value, Array] = {}
+
+    def build(b: Builder, node: Value, new: Mapping[Value, Value]) -> Value | None:
+        if not _is_layer(node):
+            return None
+        assert node.op is not None
+        kernel, bias = parameters(node)
+        if node in input_factors:
+            kernel = _times_columns(node, kernel, input_factors[node])
+        sizes = np.maximum(np.sqrt(_squares(kernel.reshape(len(kernel), -1))), np.abs(bias) / 4)
+        exponents, readers = np.zeros(len(sizes), int), _Readers([], True)
+        is_shared = len(graph.readers[node.inputs[1]]) > 1
+        if not is_shared and np.isfinite(sizes).all() and sizes.max() > _UNEVEN * sizes[sizes > 0].min(initial=np.inf):
+            readers = _readers(graph, outputs, node)
+            exponents = (_balanced if readers.commute else _rescued)(sizes, _columns(readers, len(sizes)))
+        if not exponents.any():
+            is_changed = node in input_factors
+            return b.emit(node.op, new[node.inputs[0]], b.constant(kernel), node.inputs[2]) if is_changed else None
+        factors = np.ldexp(np.float32(1), exponents)
+        operands = new[node.inputs[0]], b.constant(kernel * factors[:, None, None, None]), b.constant(bias * factors)
+        if not readers.commute:
+            return _with_stage(b, node, operands, factors)
+        for conv, first in readers.convs:
+            undone = input_factors.setdefault(conv, np.ones(conv.inputs[0].shape[1], np.float32))
+            undone[first : first + len(factors)] /= factors
+        return b.emit(node.op, *operands)
+
+    return rebuild(graph, build)
+
+
+def _is_layer(node: Value) -> bool:
+    return isinstance(node.op, ops.Conv) and node.rank == 4 and all(x.data is not None for x in node.inputs[1:])
+
+
+def _squares(rows: Array) -> Array:
+    return np.einsum("...i,...i->...", rows, rows).astype(np.float64)
+
+
+def _times_columns(conv: Value, kernel: Array, factors: Array) -> Array:
+    assert isinstance(conv.op, ops.Conv)
+    by_group = kernel.reshape(conv.op.groups, -1, kernel.shape[1], kernel[0, 0].size)
+    return (by_group * factors.reshape(conv.op.groups, 1, -1, 1)).reshape(kernel.shape)
+
+
+def _readers(graph: Graph, outputs: set[Value], layer: Value) -> _Readers:
+    assert isinstance(layer.op, ops.Conv)
+    convs: list[_Reading] = []
+    commute = layer.op.activation is None or passes_channel_factors(layer.op.activation)
+    pending = [(layer, 0)]
+    for _ in range(_MOST_NODES):
+        if not pending:
+            break
+        value, first = pending.pop(0)
+        commute &= value not in outputs
+        for reader in dict.fromkeys(graph.readers[value]):
+            if _is_layer(reader):
+                convs.append(_Reading(reader, first))
+                commute &= len(graph.readers[reader.inputs[1]]) == 1
+            elif reader.op == ops.Concat(1):
+                starts = np.cumsum([0, *(part.shape[1] for part in reader.inputs)])
+                pending += [(reader, first + start) for part, start in zip(reader.inputs, starts) if part is value]
+            else:
+                commute &= _commutes(reader)
+                pending += [(reader, first)] * (reader.rank == 4 and reader.shape[1] == value.shape[1])
+    return _Readers(convs, commute and not pending)
+
+
+def passes_channel_factors(op: Op | None) -> bool:
+    """Tell whether scaling each channel by a positive number before the op is the same as scaling it after."""
+    if isinstance(op, ops.Pad):
+        return not any(op.widths[1]) and (op.mode is not ops.PadMode.CONSTANT or not op.value)
+    return op == ops.RELU or isinstance(op, ops.LeakyRelu | ops.Pool | ops.Resize)
+
+
+def _commutes(node: Value) -> bool:
+    match node.op:
+        case _ if node.rank != 4 or node.shape[1] != node.inputs[0].shape[1]:
+            return False
+        case ops.Slice(ranges):
+            return ranges[1] == range(node.shape[1])
+        case ops.Reduce(fn):
+            return fn is not ops.ReduceFn.PROD
+        case ops.PRelu():
+            return node.inputs[1].data is not None
+        case Affine():
+            return not terms(node)[1].any()
+    return passes_channel_factors(node.op)
+
+
+def _columns(readers: _Readers, channels: int) -> Array:
+    """Return the size of the weights that read each channel. Where no layer does, any channel may matter as much."""
+    squares = np.zeros(channels)
+    for conv, first in readers.convs:
+        assert isinstance(conv.op, ops.Conv)
+        kernel = parameters(conv)[0]
+        by_group = kernel.reshape(conv.op.groups, len(kernel) // conv.op.groups, -1)
+        by_tap = np.einsum("gki,gki->gi", by_group, by_group)
+        squares += by_tap.reshape(conv.inputs[0].shape[1], -1).sum(1)[first : first + channels]
+    return np.sqrt(squares)
+
+
+def _balanced(sizes: Array, columns: Array) -> Array:
+    """Give each channel the ratio of filter to readers that is usual among the channels with the most effect."""
+    effects = sizes * columns
+    counts = np.isfinite(effects) & (effects > 0)
+    if not counts.any():
+        return np.zeros(len(sizes), int)
+    halves = np.log2(columns[counts] / sizes[counts]) / 2
+    order = np.argsort(halves)
+    usual = halves[order[np.searchsorted(np.cumsum(effects[counts][order]), effects[counts].sum() / 2)]]
+    exponents = np.zeros(len(sizes), int)
+    exponents[counts] = np.rint(halves - usual).clip(-_MOST_EXPONENT, _MOST_EXPONENT)
+    matters = effects > _NEGLIGIBLE_SHARE * effects[counts].max()
+    return exponents * (np.abs(exponents[matters]).max() >= _LEAST_EXPONENT)
+
+
+def _rescued(sizes: Array, columns: Array) -> Array:
+    """Raise the faint channels, if one of them matters enough to be worth a stage that lowers them again."""
+    effects = sizes * columns
+    faint = _FAINT if columns.any() else _FAINT_IF_UNREAD
+    is_faint = (sizes > _DEAD) & (sizes < min(faint, sizes.max() / _UNEVEN))
+    if not (is_faint & (effects >= _NEGLIGIBLE_SHARE * effects.max())).any():
+        return np.zeros(len(sizes), int)
+    room = np.log2(sizes.max() / np.where(sizes > _DEAD, sizes, sizes.max()))
+    return np.minimum(room, _MOST_STAGE_EXPONENT).astype(int)
+
+
+def _with_stage(b: Builder, layer: Value, operands: tuple[Value, ...], factors: Array) -> Value:
+    assert isinstance(layer.op, ops.Conv)
+    activation = layer.op.activation
+    stays = activation is None or passes_channel_factors(activation)
+    raised = b.emit(layer.op if stays else replace(layer.op, activation=None), *operands)
+    result = affine(b, raised, 1 / factors.reshape(1, -1, 1, 1))
+    return result if stays or activation is None else b.emit(activation, result)
