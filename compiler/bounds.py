@@ -34,6 +34,12 @@ class Bounds:
         return cls(low, high, bool(is_whole))
 
     @classmethod
+    def of_type(cls, name: str) -> Bounds | None:
+        """Return the range of a narrow integer type, in NumPy's spelling."""
+        is_narrow = name in ("int8", "uint8", "int16", "uint16")
+        return cls(np.iinfo(name).min, np.iinfo(name).max, whole=True) if is_narrow else None
+
+    @classmethod
     def hull(cls, parts: Iterable[Bounds]) -> Bounds:
         lows, highs, wholes = zip(*((part.low, part.high, part.whole) for part in parts))
         return cls(min(lows), max(highs), all(wholes))

@@ -14,6 +14,7 @@ from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.fold_work import fold_steps
 from ncc.compiler.graph import Array, DType, Op, Origin, Shape, Value
+from ncc.compiler.settings import setting_advice
 
 
 class Proxy(Op):
@@ -78,7 +79,7 @@ class Builder:
     def known(self, value: Value, role: str) -> Array:
         """Return the data of an operand that has to be known at compile time."""
         if value.data is None:
-            raise NodeError(f"its {role} is computed at run time, and must be a constant")
+            raise NodeError(f"its {role} is computed at run time, and must be a constant", fix=setting_advice(value))
         return value.data
 
     def _charge_fold(self, result_elements: int, operand_elements: int) -> None:

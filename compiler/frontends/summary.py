@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 OpenShape = tuple[int | None, ...] | None
 """A shape as a file declares it. None stands for an open dimension, or for an unknown rank."""
@@ -13,6 +13,7 @@ class TensorSummary:
     name: str
     shape: OpenShape
     dtype: str  # in NumPy's spelling where it has one, such as "float32"; "" if the file does not say
+    size_names: tuple[str, ...] = field(default=(), compare=False, repr=False)  # of each dimension, or ""
 
 
 @dataclass(frozen=True)

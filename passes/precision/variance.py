@@ -77,7 +77,8 @@ def _polynomial(node: Value, depth: int = _DEEPEST) -> _Polynomial:
         case ops.Reshape():
             inner = _polynomial(node.inputs[0], depth - 1)
             fits = all(x.size == node.size for key in inner for x in key) and all(c.size == 1 for c in inner.values())
-            return {key: factor.reshape(()) for key, factor in inner.items()} if fits else itself
+            is_formula = sum(map(len, inner)) > 1
+            return {key: factor.reshape(()) for key, factor in inner.items()} if fits and is_formula else itself
         case op if op in _SUMS:
             left, right = (_polynomial(x, depth - 1) for x in node.inputs)
             return _sum(left, right if op == _SUMS[0] else {key: -factor for key, factor in right.items()})
@@ -88,9 +89,10 @@ def _polynomial(node: Value, depth: int = _DEEPEST) -> _Polynomial:
 
 
 def _multiple(x: Value) -> tuple[Value, Array]:
-    if isinstance(x.op, Affine) and not terms(x)[1].any():
-        return x.inputs[0], terms(x)[0]
-    return x, np.ones(())
+    factor = np.ones(())
+    while isinstance(x.op, Affine) and not terms(x)[1].any():
+        x, factor = x.inputs[0], factor * terms(x)[0]
+    return x, factor
 
 
 def _sum(first: _Polynomial, second: _Polynomial) -> _Polynomial:

@@ -13,10 +13,11 @@ from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, UsageError, printable
 from ncc.compiler.frontends.importing.refusals import listed, quoted
 from ncc.compiler.frontends.request import ImportRequest
-from ncc.compiler.frontends.summary import OpenShape
+from ncc.compiler.frontends.summary import OpenShape, TensorSummary
 from ncc.compiler.graph import Array, DType, Shape
 
 _IMPORT_PREFIX = "import/"  # what tf.import_graph_def adds, and so what TensorBoard shows
+_SHAPE_FIX = "give the shape in the model's own layout, for example "
 _MAX_COMPARED = 20_000  # names; difflib is slow
 
 
@@ -52,11 +53,19 @@ def resolve_request(
 
 
 def input_shapes(
-    request: ImportRequest, declared: Mapping[str, OpenShape], channels_last: Collection[str] = ()
+    request: ImportRequest, ports: Mapping[str, TensorSummary], channels_last: Collection[str] = ()
 ) -> dict[str, Shape]:
     """Return a static shape for each input, given a resolved request and what the file declares for the inputs."""
-    shapes = requested_shapes(request, declared, channels_last)
-    return {name: closed_shape(name, shape, name in channels_last) for name, shape in shapes.items()}
+    asked = requested_shapes(request, {name: port.shape for name, port in ports.items()}, channels_last)
+    shapes, errors = {}, []
+    for name, shape in _with_named_sizes(asked, ports).items():
+        try:
+            shapes[name] = closed_shape(name, shape, name in channels_last)
+        except ModelError as error:
+            errors.append(error)
+    if errors:
+        raise joined_errors(errors)
+    return shapes
 
 
 def requested_shapes(
@@ -181,9 +190,42 @@ def closed_shape(name: str, shape: OpenShape, channels_last: bool) -> Shape:
     state = "no shape in the file" if shape is None else f"the shape {format_shape(shape)}"
     raise ModelError(
         f"input {quoted(name)} has {state}, and a blob needs every size fixed",
-        fix=f"give the shape in the model's own layout, for example --input-shape {_word(f'{name}={example}')}",
+        fix=f"{_SHAPE_FIX}--input-shape {_word(f'{name}={example}')}",
     )
 
 
 def _word(text: str) -> str:
     return shlex.quote(printable(text))
+
+
+def joined_errors(errors: Sequence[ModelError]) -> ModelError:
+    """Name every input in one error, with one line of options that mends them all."""
+    if len(errors) == 1:
+        return errors[0]
+    examples = [fix.removeprefix(_SHAPE_FIX) for error in errors if (fix := error.fix or "").startswith(_SHAPE_FIX)]
+    return ModelError(
+        "\n  ".join(error.message for error in errors), fix=_SHAPE_FIX + " ".join(examples) if examples else None
+    )
+
+
+def _with_named_sizes(shapes: Mapping[str, OpenShape], ports: Mapping[str, TensorSummary]) -> dict[str, OpenShape]:
+    """Dimensions with one name have one size: the one that is given for any of them, or 1 for a batch."""
+    given: dict[str, set[int]] = {}
+    batches, vague = set(), set()
+    for name, shape in shapes.items():
+        labels = ports[name].size_names
+        for label, size in zip(labels, shape or ()):
+            given.setdefault(label, set()).update([size] if size else [])
+        batches.update(labels[:1])
+        vague.update(label for label in labels[1:] if label == labels[0])  # such as "N" for all that is open
+
+    def size_of(label: str) -> int | None:
+        sizes = given[label] or ({1} if label in batches and label not in vague else set())
+        return min(sizes) if label and len(sizes) == 1 else None
+
+    return {
+        name: tuple(size or size_of(label) for size, label in zip(shape, ports[name].size_names))
+        if shape and ports[name].size_names
+        else shape
+        for name, shape in shapes.items()
+    }

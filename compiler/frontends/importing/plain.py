@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError, printable
 from ncc.compiler.frontends.importing import cut
@@ -96,7 +97,7 @@ class PlainWalk(Walk[_Node, Value]):
         return self.progress.builder.constant(stored.read(), graph_type(stored.dtype))
 
     def feed(self, port: TensorSummary, shape: Shape) -> tuple[Value, Value]:
-        x = self.progress.builder.input(shape, graph_type(port.dtype))
+        x = self.progress.builder.input(shape, graph_type(port.dtype), Bounds.of_type(port.dtype))
         return x, self.network.entered(self.progress.builder, port, x)
 
     def fix(self, port: TensorSummary, data: Array) -> Value:

@@ -79,7 +79,7 @@ def _feed(network: Network[Any], walk: Walk[Any, Any], request: ImportRequest, n
     names = dict.fromkeys([*request.inputs, *(name for name in own if name in read and name not in request.fixed)])
     declared = {name: own.get(name) or _declaration(network, name) for name in [*names, *request.fixed]}
     channels_last = [name for name in names if network.is_channels_last(declared[name], nodes)]
-    shapes = cut.input_shapes(request, {name: declared[name].shape for name in names}, channels_last)
+    shapes = cut.input_shapes(request, {name: declared[name] for name in names}, channels_last)
     inputs = []
     for name, port in declared.items():
         walk.progress.builder.origins = (Origin(name, "Input"),)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from ncc.compiler.errors import NodeError, Refusal, printable
+from ncc.compiler.graph import Value
+from ncc.compiler.settings import setting_advice
 
 CUT_INPUT = "start the graph at a later, numeric tensor with -in NODE, and do the earlier steps on the host"
 CUT_OUTPUT = "end the graph before it with -on NODE, and do the rest on the host"
@@ -30,10 +32,9 @@ def keeps_state(what: str = "it keeps a state from one run to the next") -> Node
     return NodeError(f"{what}, which a blob cannot do", fix="make the state an input and an output of the model")
 
 
-def run_time_condition() -> NodeError:
+def run_time_condition(condition: Value | None = None, obstacle: str = "a blob cannot loop") -> NodeError:
     return NodeError(
-        "its condition is computed at run time, and a blob cannot branch",
-        fix="if the condition comes from an input, fix that with --set NAME=VALUE",
+        f"its condition is computed at run time, and {obstacle}", fix=condition and setting_advice(condition)
     )
 
 

@@ -15,6 +15,9 @@ from ncc.compiler.frontends.onnx.tensors import SparseTensor, StoredTensor
 from ncc.compiler.frontends.summary import TensorSummary
 from ncc.compiler.graph import Origin
 
+_NAMES_FOR_ANY = ("?", "-1", "None")
+_FIRST_WITH_OPSETS = 3  # of the versions of the file format
+
 
 class Kind(IntEnum):
     """The kinds of attribute that importers read."""
@@ -124,7 +127,8 @@ def read_model(data: bytes) -> Model:
     }
     declared = [*map(_read_declaration, message.messages(13)), *graph.outputs, *graph.inputs]
     metadata = {entry.text(1): entry.text(2) for entry in model.messages(14)}
-    return Model(graph, _default_opset(model.messages(8)), functions, {item.name: item for item in declared}, metadata)
+    opset = 1 if 0 < model.integer(1) < _FIRST_WITH_OPSETS and not model.count(8) else _default_opset(model.messages(8))
+    return Model(graph, opset, functions, {item.name: item for item in declared}, metadata)
 
 
 def read_function(message: Message) -> Function:
@@ -164,11 +168,11 @@ def _read_nodes(parent: Message, field: int, depth: int) -> list[NodeDef]:
 
 def _read_declaration(message: Message) -> TensorSummary:
     tensor = message.message(2).message(1)
-    shape = None
-    if tensor.count(2):
-        sizes = (dim.integer(1) for dim in tensor.message(2).messages(1))
-        shape = tuple(size if size > 0 else None for size in sizes)  # exporters write 0 and -1 for "any"
-    return TensorSummary(message.text(1), shape, type_name(code) if (code := tensor.integer(1)) else "")
+    dims = list(tensor.message(2).messages(1))
+    shape = tuple(max(dim.integer(1), 0) or None for dim in dims)  # exporters write 0 and -1 for "any"
+    names = tuple("" if (name := dim.text(2)) in _NAMES_FOR_ANY else name for dim in dims)
+    dtype = type_name(code) if (code := tensor.integer(1)) else ""
+    return TensorSummary(message.text(1), shape if tensor.count(2) else None, dtype, names)
 
 
 # For each kind, the field that holds the value and how to read it.

@@ -8,20 +8,23 @@ from typing import Any
 
 import ncc.compiler.frontends.onnx.importers  # noqa: F401 - fills IMPORTERS
 from ncc.compiler import limits
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import ModelError, NodeError, printable
 from ncc.compiler.frontends.importing import cut, refusals
 from ncc.compiler.frontends.importing.walk import BlockedError, Walk
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.onnx import functions
 from ncc.compiler.frontends.onnx.elements import Element, element_named, element_of
+from ncc.compiler.frontends.onnx.importers.dynamic_quantization import IntegerProduct, unscaled_sums
 from ncc.compiler.frontends.onnx.model import Attribute, Function, GraphDef, Model, NodeDef
 from ncc.compiler.frontends.onnx.node import IMPORTERS, Node, Typed
+from ncc.compiler.frontends.onnx.old_opsets import FIRST_MODERN, upgraded
 from ncc.compiler.frontends.onnx.tensors import StoredTensor
 from ncc.compiler.frontends.onnx.translation import translate
 from ncc.compiler.frontends.summary import TensorSummary
 from ncc.compiler.graph import Array, DType, Origin, Shape, Value
 
-OPSETS = range(7, 30)
+OPSETS = range(1, 30)
 
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
@@ -62,7 +65,7 @@ class Scope(Walk[NodeDef, Typed]):
     def feed(self, port: TensorSummary, shape: Shape) -> tuple[Value, Typed]:
         b, element = self.progress.builder, element_named(port.dtype)
         dtype = DType.UINT8 if element is Element.UINT8 else DType.INT if element.is_integer else element.carrier
-        value = b.input(shape, dtype)
+        value = b.input(shape, dtype, Bounds.of_type(port.dtype))
         return value, Typed(b.cast(value, element.carrier), element)
 
     def fix(self, port: TensorSummary, data: Array) -> Typed:
@@ -72,6 +75,8 @@ class Scope(Walk[NodeDef, Typed]):
 
     def result(self, tensor: Typed) -> Value:
         assert isinstance(tensor.value, Value)
+        if isinstance(tensor.value.op, IntegerProduct):
+            raise unscaled_sums()
         return self.progress.builder.cast(tensor.value, DType.INT) if tensor.element.is_integer else tensor.value
 
     def described(self, tensor: Typed) -> tuple[Value, str] | None:
@@ -89,6 +94,8 @@ class Scope(Walk[NodeDef, Typed]):
         if function := self.model.functions.get(node.function_key):
             return self._call(function, attributes, operands, wanted, f"{origin.name}/", self.stands_for)
         if importer := IMPORTERS.get(node.qualified_type):
+            if self.opset < FIRST_MODERN and not node.domain:
+                attributes, operands = upgraded(self.progress.builder, node.op_type, self.opset, attributes, operands)
             typed_node = Node(node.qualified_type, attributes, operands, wanted, self)
             return translate(self.progress.builder, importer, typed_node)
         schema = functions.standard_schema(node.op_type, self.opset)
@@ -155,14 +162,13 @@ def why_unsupported(model: Model, node: NodeDef, opset: int) -> NodeError | None
     """Say why no node of this type can be compiled, or return None."""
     if node.function_key in model.functions or node.qualified_type in IMPORTERS:
         return None
+    if node.op_type == "ATen":
+        operator = printable(str(node.attributes["operator"].value)) if "operator" in node.attributes else "?"
+        return NodeError(f"it stands for PyTorch's '{operator}', which the export could not write in ONNX's ops")
     if node.domain:
         return NodeError(f"it comes from the domain '{printable(node.domain)}', and the model holds no function for it")
     if node.op_type == "Unique":
         return refusals.data_dependent_size()
     if node.op_type in _RANDOM:
         return refusals.random_numbers()
-    if node.op_type in ("ConvInteger", "MatMulInteger"):
-        return NodeError(
-            "its integer sums exceed fp16, so a dynamically quantised model cannot run; the float or QDQ model can"
-        )
     return None if functions.standard_schema(node.op_type, opset) else refusals.no_lowering()

@@ -33,16 +33,16 @@ _KERNELS = {
 }
 
 
-class _Neighbours(NamedTuple):
+class Neighbours(NamedTuple):
     """Along one axis. Both are floats of shape [neighbours, points], and the indices lie inside the picture."""
 
     indices: Value
     weights: Value
 
 
-def _neighbours(
+def neighbours(
     b: Builder, position: Value, size: int, mode: str, outside: str, base: Value | None = None
-) -> _Neighbours:
+) -> Neighbours:
     """`base` holds whole numbers to add to the positions, kept apart so that they cost the fraction no precision."""
     if size > _LONGEST_AXIS and base is None and not _has_fixed_part(position):
         raise NodeError(
@@ -64,7 +64,7 @@ def _neighbours(
     inside = b.emit(ops.Clip(0, size - 1), indices)
     if outside == "zeros":
         weights = b.mul(weights, b.cast(b.binary(BinaryFn.EQUAL, inside, indices), DType.FLOAT))
-    return _Neighbours(inside, weights)
+    return Neighbours(inside, weights)
 
 
 def _has_fixed_part(position: Value) -> bool:
@@ -78,7 +78,7 @@ def _has_fixed_part(position: Value) -> bool:
     return position.data is not None or any(np.unique(data).size > FEWEST_GRID_PLACES for data in addends)
 
 
-def _sample(b: Builder, x: Value, pictures: Value, axes: Sequence[_Neighbours], fn: ReduceFn = ReduceFn.SUM) -> Value:
+def sample(b: Builder, x: Value, pictures: Value, axes: Sequence[Neighbours], fn: ReduceFn = ReduceFn.SUM) -> Value:
     """Return [channels, points] from [pictures, channels, *size], given each point's picture and neighbours."""
 
     def on_own_axis(table: Value, axis: int) -> Value:
@@ -92,7 +92,7 @@ def _sample(b: Builder, x: Value, pictures: Value, axes: Sequence[_Neighbours], 
     return b.reduce(fn, b.mul(picked, b.reshape(weights, (picked.shape[1], -1))), [1], keep_dims=False)
 
 
-def _picture_numbers(b: Builder, pictures: int, points_each: int) -> Value:
+def picture_numbers(b: Builder, pictures: int, points_each: int) -> Value:
     check_table(pictures * points_each)
     return b.constant(np.repeat(np.arange(pictures), points_each) if pictures > 1 else [0])
 
@@ -112,9 +112,9 @@ def grid_sample(b: Builder, x: Value, grid: Value, mode: str, outside: str, corn
     axes = []
     for size, unit in zip(x.shape[2:], split_by(b, grid, -1, [1] * (x.rank - 2))[::-1]):
         position = b.add(b.mul(unit, (size - corners) / 2), (size - 1) / 2)
-        axes.append(_neighbours(b, position, size, mode, outside))
-    pictures = _picture_numbers(b, x.shape[0], math.prod(grid.shape[1:-1]))
-    return _channels_second(b, _sample(b, x, pictures, axes), grid.shape[:-1])
+        axes.append(neighbours(b, position, size, mode, outside))
+    pictures = picture_numbers(b, x.shape[0], math.prod(grid.shape[1:-1]))
+    return _channels_second(b, sample(b, x, pictures, axes), grid.shape[:-1])
 
 
 def affine_grid(b: Builder, theta: Value, batch: int, extent: Sequence[int], corners: bool) -> Value:
@@ -142,14 +142,14 @@ def deformable_convolve(
     if offsets.shape != (x.shape[0], sets * area * rank, *counts):
         raise NodeError(f"its offsets of shape {list(offsets.shape)} do not suit an output of size {list(counts)}")
     x = b.reshape(x, (x.shape[0] * sets, -1, *x.shape[2:]))
-    pictures = _picture_numbers(b, x.shape[0], area * math.prod(counts))
+    pictures = picture_numbers(b, x.shape[0], area * math.prod(counts))
     shifts = split_by(b, b.reshape(offsets, (x.shape[0] * area, rank, -1)), 1, [1] * rank)
     _, *places = np.indices((x.shape[0], *window.kernel, *counts))
     axes = []
     for axis, shift in enumerate(shifts):
         base = places[axis] * window.dilations[axis] + places[rank + axis] * window.strides[axis] - window.pads[axis][0]
-        axes.append(_neighbours(b, shift, x.shape[2 + axis], "linear", "zeros", b.constant(base, DType.FLOAT)))
-    columns = _sample(b, x, pictures, axes)
+        axes.append(neighbours(b, shift, x.shape[2 + axis], "linear", "zeros", b.constant(base, DType.FLOAT)))
+    columns = sample(b, x, pictures, axes)
     columns = b.mul(columns, b.reshape(mask, (1, columns.shape[1]))) if mask else columns
     columns = b.reshape(_channels_second(b, columns, (x.shape[0], -1)), (offsets.shape[0], -1, *counts))
     flat_weights = b.reshape(weights, (weights.shape[0], -1, *[1] * rank))
@@ -189,11 +189,11 @@ def sampled_regions(
         extent = b.sub(stop, start) if centred else b.binary(BinaryFn.MAX, b.sub(stop, start), 1)
         shares = (places[axis] + (places[2 + axis] + 0.5) / ratio) / bins[axis]
         position = b.broadcast(b.add(b.mul(extent, shares), b.sub(start, 0.5 * centred)), points)
-        near = _neighbours(b, b.emit(ops.Clip(0, size - 1), position), size, "linear", "border")
+        near = neighbours(b, b.emit(ops.Clip(0, size - 1), position), size, "linear", "border")
         counted = b.binary(BinaryFn.EQUAL, b.emit(ops.Clip(-1, size), position), position)
         axes.append(near._replace(weights=b.mul(near.weights, b.reshape(b.cast(counted, DType.FLOAT), (1, -1)))))
     numbers = b.broadcast(b.reshape(pictures, (-1, 1, 1, 1, 1)), points)
     samples = b.reshape(
-        _sample(b, x, numbers, axes, fn if fn is ReduceFn.MAX else ReduceFn.SUM), (x.shape[1], -1, ratio * ratio)
+        sample(b, x, numbers, axes, fn if fn is ReduceFn.MAX else ReduceFn.SUM), (x.shape[1], -1, ratio * ratio)
     )
     return _channels_second(b, b.reduce(fn, samples, [2]), points[:3])

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.frontends.importing.operands import check_table
+from ncc.compiler.frontends.importing.operands import check_table, require_rank
 from ncc.compiler.graph import Array, Value
 from ncc.compiler.ops import UnaryFn
+
+_LEAST_ENERGY = 1e-12
 
 
 def _fourier_matrix(samples: int, bins: int, length: int, sign: int) -> Array:
@@ -66,3 +70,31 @@ def framed(b: Builder, signal: Value, axis: int, length: int, hop: int) -> Value
 
 def magnitude(b: Builder, real: Value, imaginary: Value) -> Value:
     return b.unary(UnaryFn.SQRT, b.add(b.mul(real, real), b.mul(imaginary, imaginary)))
+
+
+def power_spectrogram(b: Builder, samples: Value, length: int, hop: int) -> Value:
+    """Turn [samples, channels] into [channels, frames, bins], by a Hann window that is padded to a power of two."""
+    require_rank(samples, "input", 2)
+    frames, size = framed(b, b.transpose(samples, (1, 0)), 1, length, hop), 1 << (length - 1).bit_length()
+    window = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(length) / length)
+    waves = _fourier_matrix(length, size // 2 + 1, size, -1)[:, 0] * window[:, None, None]
+    real, imaginary = (b.matmul(frames, b.constant(waves[..., part])) for part in (0, 1))
+    return b.add(b.mul(real, real), b.mul(imaginary, imaginary))
+
+
+def mel_cepstrum(
+    b: Builder, power: Value, rate_hz: float, band_hz: tuple[float, float], bands: int, count: int
+) -> Value:
+    """TensorFlow's MFCC: triangular bands of the magnitudes, their logarithms, then a cosine transform."""
+    require_rank(power, "spectrogram", 3)
+    bins, (low_hz, high_hz) = power.shape[2], band_hz
+    if not (0 <= low_hz < high_hz and rate_hz > 0 and bins > 1 and 1 <= count <= bands):
+        raise NodeError(f"{bands} bands from {low_hz:g} to {high_hz:g} Hz cannot give {count} coefficients")
+    check_table(bands * max(bins, count))
+    bin_hz, numbers = rate_hz / 2 / (bins - 1), np.arange(bins)[:, None]
+    low, high, mels = (1127 * np.log1p(hz / 700) for hz in (low_hz, high_hz, numbers * bin_hz))
+    triangles = np.maximum(1 - np.abs((mels - low) / (high - low) * (bands + 1) - np.arange(1, bands + 1)), 0)
+    used = (numbers >= int(1.5 + low_hz / bin_hz)) & (numbers <= int(high_hz / bin_hz))
+    energies = b.matmul(b.unary(UnaryFn.SQRT, power), b.constant(triangles * used))
+    cosines = math.sqrt(2 / bands) * np.cos(np.pi / bands * np.outer(np.arange(bands) + 0.5, np.arange(count)))
+    return b.matmul(b.unary(UnaryFn.LOG, b.emit(ops.Clip(_LEAST_ENERGY, math.inf), energies)), b.constant(cosines))

@@ -20,9 +20,19 @@ from ncc.compiler.frontends.importing.operands import (
 from ncc.compiler.frontends.recipes import variable_shapes
 from ncc.compiler.frontends.recipes.activations import chosen
 from ncc.compiler.frontends.recipes.counts import Count, Size, known_sizes
+from ncc.compiler.frontends.recipes.crops import cropped_by_masks, cropped_by_size
 from ncc.compiler.frontends.recipes.masked_rows import masking
 from ncc.compiler.frontends.recipes.scatter import scatter_rows
-from ncc.compiler.frontends.recipes.shapes import counting, padded, split_by, squeezed, subscript, swapped, unsqueezed
+from ncc.compiler.frontends.recipes.shapes import (
+    counting,
+    masked_subscript,
+    padded,
+    split_by,
+    squeezed,
+    subscript,
+    swapped,
+    unsqueezed,
+)
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import BinaryFn, ReduceFn
 
@@ -77,6 +87,8 @@ def reverse(b: Builder, x: Value, axes: Value) -> Value:
 
 
 def slice_by_size(b: Builder, x: Value, begin: Value, size: Value) -> Value:
+    if crop := cropped_by_size(b, x, begin, size):
+        return crop
     starts = known_integers(b, begin, "begin", x.rank)
     if masking(x) or size.data is None:
         stops = (_stop(at, count) for at, count in zip(starts, known_sizes(b, size, "size", x.rank)))
@@ -86,6 +98,14 @@ def slice_by_size(b: Builder, x: Value, begin: Value, size: Value) -> Value:
     if not all(0 <= kept.start <= kept.stop <= dim for kept, dim in zip(ranges, x.shape)):
         raise NodeError(f"a slice of {sizes} at {starts} does not lie inside a tensor of shape {list(x.shape)}")
     return b.slice_ranges(x, ranges)
+
+
+def strided_slice(b: Builder, x: Value, begin: Value, end: Value, steps: Sequence[int], masks: Sequence[int]) -> Value:
+    """`masked_subscript` describes the masks."""
+    if crop := cropped_by_masks(b, x, begin, end, steps, masks):
+        return crop
+    starts, stops = known_sizes(b, begin, "begin", len(steps)), known_sizes(b, end, "end", len(steps))
+    return subscript(b, x, masked_subscript(starts, stops, steps, masks))
 
 
 def _stop(start: int, size: Size) -> Size:

@@ -6,6 +6,7 @@ a node is dead if any node that it waits for is.
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,11 +15,15 @@ import numpy as np
 
 from ncc.compiler import limits
 from ncc.compiler.errors import NodeError, Refusal, printable
+from ncc.compiler.frontends.importing.refusals import run_time_condition
+from ncc.compiler.frontends.recipes.branches import either_branch
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
 from ncc.compiler.frontends.tensorflow.ports import PLACEHOLDERS
 from ncc.compiler.frontends.tensorflow.refusals import Failure
 from ncc.compiler.frontends.tensorflow.walk import Scope, Source, Steps, Tensor, Walk, input_at, output_at
-from ncc.compiler.graph import DType, Value, ancestors
+from ncc.compiler.graph import DType, Origin, Value
+from ncc.compiler.ops import BinaryFn
+from ncc.compiler.settings import setting_advice
 
 _SWITCHES = ("Switch", "RefSwitch")
 _MERGES = ("Merge", "RefMerge")
@@ -33,12 +38,14 @@ _IDENTITIES = (
     *("Print", "CheckNumerics", "CheckNumericsV2", "DebugIdentity", "DebugIdentityV2", "EnsureShape"),
     *("PlaceholderWithDefault", "ReadVariableOp", "LoopCond", "NextIteration", "RefNextIteration"),
 )
+_TRAINING = re.compile("train|phase", re.IGNORECASE)
+_Condition = tuple[Value | Failure, int]
 
 
-class _Unknown(NamedTuple):
-    """Whether a tensor is live depends on a condition that is not a constant."""
+class _Undecided(NamedTuple):
+    """A tensor that is live only where each of these run-time conditions has the value beside it."""
 
-    failure: Failure
+    conditions: frozenset[_Condition]
 
 
 def _identity(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:
@@ -56,7 +63,7 @@ def _placeholder(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:
 
 
 def _decision(walk: Walk, scope: Scope, ref: Ref) -> Steps:
-    """Return a condition or branch index as an int, or one `Failure` for all the nodes that depend on it."""
+    """Return a condition or branch index as an int, as a `Value` if it is computed at run time, or else a `Failure`."""
     condition: Tensor = yield Walk.tensor, scope, ref
     if isinstance(condition, Failure):
         return condition
@@ -64,13 +71,31 @@ def _decision(walk: Walk, scope: Scope, ref: Ref) -> Steps:
         return Failure(Refusal(scope.prefix + str(ref), "", "it is a condition, and must be one boolean or integer"))
     if condition.data is not None:
         return int(condition.data.item())
-    flags = [value for value in ancestors([condition]) if value.op is None and value.data is None and value.size == 1]
-    fix = None
-    if flags:
-        example = "false" if flags[0].dtype is DType.BOOL else "VALUE"
-        fix = f"make it a constant with --set {shlex.quote(printable(flags[0].name))}={example}"
-    reason = "it steers a branch or a loop at run time, and a blob has no control flow"
-    return Failure(Refusal(*condition.origins[0], reason, fix))
+    is_training_flag = condition.op is None and condition.dtype is DType.BOOL and _TRAINING.search(condition.name)
+    return _steering(condition, "between training and inference") if is_training_flag else condition
+
+
+def _steering(condition: Value, what: str, *causes: Failure) -> Failure:
+    reason = (
+        f"it steers a branch {what} at run time" if what else "it steers a loop at run time, and a blob cannot loop"
+    )
+    return Failure(Refusal(*condition.origins[0], reason, setting_advice(condition)), causes)
+
+
+def _going(walk: Walk, scope: Scope, ref: Ref) -> Steps:
+    """Return a loop's condition as an int, or a `Failure`."""
+    going = yield _decision, scope, ref
+    return _steering(going, "") if isinstance(going, Value) else going
+
+
+def _selected(walk: Walk, origin: Origin, condition: Value, first: Tensor, second: Tensor) -> Tensor:
+    if failures := [tensor for tensor in (first, second) if isinstance(tensor, Failure)]:
+        hint = "with a side that cannot be compiled,"
+        return _steering(condition, hint, *failures) if setting_advice(condition) else Failure(None, tuple(failures))
+    if not isinstance(first, Value) or not isinstance(second, Value):
+        raise run_time_condition(condition, "its branches do not give plain tensors")
+    walk.b.origins = (origin,)
+    return either_branch(walk.b, condition, first, second)
 
 
 def _switch(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:
@@ -81,7 +106,7 @@ def _switch(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:
     taken = yield _decision, scope, input_at(node, 1)
     if isinstance(taken, Failure):
         return taken
-    if taken != slot:
+    if not isinstance(taken, Value) and taken != slot:
         raise NodeError("the outputs need its branch that is not taken", fix="name a tensor after the Merge with -on")
     return tensor
 
@@ -91,33 +116,51 @@ def _is_constant(tensor: Tensor) -> bool:
 
 
 def _merge(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:
-    position = yield from _merged_position(scope, node)
-    if isinstance(position, Failure):
-        return position
-    if output_at([False, True], slot):
-        walk.b.origins = (scope.origin(node),)
-        return walk.b.constant(np.array(position))
-    carried = _op_of(scope, node.inputs[position]).endswith("NextIteration")
-    return (yield Walk.tensor, scope.previous if carried and scope.previous else scope, node.inputs[position])
+    live = yield from _live_inputs(scope, node)
+    parting = _parting_conditions(*live.values()) if len(live) == 2 else []
+    if failures := [condition for condition, _ in parting if isinstance(condition, Failure)]:
+        return failures[0]
+    if len(live) != 1 and len(parting) != 1:
+        raise NodeError(f"{len(live)} of its inputs are live, and exactly one must be")
+    sides = []
+    for position in live:
+        if output_at([False, True], slot):
+            walk.b.origins = (scope.origin(node),)
+            sides.append(walk.b.constant(np.array(position)))
+        else:
+            carried = _op_of(scope, node.inputs[position]).endswith("NextIteration")
+            sides.append(
+                (yield Walk.tensor, scope.previous if carried and scope.previous else scope, node.inputs[position])
+            )
+    if len(live) == 1:
+        return sides[0]
+    ((condition, holds_first),) = parting
+    assert isinstance(condition, Value)
+    return _selected(walk, scope.origin(node), condition, *sides[:: 1 if holds_first else -1])
 
 
-def _merged_position(scope: Scope, node: Node) -> Steps:
+def _live_inputs(scope: Scope, node: Node) -> Steps:
+    """Return the positions of a Merge's inputs that are live or may be, each with its state."""
     entered = [_op_of(scope, ref) in _ENTERS for ref in node.inputs]
     if sorted(entered) == [False, True]:  # the head of a loop
-        return entered.index(scope.previous is None)
+        return {entered.index(scope.previous is None): True}
     states = []
     for ref in node.inputs:
         states.append((yield is_live, scope, ref))
-    candidates = [position for position, state in enumerate(states) if state]
-    if len(candidates) == 1:
-        return candidates[0]
-    if unknown := [state.failure for state in states if isinstance(state, _Unknown)]:
-        return unknown[0]
-    raise NodeError(f"{len(candidates)} of its inputs are live, and exactly one must be")
+    return {position: state for position, state in enumerate(states) if state}
+
+
+def _conditions(state: bool | _Undecided) -> frozenset[_Condition]:
+    return state.conditions if isinstance(state, _Undecided) else frozenset()
+
+
+def _parting_conditions(first: bool | _Undecided, second: bool | _Undecided) -> list[_Condition]:
+    """Return what the first needs, of the conditions on which the two disagree."""
+    return [(condition, side) for condition, side in _conditions(first) if (condition, 1 - side) in _conditions(second)]
 
 
 def is_live(walk: Walk, scope: Scope, ref: Ref) -> Steps:
-    """Return False for a tensor on a branch that is not taken, and else True or `_Unknown`. Imports only conditions."""
+    """Return False for a tensor on a branch that is not taken, else True or `_Undecided`. Imports only conditions."""
     node = scope.nodes.get(ref.node)
     if node is None or node.op in _ENTERS or (scope is walk.top and ref in walk.feeds):
         return True
@@ -127,20 +170,21 @@ def is_live(walk: Walk, scope: Scope, ref: Ref) -> Steps:
     if node.op in _MERGES:
         if any(_op_of(scope, source) in _ENTERS for source in node.inputs):
             return True
-        for source in node.inputs:
-            if (yield is_live, scope, source):
-                return True
-        return False
-    state = True
+        live = yield from _live_inputs(scope, node)
+        return bool(live) and _Undecided(frozenset.intersection(*map(_conditions, live.values())))
+    conditions: frozenset[_Condition] = frozenset()
     for source in (*node.inputs, *(Ref(name, -1) for name in node.controls)):
         found = yield is_live, scope, source
         if not found:
             return False
-        state = found if state is True else state
+        conditions |= _conditions(found)
     if node.op in _SWITCHES and len(node.inputs) == 2 and ref.slot >= 0:
         taken = yield _decision, scope, node.inputs[1]
-        return _Unknown(taken) if isinstance(taken, Failure) else taken == ref.slot and state
-    return state
+        if not isinstance(taken, int):
+            conditions |= {(taken, ref.slot)}
+        elif taken != ref.slot:
+            return False
+    return _Undecided(conditions) if conditions else True
 
 
 def _op_of(scope: Scope, ref: Ref) -> str:
@@ -183,7 +227,7 @@ def _last_iteration(walk: Walk, scope: Scope, condition: Ref) -> Steps:
     try:
         for _ in range(limits.MAX_LOOP_ITERATIONS + 1):
             iteration = Scope(scope.nodes, scope.prefix, _deeper(scope), outer=scope, previous=iteration)
-            going = yield _decision, iteration, condition
+            going = yield _going, iteration, condition
             if not going or isinstance(going, Failure):
                 return going or iteration
         raise _endless()
@@ -192,32 +236,52 @@ def _last_iteration(walk: Walk, scope: Scope, condition: Ref) -> Steps:
 
 
 def _call(walk: Walk, scope: Scope, node: Node, slot: int) -> Steps:
-    results = yield _call_results, scope, node
-    return results if isinstance(results, Failure) else (yield Walk.tensor, *output_at(results, slot))
+    branches = yield _branches, scope, node
+    if isinstance(branches, Failure):
+        return branches
+    *others, (_, results) = branches
+    tensor = yield Walk.tensor, *output_at(results, slot)
+    for condition, results in reversed(others):
+        tensor = _selected(walk, scope.origin(node), condition, (yield Walk.tensor, *output_at(results, slot)), tensor)
+    return tensor
 
 
-def _call_results(walk: Walk, scope: Scope, node: Node) -> Steps:
-    """Return the `Source` of each result of a call, an If, a Case or a While."""
+def _branches(walk: Walk, scope: Scope, node: Node) -> Steps:
+    """Return each way that a call, an If, a Case or a While may go: its condition, and the `Source` of each result.
+
+    The last way is taken when no other is, and needs no condition.
+    """
     sources = [Source(scope, ref) for ref in node.inputs]
     try:
         if node.op in _WHILES:
-            return (yield from _unrolled(walk, scope, node, sources))
+            results = yield from _unrolled(walk, scope, node, sources)
+            return results if isinstance(results, Failure) else [(None, results)]
         if node.op not in (*_IFS, *_CASES):
-            return _inlined(walk, scope, node, node.function("f") if node.op in _CALLS else node.op, sources)
+            return [(None, _inlined(walk, scope, node, node.function("f") if node.op in _CALLS else node.op, sources))]
         taken = yield _decision, scope, input_at(node, 0)
         if isinstance(taken, Failure):
             return taken
-        if node.op in _IFS:
-            return _inlined(walk, scope, node, node.function("then_branch" if taken else "else_branch"), sources[1:])
-        branches = node.functions("branches") or [""]
-        return _inlined(walk, scope, node, branches[taken if 0 <= taken < len(branches) else -1], sources[1:])
+        ways = _ways(walk, scope, node, taken)
+        return [(condition, _inlined(walk, scope, node, name, sources[1:])) for condition, name in ways]
     except NodeError as error:
         return scope.refuse(node, error)
 
 
+def _ways(walk: Walk, scope: Scope, node: Node, taken: Value | int) -> list[tuple[Value | None, str]]:
+    if node.op in _IFS:
+        if isinstance(taken, int):
+            return [(None, node.function("then_branch" if taken else "else_branch"))]
+        return [(taken, node.function("then_branch")), (None, node.function("else_branch"))]
+    names = node.functions("branches") or [""]
+    if isinstance(taken, int):
+        return [(None, names[taken if 0 <= taken < len(names) else -1])]
+    walk.b.origins = (scope.origin(node),)
+    return [(walk.b.binary(BinaryFn.EQUAL, taken, index), name) for index, name in enumerate(names)]
+
+
 def _unrolled(walk: Walk, scope: Scope, node: Node, state: list[Source]) -> Steps:
     for _ in range(limits.MAX_LOOP_ITERATIONS + 1):
-        going = yield _decision, *output_at(_inlined(walk, scope, node, node.function("cond"), state), 0)
+        going = yield _going, *output_at(_inlined(walk, scope, node, node.function("cond"), state), 0)
         if not going or isinstance(going, Failure):
             return going or state
         state = _inlined(walk, scope, node, node.function("body"), state)

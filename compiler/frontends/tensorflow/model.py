@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import ModelError, NodeError, Refusal, UnsupportedError, printable
 from ncc.compiler.frontends.importing import cut, layouts
@@ -125,13 +126,14 @@ def _inputs(
         b.origins = (Origin(node.name, node.op),)
         try:
             dtype = inferred[ref][1] if ref in inferred else _input_type(node, ref.slot)
-            inputs[ref] = b.input(cut.closed_shape(name, shapes[name], name in channels_last), dtype)
+            promised = Bounds.of_type(ports.recorded_type(node, ref.slot))
+            inputs[ref] = b.input(cut.closed_shape(name, shapes[name], name in channels_last), dtype, promised)
         except NodeError as error:
             inputs[ref] = Scope(file.nodes).refuse(node, error)
         except ModelError as error:
             setting = f"; if it is a setting, use --set {shlex.quote(printable(name))}=VALUE"
             maybe_setting = shapes[name] is None and len(refs) > 1
-            inputs[ref] = Failure(ModelError(error.message, fix=f"{error.fix}{setting}") if maybe_setting else error)
+            inputs[ref] = Failure(ModelError(error.message + setting, fix=error.fix) if maybe_setting else error)
     return inputs
 
 

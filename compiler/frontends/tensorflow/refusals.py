@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ncc.compiler.errors import ModelError, NodeError, Refusal
-from ncc.compiler.frontends.importing import refusals
+from ncc.compiler.frontends.importing import cut, refusals
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import Operand
 
@@ -63,17 +63,20 @@ def _is_gradient(node: Node) -> bool:
 
 
 def collect(failures: Iterable[Failure]) -> list[Refusal]:
-    """Return the refusals behind the failures, causes first. A problem with the model as a whole is raised."""
+    """Return the refusals behind the failures, causes first. Problems with the model as a whole are raised."""
     found: dict[Refusal, None] = {}
+    errors: dict[ModelError, None] = {}
     seen: set[Failure] = set()
     stack = [(failure, False) for failure in failures][::-1]
     while stack:
         failure, expanded = stack.pop()
         if isinstance(failure.problem, ModelError):
-            raise failure.problem
-        if expanded and failure.problem:
+            errors[failure.problem] = None
+        elif expanded and failure.problem:
             found[failure.problem] = None
         elif failure not in seen:
             seen.add(failure)
             stack += [(failure, True), *((cause, False) for cause in reversed(failure.causes))]
+    if errors:
+        raise cut.joined_errors(list(errors))
     return refusals.grouped(found, (_FREEZE, _USE_FLOATS))

@@ -1,4 +1,4 @@
-"""Branches and loops whose course is known at compile time. A blob is a straight line of stages."""
+"""Branches, and loops whose course is known at compile time. A blob is a straight line of stages."""
 
 from __future__ import annotations
 
@@ -12,15 +12,14 @@ from ncc.compiler.frontends.importing.refusals import run_time_condition
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.importers.sequences import as_tensor
 from ncc.compiler.frontends.onnx.node import Narrow, Node, TensorList, Typed, importer
-from ncc.compiler.frontends.recipes.counts import Count
+from ncc.compiler.frontends.recipes.branches import either_branch
 from ncc.compiler.frontends.recipes.shapes import stack, unstack
-from ncc.compiler.frontends.recipes.variable_shapes import either
 from ncc.compiler.graph import Value
 
 
 def _holds(b: Builder, condition: Value | TensorList) -> bool:
     if as_tensor(condition).data is None:
-        raise run_time_condition()
+        raise run_time_condition(as_tensor(condition))
     return bool(known_integer(b, as_tensor(condition), "condition"))
 
 
@@ -31,9 +30,9 @@ def _stacked(b: Builder, results: Sequence[Typed], axis: int) -> Typed:
 @importer("If")
 def branch(b: Builder, node: Node, condition: Value) -> list[Typed]:
     taken, other = node.graph("then_branch"), node.graph("else_branch")
-    if isinstance(condition.op, Count):
+    if condition.data is None:
         pairs = zip(*(node.scope.run_subgraph(each, []) for each in (taken, other)), strict=True)
-        return [Typed(either(b, condition, as_tensor(x.value), as_tensor(y.value)), x.element) for x, y in pairs]
+        return [Typed(either_branch(b, condition, as_tensor(x.value), as_tensor(y.value)), x.element) for x, y in pairs]
     return node.scope.run_subgraph(taken if _holds(b, condition) else other, [])
 
 

@@ -18,6 +18,7 @@ from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
 from ncc.compiler.frontends.onnx.operands import moved_list, moved_sizes
 from ncc.compiler.frontends.recipes import blocks
 from ncc.compiler.frontends.recipes.counts import known_sizes
+from ncc.compiler.frontends.recipes.crops import cropped
 from ncc.compiler.frontends.recipes.masked_rows import sizes_of
 from ncc.compiler.frontends.recipes.shapes import (
     flattened,
@@ -110,6 +111,10 @@ def strided_slice(
     axes: Value | None = None,
     steps: Value | None = None,
 ) -> Value:
+    if starts and ends and starts.data is None and node.opset >= 10:
+        along = distinct_axes(known_integers(b, axes, "axes") if axes else range(starts.size), x.rank)
+        if crop := cropped(b, x, starts, ends, along, known_integers(b, steps, "steps") if steps else [1] * len(along)):
+            return crop
     firsts, lasts = moved_sizes(b, node, "starts", starts, since=10), moved_sizes(b, node, "ends", ends, since=10)
     if firsts is None or lasts is None:
         raise NodeError("it needs both starts and ends")

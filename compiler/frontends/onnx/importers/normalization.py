@@ -75,6 +75,11 @@ def rms_norm(b: Builder, node: Node, x: Value, scale: Value) -> Value:
 
 @importer("MeanVarianceNormalization")
 def mean_variance_norm(b: Builder, node: Node, x: Value) -> Value:
+    if node.opset < 9:
+        planes = range(1 if node.flag("across_channels") else 2, x.rank)
+        if not node.flag("normalize_variance", True):
+            return b.sub(x, b.reduce(ReduceFn.MEAN, x, planes))
+        return normalization.mean_variance_norm(b, x, planes, 1e-9)
     axes = sorted(distinct_axes(node.integers("axes", (0, 2, 3)) or range(x.rank), x.rank))
     return normalization.mean_variance_norm(b, x, axes, node.real("epsilon", 1e-9))
 

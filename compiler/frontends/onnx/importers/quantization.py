@@ -13,7 +13,7 @@ from ncc.compiler.frontends.recipes.quantization import Grid, dequantized, grid_
 from ncc.compiler.graph import DType, Value
 
 
-class _RoundTrip(NamedTuple):
+class RoundTrip(NamedTuple):
     """Noted with a quantised value: what it dequantises to, by a way that never adds the zero point."""
 
     grid: Grid
@@ -24,13 +24,13 @@ def _quantize(b: Builder, node: Node, x: Value, grid: Grid, element: Element) ->
     codes, real = quantized(b, x, grid, element.bounds)
     result = b.cast(codes, element.carrier)
     if x.data is None:
-        node.scope.notes[result] = _RoundTrip(grid, real)
+        node.scope.notes[result] = RoundTrip(grid, real)
     return Typed(result, element)
 
 
-def _dequantize(b: Builder, node: Node, x: Value, grid: Grid) -> Value:
+def real_values(b: Builder, node: Node, x: Value, grid: Grid) -> Value:
     note = node.scope.notes.get(x)
-    if isinstance(note, _RoundTrip) and note.grid.same_as(grid):
+    if isinstance(note, RoundTrip) and note.grid.same_as(grid):
         return note.real
     if x.data is None and x.dtype is DType.INT:
         raise NodeError(
@@ -56,7 +56,7 @@ def quantize_linear(b: Builder, node: Node, x: Value, scale: Value, zero: Value 
 def dequantize_linear(b: Builder, node: Node, x: Value, scale: Value, zero: Value | None = None) -> Typed:
     grid = grid_of(b, x, scale, zero, node.integer("axis", 1), node.integer("block_size", 0))
     element = element_of(node.integer("output_dtype", 0) or node.element(1).code)
-    return Typed(_dequantize(b, node, x, grid), element if element.carrier is DType.FLOAT else Element.FLOAT)
+    return Typed(real_values(b, node, x, grid), element if element.carrier is DType.FLOAT else Element.FLOAT)
 
 
 def real_operand(b: Builder, node: Node, first: int, axis: int = 1) -> Value:
@@ -64,7 +64,7 @@ def real_operand(b: Builder, node: Node, first: int, axis: int = 1) -> Value:
     x, scale, zero = (_operand(node, index) for index in range(first, first + 3))
     if x is None or scale is None:
         raise NodeError("an input that it needs is left out")
-    return _dequantize(b, node, x, grid_of(b, x, scale, zero, axis))
+    return real_values(b, node, x, grid_of(b, x, scale, zero, axis))
 
 
 def integer_result(b: Builder, node: Node, real: Value, first: int, axis: int = 1) -> Typed:

@@ -6,6 +6,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import known_integers, require_rank
 from ncc.compiler.frontends.recipes.image_resizing import crop_images
+from ncc.compiler.frontends.recipes.image_warping import crop_at_run_time, projected
 from ncc.compiler.frontends.recipes.pooling import max_pool
 from ncc.compiler.frontends.tensorflow.importers.layout import Layout
 from ncc.compiler.frontends.tensorflow.node import Node
@@ -22,13 +23,24 @@ def adjust_contrast(b: Builder, node: Node, x: Value, factor: Value) -> Value:
 
 @importer("CropAndResize")
 def crop_and_resize(b: Builder, node: Node, x: Value, boxes: Value, box_images: Value, size: Value) -> Value:
-    nearest, outside = (
-        node.choice("method", ("bilinear", "nearest"), "bilinear") == "nearest",
-        node.real("extrapolation_value", 0),
+    nearest = node.choice("method", ("bilinear", "nearest"), "bilinear") == "nearest"
+    sizes, outside = known_integers(b, size, "size", 2), node.real("extrapolation_value", 0)
+    if boxes.data is None or box_images.data is None:
+        return crop_at_run_time(b, x, boxes, box_images, sizes, nearest, outside)
+    corners = boxes.data.reshape(-1, 2, 2)
+    return crop_images(
+        b, x, corners, known_integers(b, box_images, "list of images", len(corners)), sizes, nearest, outside
     )
-    corners, sizes = b.known(boxes, "list of boxes").reshape(-1, 2, 2), known_integers(b, size, "size", 2)
-    images = known_integers(b, box_images, "list of images", len(corners))
-    return crop_images(b, x, corners, images, sizes, nearest, outside)
+
+
+@importer("ImageProjectiveTransform", "ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+def project(
+    b: Builder, node: Node, x: Value, transforms: Value, size: Value | None = None, fill: Value | None = None
+) -> Value:
+    nearest = node.choice("interpolation", ("NEAREST", "BILINEAR")) == "NEAREST"
+    fill_mode = node.choice("fill_mode", ("CONSTANT", "NEAREST", "REFLECT", "WRAP"), "CONSTANT")
+    sizes = known_integers(b, size, "output shape", 2) if size else x.shape[1:3]
+    return projected(b, x, transforms, sizes, nearest, fill_mode, fill or b.constant(0.0))
 
 
 @importer("Dilation2D")

@@ -6,9 +6,8 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import known_integer, known_integers, known_number
 from ncc.compiler.frontends.recipes import tensorflow_ops
-from ncc.compiler.frontends.recipes.counts import known_sizes
 from ncc.compiler.frontends.recipes.gather import batched_gather, gather_rows, one_hot
-from ncc.compiler.frontends.recipes.shapes import counting, masked_subscript, subscript
+from ncc.compiler.frontends.recipes.shapes import counting
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
 from ncc.compiler.graph import Value
@@ -22,10 +21,8 @@ def slice_by_size(b: Builder, node: Node, x: Value, begin: Value, size: Value) -
 
 @importer("StridedSlice")
 def strided_slice(b: Builder, node: Node, x: Value, begin: Value, end: Value, strides: Value) -> Value:
-    starts = known_sizes(b, begin, "begin")
-    stops, steps = known_sizes(b, end, "end", len(starts)), known_integers(b, strides, "strides", len(starts))
     masks = [node.integer(f"{kind}_mask", 0) for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
-    return subscript(b, x, masked_subscript(starts, stops, steps, masks))
+    return tensorflow_ops.strided_slice(b, x, begin, end, known_integers(b, strides, "strides"), masks)
 
 
 @importer("Gather", "GatherV2", "ResourceGather")

@@ -10,7 +10,7 @@ from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import known_integer, known_integers, require_rank
 from ncc.compiler.frontends.recipes import tensorflow_ops
 from ncc.compiler.frontends.recipes.counts import known_size
-from ncc.compiler.frontends.recipes.cumulative import cumulative
+from ncc.compiler.frontends.recipes.cumulative import cumulative, cumulative_log_sum_exp
 from ncc.compiler.frontends.recipes.einsum import einsum
 from ncc.compiler.frontends.recipes.safe_sums import log_softmax, norm
 from ncc.compiler.frontends.recipes.shapes import squeezed
@@ -102,3 +102,11 @@ def batch_matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
 @importer("Einsum", may_wrap=True)
 def contract(b: Builder, node: Node, first: Value, *rest: Value) -> Value:
     return einsum(b, node.text("equation"), [first, *rest])
+
+
+@importer("CumulativeLogsumexp")
+def running_log_sum_exp(b: Builder, node: Node, x: Value, dimension: Value) -> Value:
+    if node.flag("exclusive"):
+        raise NodeError("its first result is minus infinity, which the device cannot hold")
+    axis, step = normalize_axis(known_integer(b, dimension, "axis"), x.rank), -1 if node.flag("reverse") else 1
+    return b.slice(cumulative_log_sum_exp(b, b.slice(x, axis, None, None, step), axis), axis, None, None, step)

@@ -9,6 +9,7 @@ from ncc.compiler.frontends.recipes.spectra import real_dft
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import Complex, importer
 from ncc.compiler.graph import Value
+from ncc.compiler.ops import UnaryFn
 
 
 @importer("RFFT")
@@ -24,3 +25,16 @@ def part(b: Builder, node: Node, z: Complex) -> Value:
 @importer("ComplexAbs", operand_kinds={0: Complex})
 def magnitude(b: Builder, node: Node, z: Complex) -> Value:
     return spectra.magnitude(b, z.real, z.imaginary)
+
+
+@importer("AudioSpectrogram")
+def spectrogram(b: Builder, node: Node, samples: Value) -> Value:
+    power = spectra.power_spectrogram(b, samples, node.integer("window_size"), node.integer("stride"))
+    return power if node.flag("magnitude_squared") else b.unary(UnaryFn.SQRT, power)
+
+
+@importer("Mfcc")
+def mfcc(b: Builder, node: Node, power: Value, sample_rate: Value) -> Value:
+    band = node.real("lower_frequency_limit", 20.0), node.real("upper_frequency_limit", 4000.0)
+    bands, count = node.integer("filterbank_channel_count", 40), node.integer("dct_coefficient_count", 13)
+    return spectra.mel_cepstrum(b, power, known_integer(b, sample_rate, "sample rate"), band, bands, count)

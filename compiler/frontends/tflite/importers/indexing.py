@@ -6,18 +6,8 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.frontends.importing.operands import (
-    known_integer,
-    known_integers,
-    require_rank,
-    require_shape,
-)
-from ncc.compiler.frontends.recipes import (
-    gather,
-    shapes,
-    tensorflow_ops,
-)
-from ncc.compiler.frontends.recipes.counts import known_sizes
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers, require_rank, require_shape
+from ncc.compiler.frontends.recipes import gather, tensorflow_ops
 from ncc.compiler.frontends.recipes.scatter import assigned, scatter_rows
 from ncc.compiler.frontends.recipes.variable_shapes import nonzero
 from ncc.compiler.frontends.tflite.reader import Node
@@ -38,10 +28,9 @@ def slice_by_size(b: Builder, node: Node, x: Value, begin: Value, size: Value) -
 @importer("STRIDED_SLICE", selects=True)
 def strided_slice(b: Builder, node: Node, x: Value, begin: Value, end: Value, strides: Value) -> Value:
     stops = b.add(begin, end) if node.flag("offset") else end
-    starts, ends = (known_sizes(b, operand, "list of bounds", begin.size) for operand in (begin, stops))
     masks = [node.integer(f"{kind}_mask", 0) for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
     steps = known_integers(b, strides, "strides", begin.size)
-    return shapes.subscript(b, x, shapes.masked_subscript(starts, ends, steps, masks))
+    return tensorflow_ops.strided_slice(b, x, begin, stops, steps, masks)
 
 
 @importer("GATHER", selects=True)
