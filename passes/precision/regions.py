@@ -24,6 +24,7 @@ _LARGE_GAIN = 4.0
 _SMALL_GAIN = 2.0**-8
 _FILTER_BANK_GAIN = 16.0  # more than an edge filter has
 _SAFE_FLOOR = 2.0**-10  # beside which an underflow is lost in the rounding
+_SAFE_PEAK = 65_200  # leaves room for rounding
 _LONGEST_SUM = 2**15  # of numbers up to 1
 _EXP = ops.Unary(UnaryFn.EXP)
 _ARITHMETIC = {BinaryFn[name] for name in ("ADD", "SUB", "MUL", "DIV", "MAX", "MIN", "SQUARED_DIFF")}
@@ -178,7 +179,7 @@ def _risk(node: Value, risks: dict[Value, Risk]) -> Risk:
     """Return what may go wrong at the node or before it, less what its bounds rule out."""
     own = _own_risk(node)
     if own & (Risk.OVERFLOW | Risk.UNDERFLOW):
-        own &= ~Risk.OVERFLOW if node.bounds.peak <= FP16_MAX else own
+        own &= ~Risk.OVERFLOW if node.bounds.peak <= _SAFE_PEAK else own
         own &= ~Risk.UNDERFLOW if node.bounds.whole else own
     return own if is_exponential(node) else own | _inherited(node, risks)
 

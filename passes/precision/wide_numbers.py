@@ -89,6 +89,8 @@ class _Follower:
                 return [terms.magnitude(b, self._term(x))]
             case ops.Unary(UnaryFn.SIGN):
                 return [terms.term_of(b, b.unary(UnaryFn.SIGN, terms.split(b, self._term(x))[0]))]
+            case ops.Cast() if x.bounds.peak <= FP16_MAX:
+                return [terms.term_of(b, b.cast(b.copy_of(x), DType.FLOAT))]
             case ops.Cast():
                 high = b.div(b.copy_of(x), _LIMB)
                 low = b.sub(b.copy_of(x), b.mul(high, _LIMB))

@@ -162,6 +162,8 @@ def _derived(y: Value, at: int, follow: Callable[[Value, int], _Sum]) -> _Sum | 
                 return left.plus(right, 1 if fn is BinaryFn.ADD else -1)
             factor, other = (right, left) if left.unknowns else (left, right)
             return None if factor.unknowns else _Sum(frozenset()).plus(other, factor.constant)
+        case ops.Unary(UnaryFn.NEG):
+            return _Sum(frozenset()).plus(follow(y.inputs[0], at), -1)
         case ops.Cast(DType.FLOAT):
             return follow(y.inputs[0], at)
         case op if op in _TO_WHOLE:  # whole numbers pass a rounding, since the bounds of a window have one sign

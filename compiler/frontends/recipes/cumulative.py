@@ -14,13 +14,13 @@ def cumulative(b: Builder, x: Value, fn: ReduceFn, axis: int, exclusive: bool = 
     """`fn` is SUM or PROD. With `exclusive`, an element does not count towards its own result."""
     axis, step = normalize_axis(axis, x.rank), -1 if reverse else 1
     x = b.slice(x, axis, None, None, step)
-    if exclusive:
-        x = _shifted(b, x, axis, 1, 0 if fn is ReduceFn.SUM else 1)
     if fn is ReduceFn.SUM:
         x = b.emit(ops.CumSum(axis), x)
     else:
         for doubling in range((x.shape[axis] - 1).bit_length()):
             x = b.mul(x, _shifted(b, x, axis, 2**doubling, 1))
+    if exclusive:
+        x = _shifted(b, x, axis, 1, 0 if fn is ReduceFn.SUM else 1)
     return b.slice(x, axis, None, None, step)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ncc.compiler import limits, ops
+from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import check_table, require_rank, require_shape
@@ -17,10 +17,12 @@ from ncc.compiler.frontends.recipes.masked_rows import common_rows, masked, mask
 from ncc.compiler.frontends.recipes.sampling import Neighbours, neighbours, picture_numbers, sample
 from ncc.compiler.frontends.recipes.shapes import padded, split_by, to_channels_first
 from ncc.compiler.graph import DType, Value
+from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 
 _FURTHEST_CORNER = 8.0  # in sizes of the picture
-_COARSE_BITS = 12  # of a corner, that one conversion from fp16 can give
+_ONE = 2**12  # in fixed point
+_LONGEST_CROPPED = 2**14  # axis, whose positions in fixed point fit 32 bits
 
 
 def projected(
@@ -37,6 +39,8 @@ def projected(
     rows, columns = np.indices(size).reshape(2, -1)
     matrices = b.reshape(padded(b, transforms, [(0, 0), (0, 1)], value=1.0), (-1, 3, 3))
     mapped = b.matmul(matrices, b.constant(np.stack([columns, rows, np.ones_like(rows)]), DType.FLOAT))
+    if mapped.data is None:  # pixels fit fp16, and rescaling them would only cost digits
+        mapped = b.emit(ops.Clip(-FP16_MAX, FP16_MAX), mapped)
     across, down, depth = split_by(b, mapped, 1, [1] * 3)
     at_infinity, axes = b.binary(BinaryFn.EQUAL, depth, 0), []
     for along, length in zip((down, across), x.shape[1:3]):
@@ -84,7 +88,7 @@ def crop_at_run_time(
     if rows:
         boxes, pictures = b.select(b.reshape(rows.mask, (-1, 1)), boxes, 0), b.select(rows.mask, pictures, 0)
     require_shape(boxes, "list of boxes", (pictures.size, 4))
-    if masking(x) or not all(1 <= dim <= limits.MAX_RESIZED_SIZE for dim in size):
+    if masking(x) or not all(1 <= dim <= _LONGEST_CROPPED for dim in (*x.shape[1:3], *size)):
         raise NodeError(f"it cannot crop a tensor of shape {list(x.shape)} to {list(size)}")
     points, axes = (pictures.size, *size), []
     check_table(math.prod(points))
@@ -101,23 +105,25 @@ def crop_at_run_time(
 
 def _crop_neighbours(b: Builder, ends: Value, old: int, new: int, nearest: bool) -> Neighbours:
     """Positions are worked out in fixed point, since fp16 has few digits left for the fraction."""
-    bits = min(27 - max(old, new).bit_length(), 20)
-    one, coarse_bits = 2**bits, min(_COARSE_BITS, bits)
-    scaled = b.mul(b.emit(ops.Clip(-_FURTHEST_CORNER, _FURTHEST_CORNER), ends), 2.0**coarse_bits)
-    coarse = b.unary(UnaryFn.FLOOR, scaled)
-    fine = b.unary(UnaryFn.ROUND, b.mul(b.sub(scaled, coarse), 2.0 ** (bits - coarse_bits)))
-    first, last = split_by(
-        b, b.add(b.mul(b.cast(coarse, DType.INT), 2 ** (bits - coarse_bits)), b.cast(fine, DType.INT)), 1, [1, 1]
-    )
+    first, last = split_by(b, _in_fixed_point(b, ends, old - 1), 1, [1, 1])
     steps, count = (np.arange(new), new - 1) if new > 1 else (np.ones(1), 2)
-    position = b.mul(b.add(first, b.div(b.mul(b.sub(last, first), steps), count)), old - 1)
-    inside = b.binary(BinaryFn.MIN, b.binary(BinaryFn.MAX, position, 0), (old - 1) * one)
-    whole = b.div(b.add(inside, nearest * one // 2), one)
-    fraction = (
-        b.zeros(whole.shape)
-        if nearest
-        else b.mul(b.cast(b.binary(BinaryFn.TRUNC_MOD, inside, one), DType.FLOAT), 1 / one)
-    )
-    near = neighbours(b, fraction, old, "nearest" if nearest else "linear", "border", b.cast(whole, DType.FLOAT))
+    extent = b.sub(last, first)
+    rest = b.div(b.mul(b.binary(BinaryFn.TRUNC_MOD, extent, count), steps), count)
+    position = b.add(first, b.add(b.mul(b.div(extent, count), steps), rest))
+    inside = b.binary(BinaryFn.MIN, b.binary(BinaryFn.MAX, position, 0), (old - 1) * _ONE)
+    whole = b.cast(b.div(b.add(inside, nearest * _ONE // 2), _ONE), DType.FLOAT)
+    if nearest:
+        near = neighbours(b, b.zeros(whole.shape), old, "nearest", "border", whole)
+    else:
+        fraction = b.div(b.cast(b.binary(BinaryFn.TRUNC_MOD, inside, _ONE), DType.FLOAT), _ONE)
+        near = neighbours(b, fraction, old, "linear", "border", whole)
     counted = b.cast(b.binary(BinaryFn.EQUAL, inside, position), DType.FLOAT)
     return near._replace(weights=b.mul(near.weights, b.reshape(counted, (1, -1))))
+
+
+def _in_fixed_point(b: Builder, shares: Value, size: int) -> Value:
+    """Return `shares * size`. One conversion from fp16 would lose the last digits of a small share."""
+    scaled = b.mul(b.emit(ops.Clip(-_FURTHEST_CORNER, _FURTHEST_CORNER), shares), _ONE)
+    coarse = b.unary(UnaryFn.FLOOR, scaled)
+    fine = b.mul(b.sub(scaled, coarse), _ONE)
+    return b.add(b.mul(b.cast(coarse, DType.INT), size), b.div(b.mul(b.cast(fine, DType.INT), size), _ONE))
