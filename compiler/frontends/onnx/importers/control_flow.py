@@ -9,12 +9,14 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import check_unrolling, known_integer
 from ncc.compiler.frontends.importing.refusals import run_time_condition
+from ncc.compiler.frontends.importing.walk import BlockedError
 from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.importers.sequences import as_tensor
 from ncc.compiler.frontends.onnx.node import Narrow, Node, TensorList, Typed, importer
 from ncc.compiler.frontends.recipes.branches import either_branch
 from ncc.compiler.frontends.recipes.shapes import stack, unstack
 from ncc.compiler.graph import Value
+from ncc.compiler.settings import setting_advice
 
 
 def _holds(b: Builder, condition: Value | TensorList) -> bool:
@@ -31,7 +33,12 @@ def _stacked(b: Builder, results: Sequence[Typed], axis: int) -> Typed:
 def branch(b: Builder, node: Node, condition: Value) -> list[Typed]:
     taken, other = node.graph("then_branch"), node.graph("else_branch")
     if condition.data is None:
-        pairs = zip(*(node.scope.run_subgraph(each, []) for each in (taken, other)), strict=True)
+        try:
+            pairs = zip(*(node.scope.run_subgraph(each, []) for each in (taken, other)), strict=True)
+        except BlockedError:
+            if setting_advice(condition):
+                raise run_time_condition(condition, "one of its branches cannot be compiled") from None
+            raise
         return [Typed(either_branch(b, condition, as_tensor(x.value), as_tensor(y.value)), x.element) for x, y in pairs]
     return node.scope.run_subgraph(taken if _holds(b, condition) else other, [])
 

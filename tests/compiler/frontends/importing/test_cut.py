@@ -6,6 +6,7 @@ import pytest
 from ncc.compiler.errors import ModelError, UsageError
 from ncc.compiler.frontends.importing.cut import fixed_value, input_shapes, resolve_request
 from ncc.compiler.frontends.request import ImportRequest
+from ncc.compiler.frontends.summary import TensorSummary
 from ncc.compiler.graph import DType
 
 NAMES = ["frames", "import/kept", "converted:0", "net/head/Softmax"]
@@ -47,7 +48,7 @@ def test_contradictory_names_are_wrong_usage(asked):
     ],
 )
 def test_shapes_are_closed(declared, asked, expected):
-    assert input_shapes(ImportRequest(**asked), {"x": declared}) == {"x": expected}
+    assert input_shapes(ImportRequest(**asked), {"x": TensorSummary("x", declared, "")}) == {"x": expected}
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def test_shapes_are_closed(declared, asked, expected):
 )
 def test_shapes_that_cannot_be_closed(declared, asked, message):
     with pytest.raises(ModelError, match=message):
-        input_shapes(ImportRequest(**asked), declared)
+        input_shapes(ImportRequest(**asked), {name: TensorSummary(name, shape, "") for name, shape in declared.items()})
 
 
 def test_fixed_value_takes_the_declared_type_and_shape():

@@ -238,7 +238,7 @@ def test_broken_and_oversized_graphs_are_refused(text, words):
         imported(parsed(text))
 
 
-@pytest.mark.parametrize("opset", [6, 1000])
+@pytest.mark.parametrize("opset", [0, 1000])
 def test_an_opset_out_of_range_is_named(opset):
     with pytest.raises(ModelError, match=f"opset {opset}"):
         imported(parsed(CHAIN, opset))

@@ -26,7 +26,7 @@ def suggested(option, *nodes):
 
 
 def test_decoding_is_cut_off_past_the_reshape_that_fixes_its_size():
-    front = placeholder("wav", [], "string"), node("samples", "DecodeWav", "wav"), node("mfcc", "Mfcc", "samples")
+    front = placeholder("wav", [], "string"), node("samples", "DecodeWav", "wav"), node("mfcc", "Cepstrum", "samples")
     nodes = *front, const("dims", [-1, 2]), node("flat", "Reshape", "mfcc", "dims"), W, node("y", "MatMul", "flat", "w")
 
     assert suggested("-in", *nodes) == ("flat",)

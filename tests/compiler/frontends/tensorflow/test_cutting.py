@@ -185,7 +185,7 @@ def test_image_size_suits_a_picture_without_a_batch_axis():
 
 
 def test_cut_takes_its_shape_from_a_reshape_after_an_unknown_op():
-    front = node("features", "Mfcc", "x"), const("dims", [-1, 7, 2]), node("frames", "Reshape", "features", "dims")
+    front = node("features", "Cepstrum", "x"), const("dims", [-1, 7, 2]), node("frames", "Reshape", "features", "dims")
 
     assert shapes(load(X, *front, node("y", "Neg", "frames"), inputs=("frames",)).inputs) == {"frames": (1, 7, 2)}
 
