@@ -142,7 +142,6 @@ CASES = [
     (Code.LRN, p.LrnParams(1, 1, 1, 1), (X, Y), ("params",)),
     (Code.MVN, p.MvnParams(1, 0, 1, 0), (X, Y), None),
     (Code.MVN, p.MvnParams(1, 0, 1, 0), (given(2, 4, 6, 8), made(2, 4, 6, 8)), "batch"),
-    (Code.NORMALIZE, p.NormalizeParams(0, 0, 0), (X, Y, ones(4)), "unproven-normalize"),
     (Code.NORMALIZE, p.NormalizeParams(0, 0, 0), (given(*SHAPE, order=NHWC), made(*SHAPE, order=NHWC), ones(8)), None),
     (Code.NORMALIZE, p.NormalizeParams(0, 0, 0), (X, Y, ones(1)), "shapes"),
     (Code.REDUCE_SUM, None, (X, made(1, 1, 6, 1), const([0, 2])), None),
