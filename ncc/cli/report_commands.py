@@ -60,7 +60,7 @@ def add_commands(subparsers: Subparsers) -> None:
         help="show the inputs, outputs and ops of a model or a blob",
         description="Show a model's inputs, likely outputs and ops, or a blob's ports and resources.",
     )
-    inspect.add_argument("model", type=Path, metavar="MODEL|BLOB", help="a model, or any blob of format 6.0")
+    inspect.add_argument("model", type=Path, metavar="MODEL|BLOB", help="a model, or any blob of format 5.0 or 6.0")
     inspect.add_argument("--stages", action="store_true", help="list a blob's stages with their operands")
     inspect.add_argument(*WEIGHTS.flags.split(), type=Path, metavar="FILE", help=WEIGHTS.help)
     inspect.set_defaults(run=_inspect)

@@ -119,7 +119,9 @@ def estimate_blob(source: str, blob: BlobFile, options: Options) -> Estimate:
     """A blob fixes its SHAVEs and slices. Its target and streams are the user's, or else those that it names."""
     executable, constants = decode(blob.data)
     said, given = blob.outline.description, options.given
-    wanted = TARGETS[given.get("target", said.target if said.target in TARGETS else options.target.name)]
+    is_for_first_stick = executable.format is TARGETS["ncs"].chip.format and not executable.stage_kinds[0]
+    likely = "ncs" if is_for_first_stick else options.target.name
+    wanted = TARGETS[given.get("target", said.target if said.target in TARGETS else likely)]
     if executable.stage_kinds[0] and not wanted.chip.has_engine:
         raise BlobError(f"the blob uses the neural engine, which {wanted.chip.name} lacks", fix="leave out --target")
     shaves, slices = executable.shaves, executable.slices
@@ -137,9 +139,12 @@ def estimate_blob(source: str, blob: BlobFile, options: Options) -> Estimate:
         Timeline(bss, cmx, lifetimes=False),
     )
     report = _estimate(source, executable, target, Ddr.of(executable, len(blob.data), target), prediction, details)
-    if said.target in TARGETS or "target" in given:
-        return report
-    return replace(report, notes=("the blob does not name its target; see --target and --streams", *report.notes))
+    notes = []
+    if said.target not in TARGETS and "target" not in given:
+        notes.append("the blob does not name its target; see --target and --streams")
+    if executable.format is not wanted.chip.format:
+        notes.append(f"the blob has format {executable.format}, and {wanted.name} runs {wanted.chip.format}")
+    return replace(report, notes=(*notes, *report.notes))
 
 
 class _Details(NamedTuple):

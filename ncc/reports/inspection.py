@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ncc.backends.myriad.format import Executable, decode
+from ncc.backends.myriad.format import MYRIAD_2, MYRIAD_X, Executable, decode
 from ncc.backends.myriad.format.description import Description
 from ncc.backends.myriad.format.listing import describe_stages, list_stages
 from ncc.blob import Blob
@@ -82,9 +82,8 @@ class BlobInspection(Report):
         return super().to_dict() | ({"stages": describe_stages(self.listed)} if self.listed else {})
 
     def __str__(self) -> str:
-        chip = "Myriad X" if "ENGINE" in self.stage_counts else "Myriad 2 or X (it does not use the neural engine)"
         resources = [
-            ("chip", chip),
+            ("chip", self._chip()),
             ("SHAVEs", self.shaves),
             ("CMX slices", self.slices),
             ("weights", size(self.weight_bytes)),
@@ -101,6 +100,12 @@ class BlobInspection(Report):
             ["Listing", *list_stages(self.listed)] if self.listed else [],
         )
 
+    def _chip(self) -> str:
+        has_engine_stage = "ENGINE" in self.stage_counts
+        if self.version == str(MYRIAD_X.format):
+            return MYRIAD_X.name + ("" if has_engine_stage else " (it does not use the neural engine)")
+        return f"{MYRIAD_X.name}, under the firmware of OpenVINO 2020" if has_engine_stage else MYRIAD_2.name
+
 
 def inspect_model(source: str, summary: ModelSummary) -> ModelInspection:
     return ModelInspection("model", source, **vars(summary))
@@ -113,7 +118,7 @@ def inspect_blob(source: str, file: BlobFile, with_stages: bool) -> BlobInspecti
     return BlobInspection(
         kind="blob",
         source=source,
-        version="6.0",
+        version=str(executable.format),
         inputs=tuple(map(_facts, blob.inputs)),
         outputs=tuple(map(_facts, blob.outputs)),
         shaves=executable.shaves,

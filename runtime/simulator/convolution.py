@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from ncc.backends.myriad.format import CHW, HWC, NCHW, NHWC, Code, DataType
+from ncc.backends.myriad.format import CHW, HWC, NCHW, NHWC, Code
 from ncc.runtime.simulator.budget import Array, require
 from ncc.runtime.simulator.operands import Operands, Preparer, broadcast_shape, widen
 from ncc.runtime.simulator.windows import Sweep, Windows
@@ -59,8 +59,8 @@ def _conv(op: Operands) -> None:
     windows = _conv_windows(op, x, out)
     correlate = windows.correlator(len(out))
     if op.has("temporary"):
-        require(op.buffer("temporary").dtype == DataType.U8, "its temporary buffer is not U8")
-        temporary = op.memory.view(op.buffer("temporary"))
+        require(op.buffer("temporary").is_compact, "its temporary buffer has gaps")
+        temporary = op.memory.view(op.buffer("temporary")).view(np.uint8)
         needed = 2 * windows.taps * len(x) * out[0].size + _IM2COL_SPARE_BYTES
         require(temporary.size >= needed, f"its temporary buffer has {temporary.size:,} bytes, and needs {needed:,}")
         op.budget.spend(temporary.size // 16)
@@ -115,7 +115,10 @@ def _deconv(op: Operands) -> None:
 def _fully_connected(op: Operands) -> None:
     x, out, stored = op.view("input"), op.view("output"), op.view("weights")
     for buffer in (op.buffer("input"), op.buffer("output")):
-        require(buffer.order & 0xF == 3 and buffer.size("N") == 1, "it takes one item, with C innermost")
+        is_one_row = buffer.elements == buffer.dims[0]
+        require(
+            (buffer.order & 0xF == 3 or is_one_row) and buffer.size("N") == 1, "it takes one item, with C innermost"
+        )
     require(stored.size == x.size * out.size, f"it has {stored.size:,} weights, and needs {x.size * out.size:,}")
     weights = op.unpacked("weights", "stored", lambda: widen(stored))
     shape = (*[1] * (out.ndim - 1), out.shape[-1])

@@ -137,7 +137,7 @@ class _Step:
 
 def _prepare(stage: Stage, memory: Memory, budget: Budget, model: EngineModel) -> Operands:
     require(stage.code in SPECS, f"ncc has no description of stage type {int(stage.code)}")
-    require(stage.is_described, "its buffers or parameters are not those of OpenVINO 2021.4.2")
+    require(stage.is_described, "its format has no such stage, or gives it other buffers or parameters")
     operands = Operands(stage, memory, budget, model)
     has_no_work = stage.has_run_time_dims and not any(buffer.elements for buffer in stage.writes)
     if not has_no_work:

@@ -36,7 +36,12 @@ class Operands:
 
         roles, buffers = stage.roles, stage.buffers
         lacks_temporary = stage.code == Code.IM2COL_CONV and len(buffers) == len(roles) - 1  # a fault of the vendor's
-        require(len(buffers) == len(roles) or lacks_temporary, f"it has {len(buffers)} buffers, not {len(roles)}")
+        # OpenVINO 2020.1 lists a dense layer's biases here too, and leaves them to a stage of their own.
+        lists_biases = stage.code == Code.FC and len(buffers) == len(roles) + 1
+        require(
+            len(buffers) == len(roles) or lacks_temporary or lists_biases,
+            f"it has {len(buffers)} buffers, not {len(roles)}",
+        )
         for buffer in stage.writes:
             require(buffer.area not in (Area.INPUT, Area.CONSTANT), f"it writes to the {buffer.area.name} area")
         self._buffers = {role: buffer for role, buffer in zip(roles, buffers) if buffer.area != Area.NONE}

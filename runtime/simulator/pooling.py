@@ -29,9 +29,15 @@ def _pool(op: Operands) -> None:
     op.write(out, shape, average)
 
 
-def _global_max_pool(op: Operands) -> None:
+def _global_pool(op: Operands) -> None:
     x, out = op.batched_images()
-    op.write(out, (*x.shape[:2], 1, 1), lambda: widen(x).max(axis=(2, 3), keepdims=True))
+    reduce = np.max if op.stage.code == Code.GLOBAL_MAX_POOL else np.mean
+    op.write(out, (*x.shape[:2], 1, 1), lambda: reduce(widen(x), axis=(2, 3), keepdims=True))
 
 
-PREPARERS: dict[int, Preparer] = {Code.MAX_POOL: _pool, Code.AVG_POOL: _pool, Code.GLOBAL_MAX_POOL: _global_max_pool}
+PREPARERS: dict[int, Preparer] = {
+    Code.MAX_POOL: _pool,
+    Code.AVG_POOL: _pool,
+    Code.GLOBAL_MAX_POOL: _global_pool,
+    Code.GLOBAL_AVG_POOL: _global_pool,
+}

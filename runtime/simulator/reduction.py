@@ -127,5 +127,6 @@ PREPARERS: dict[int, Preparer] = {
     Code.MVN: _mvn,
     Code.NORMALIZE: _normalize,
     Code.TOP_K: _top_k,
+    Code.ARG_MAX: _top_k,
     **dict.fromkeys(_REDUCTIONS, _reduce),
 }

@@ -46,7 +46,9 @@ def _images(op: Operands) -> tuple[Array, Array]:
 def _resample(op: Operands) -> None:
     x, out = _images(op)
     p = op.params
-    require((p.antialias, p.factor, p.kind) == (0, -1, 0), "only plain nearest resizing is described")
+    require((p.antialias, p.kind) == (0, 0), "only plain nearest resizing is described")
+    agrees = p.factor == -1 or all(abs(p.factor * old - new) < 1 for old, new in zip(x.shape[1:], out.shape[1:]))
+    require(agrees, f"its factor {p.factor:g} is not the ratio of its sizes")
     require(p.rounding <= max(Rounding), f"its rounding mode {p.rounding} is unknown")
 
     def along(image: Array, axis: int) -> Array:

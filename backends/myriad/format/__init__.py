@@ -1,4 +1,4 @@
-"""Blob format 6.0. The parameters of software stages are in `ncc.backends.myriad.format.params`."""
+"""Blob formats 5.0 and 6.0. The parameters of software stages are in `ncc.backends.myriad.format.params`."""
 
 from ncc.backends.myriad.format.chips import MYRIAD_2, MYRIAD_X, SLICE_BYTES, Chip
 from ncc.backends.myriad.format.container import HEADER_BYTES, Executable, Header
@@ -44,12 +44,15 @@ from ncc.backends.myriad.format.tensors import (
     order_name,
     plain_order,
 )
+from ncc.backends.myriad.format.versions import FORMAT_5, FORMAT_6, Format
 from ncc.backends.myriad.format.writer import encode, encoded_size
 
 __all__ = [
     "ABSENT",
     "CHW",
     "ELTWISE_CODES",
+    "FORMAT_5",
+    "FORMAT_6",
     "HEADER_BYTES",
     "HWC",
     "MAX_RANK",
@@ -78,6 +81,7 @@ __all__ = [
     "EngineOp",
     "EngineParams",
     "Executable",
+    "Format",
     "Header",
     "Opaque",
     "Outline",

@@ -1,8 +1,19 @@
 """The chips that run blobs, and what each has to share among its streams."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from ncc.backends.myriad.format.versions import FORMAT_5, FORMAT_6, Format
 
 SLICE_BYTES = 128 * 1024
+
+
+class ProvenSizes(NamedTuple):
+    """Owners ran stages up to these sizes, and saw hangs or garbage not far beyond."""
+
+    length: int  # of a side of what a convolution or a pool reads or writes
+    product_side: int  # the rows or columns of a matrix product, and so the outputs of a dense layer
+    product_elements: int
 
 
 @dataclass(frozen=True)
@@ -12,6 +23,9 @@ class Chip:
     slices: int
     max_streams: int
     has_engine: bool
+    format: Format  # the one that its firmware runs
+    is_channel_minor: bool = False  # the layout in which its owners have run convolutions
+    proven: ProvenSizes | None = None
 
     def share(self, streams: int) -> tuple[int, int]:
         """Return the most SHAVEs and slices that each of `streams` streams can have.
@@ -22,5 +36,14 @@ class Chip:
         return min(slices, self.shaves - slices * (streams - 1)), slices
 
 
-MYRIAD_2 = Chip("Myriad 2", shaves=12, slices=12, max_streams=3, has_engine=False)
-MYRIAD_X = Chip("Myriad X", shaves=16, slices=19, max_streams=3, has_engine=True)
+MYRIAD_2 = Chip(
+    "Myriad 2",
+    shaves=12,
+    slices=12,
+    max_streams=3,
+    has_engine=False,
+    format=FORMAT_5,
+    is_channel_minor=True,
+    proven=ProvenSizes(length=2048, product_side=10_000, product_elements=80_000),
+)
+MYRIAD_X = Chip("Myriad X", shaves=16, slices=19, max_streams=3, has_engine=True, format=FORMAT_6)

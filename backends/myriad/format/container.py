@@ -6,12 +6,11 @@ from typing import NamedTuple
 from ncc.backends.myriad.format.description import Description
 from ncc.backends.myriad.format.stages import Code, Stage
 from ncc.backends.myriad.format.tensors import BlobPort
+from ncc.backends.myriad.format.versions import FORMAT_6, FORMATS, Format
 
 PREAMBLE = b"\x7felf".ljust(16, b"\0") + bytes([1, 0, 2, 0, 2]).ljust(24, b"\0") + b"\xa0\x01".ljust(12, b"\0")
 MAGIC = 9709
-VERSION = (6, 0)
 BORDER_MARK = 0x7F83FF19
-NAME_ALIGNMENT = 16
 SIZE_LIMIT_BYTES = 2**31  # every size and offset lies below it, since the vendor's code holds them in signed words
 
 
@@ -39,6 +38,10 @@ class Header(NamedTuple):
     stages_offset: int
     constants_offset: int
 
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.version_major, self.version_minor]
+
 
 HEADER_WORDS = struct.Struct(f"<{len(Header._fields)}I")
 HEADER_BYTES = len(PREAMBLE) + HEADER_WORDS.size  # what a host sends first, for the device to check
@@ -57,12 +60,13 @@ class Executable(NamedTuple):
     inputs: tuple[BlobPort, ...]
     outputs: tuple[BlobPort, ...]
     stages: tuple[Stage, ...]
-    constants_bytes: int  # the tensors' part of the constant section, which the shape tables follow
+    constants_bytes: int  # the tensors' part of the constant section, which any shape tables follow
     bss_bytes: int
     shaves: int
     slices: int
     batch: int = 1  # the stages run this many times, each time on the next item of every port
     description: Description = Description()
+    format: Format = FORMAT_6
 
     @property
     def input_bytes(self) -> int:

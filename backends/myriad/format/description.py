@@ -60,11 +60,19 @@ def encode_description(description: Description) -> bytes:
     return record.rjust(align(len(record)), b"\0")
 
 
+def record_bytes(constants: memoryview) -> int:
+    """Return the size of the record at the end of a constant section, which is 0 if there is none."""
+    if len(constants) < _TRAILER.size or constants[-len(_MARK) :] != _MARK:
+        return 0
+    length, _, _ = _TRAILER.unpack(constants[-_TRAILER.size :])
+    return min(align(length + _TRAILER.size), len(constants))
+
+
 def decode_description(constants: memoryview) -> Description:
     """Read the record at the end of a constant section, if there is one."""
-    end = len(constants) - _TRAILER.size
-    if end < 0 or constants[-len(_MARK) :] != _MARK:
+    if not record_bytes(constants):
         return Description()
+    end = len(constants) - _TRAILER.size
     length, version, _ = _TRAILER.unpack_from(constants, end)
     if version > _VERSION:
         raise BlobError(f"the blob describes itself in version {version}, which is a later ncc's", fix="upgrade ncc")

@@ -85,5 +85,18 @@ class LstmParams(NamedTuple):
     outputs: I32
 
 
+class ShortLstmParams(NamedTuple):
+    """Format 5.0 never gives the last hidden state apart."""
+
+    forward: I32
+    steps: I32
+    batch: I32
+    has_cell: I32
+
+    @property
+    def outputs(self) -> int:
+        return 2 if self.has_cell else 1
+
+
 class OutShapeParams(NamedTuple):
     copies_zeros: I32

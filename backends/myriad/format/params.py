@@ -272,6 +272,36 @@ class InterpParams(NamedTuple):
     coordinates: U32 = Coordinates.ASYMMETRIC
 
 
+class ShortResampleParams(NamedTuple):
+    """Format 5.0 has one nearest mode."""
+
+    antialias: I32
+    factor: F32  # or -1
+    kind: U32
+
+    @property
+    def coordinates(self) -> int:
+        return Coordinates.HALF_PIXEL
+
+    @property
+    def rounding(self) -> int:
+        return Rounding.TIES_UP
+
+
+class ShortInterpParams(NamedTuple):
+    """Format 5.0 has two bilinear modes."""
+
+    align_corners: I32
+
+    @property
+    def mode(self) -> int:
+        return InterpParams().mode
+
+    @property
+    def coordinates(self) -> int:
+        return Coordinates.ALIGN_CORNERS if self.align_corners else Coordinates.ASYMMETRIC
+
+
 @cache
 def _layout(family: type, integers: bool) -> tuple[struct.Struct, tuple[int, ...]]:
     """Return a family's wire format, and each field's length, which is 0 for a scalar."""

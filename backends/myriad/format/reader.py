@@ -1,4 +1,4 @@
-"""Decoding: from the bytes of any 6.0 blob to an `Executable`.
+"""Decoding: from the bytes of any blob to an `Executable`.
 
 The reader trusts nothing, and its work is bounded by the file's size. It checks that the records are well formed;
 whether the stages are sound is the verifier's question.
@@ -16,16 +16,16 @@ from ncc.backends.myriad.format.container import (
     MAGIC,
     PREAMBLE,
     SIZE_LIMIT_BYTES,
-    VERSION,
     Executable,
     Header,
     area_bytes,
 )
-from ncc.backends.myriad.format.description import Description, decode_description
+from ncc.backends.myriad.format.description import Description, decode_description, record_bytes
 from ncc.backends.myriad.format.engine import EngineParams, read_descriptor
 from ncc.backends.myriad.format.params import Opaque, unpack_params
-from ncc.backends.myriad.format.stages import SPECS, Code, Stage, families_of, has_integer_params, known_code
+from ncc.backends.myriad.format.stages import Code, Stage, has_integer_params, known_code
 from ncc.backends.myriad.format.tensors import MAX_RANK, Area, BlobPort, Buffer, DataType, is_valid_order
+from ncc.backends.myriad.format.versions import FORMATS
 from ncc.compiler.errors import BlobError, printable
 
 Bytes = bytes | bytearray | memoryview
@@ -33,8 +33,6 @@ Bytes = bytes | bytearray | memoryview
 _TYPES = tuple(DataType)
 _AREAS = tuple(Area)
 _NCSDK2_MAGIC = 8708  # it follows a preamble of 34 or 52 bytes
-# blobconverter writes the OpenVINO release in place of the format's version.
-_RELEASES_OF_VERSION = ((2020, 4), (2021, 1), (2021, 2), (2021, 3), (2021, 4), (2022, 1))
 _RECOMPILE = "recompile the original model with `ncc compile MODEL`"
 
 
@@ -84,9 +82,9 @@ def _read_header(data: Bytes) -> Header:
     header = Header(*HEADER_WORDS.unpack_from(data, len(PREAMBLE)))
     if header.magic != MAGIC:
         raise BlobError(f"not a Myriad blob: its magic number is {header.magic}, not {MAGIC}")
-    if (header.version_major, header.version_minor) not in (VERSION, *_RELEASES_OF_VERSION):
+    if (header.version_major, header.version_minor) not in FORMATS:
         version = f"{header.version_major}.{header.version_minor}"
-        raise BlobError(f"the blob has format {version}, and ncc reads only 6.0", fix=_RECOMPILE)
+        raise BlobError(f"the blob has format {version}, and ncc reads only 5.0 and 6.0", fix=_RECOMPILE)
     if len(data) < header.file_bytes:  # OpenVINO 2022 may append records that only its own host reads
         raise BlobError(f"the blob is cut short: it has {len(data):,} bytes, and its header says {header.file_bytes:,}")
     offsets = [HEADER_BYTES, *header[-4:], header.file_bytes]
@@ -142,6 +140,7 @@ class Reader:
     def __init__(self, data: Bytes) -> None:
         self._data = memoryview(data).toreadonly()
         header = _read_header(self._data)
+        self._format = header.format
         self.constants = self._data[header.constants_offset : header.file_bytes]
         self._tables: dict[tuple[int, int], tuple[int, ...]] = {}
         inputs = self._port_list("input", header.inputs_offset, header.outputs_offset, header.input_count)
@@ -162,9 +161,10 @@ class Reader:
             raise _damaged(f"in stage {len(stages)}, {error.message}") from None
         if cursor.left >= 64 or any(cursor.data[cursor.position :]):
             raise _damaged(f"it has more stages than the {header.stage_count} in its header")
-        tensors_end = min((offset for offset, _ in self._tables), default=len(self.constants))
-        resources = header.bss_bytes, header.shaves, header.slices
-        return Executable(inputs, outputs, tuple(stages), tensors_end, *resources, header.batch, description)
+        described_from = len(self.constants) - record_bytes(self.constants)
+        tensors_end = min((offset for offset, _ in self._tables), default=described_from)
+        resources = header.bss_bytes, header.shaves, header.slices, header.batch
+        return Executable(inputs, outputs, tuple(stages), tensors_end, *resources, description, self._format)
 
     def table(self, offset: int, rank: int) -> tuple[int, ...]:
         """Return the dims or strides at this offset of the constant section."""
@@ -177,9 +177,14 @@ class Reader:
 
     def _tensor(self, cursor: _Cursor, may_vary: bool = False) -> Buffer:
         """Read a descriptor, as a buffer that has no place yet."""
-        dtype, order, rank, dims_area, dims, strides_area, strides = cursor.words(7)
-        if dtype >= len(_TYPES) or not 1 <= rank <= MAX_RANK or max(dims_area, strides_area) >= len(_AREAS):
-            raise BlobError("a tensor has an unknown type, rank or area")
+        dtype, order, rank = cursor.words(3)
+        if dtype >= len(_TYPES) or not 1 <= rank <= MAX_RANK:
+            raise BlobError("a tensor has an unknown type or rank")
+        if self._format.has_inline_shapes:
+            return Buffer(_TYPES[dtype], order, cursor.words(rank), cursor.words(rank), Area.NONE, 0)
+        dims_area, dims, strides_area, strides = cursor.words(4)
+        if max(dims_area, strides_area) >= len(_AREAS):
+            raise BlobError("a tensor's shape lies in an unknown area")
         if dims_area == strides_area == Area.CONSTANT:
             return Buffer(_TYPES[dtype], order, self.table(dims, rank), self.table(strides, rank), Area.NONE, 0)
         if not may_vary or dims_area not in (Area.BSS, Area.CMX) or strides_area != Area.CONSTANT:
@@ -223,10 +228,11 @@ class Reader:
         try:
             buffers = self._buffers(record, may_vary=True)
         except BlobError as error:
-            if code in SPECS and not isinstance(error, _DynamicShapeError):
+            if self._format.has(code) and not isinstance(error, _DynamicShapeError):
                 raise
             return Stage(code, Opaque(data, bytes(record.data[start:])), (), shaves)
-        readings = (unpack_params(family, data, has_integer_params(code, buffers)) for family in families_of(code))
+        families = self._format.families.get(code, ())
+        readings = (unpack_params(family, data, has_integer_params(code, buffers)) for family in families)
         return Stage(code, next((params for params in readings if params is not None), Opaque(data)), buffers, shaves)
 
     def _engine_stage(self, data: memoryview, record: _Cursor, shaves: int) -> Stage:

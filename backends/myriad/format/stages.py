@@ -47,6 +47,7 @@ class Code(IntEnum):
     IM2COL_CONV = 49
     HW_FC_RELAYOUT = 56
     CLAMP = 57
+    GLOBAL_AVG_POOL = 59
     GLOBAL_MAX_POOL = 60
     GRN = 61
     MVN = 62
@@ -56,6 +57,7 @@ class Code(IntEnum):
     PAD = 71
     RESAMPLE = 72
     UPSAMPLING = 73
+    ARG_MAX = 74
     DIV = 75
     MIN = 76
     SQUARED_DIFF = 77
@@ -153,6 +155,7 @@ REDUCE_CODES = frozenset({Code.REDUCE_AND, Code.REDUCE_MIN, Code.REDUCE_MAX, Cod
 _UNARY = ("input", "output")
 _WEIGHTED = (*_UNARY, "weights")
 _SCATTER = (*_UNARY, "indices", "updates", "axis")
+_TOP_K = ("input", "k", "output", "output_indices")
 _SSD = ("offsets", "scores", "priors", "objectness", "prior_offsets", "output", "temporary")
 _NMS = ("boxes", "scores", "limit", "overlap", "threshold", "output", "output_shape", "temporary")
 _LSTM = ("input", "hidden", "cell", "weights", "biases", "output", "output_hidden", "output_cell", "temporary")
@@ -205,6 +208,7 @@ SPECS: dict[int, StageSpec] = {
     Code.DEPTH_DECONV: StageSpec(p.DeconvParams, _WEIGHTED, _ALL),
     Code.MAX_POOL: StageSpec(p.PoolParams, _UNARY, _ALL),
     Code.AVG_POOL: StageSpec(p.PoolParams, _UNARY, _ALL),
+    Code.GLOBAL_AVG_POOL: StageSpec(p.PoolParams, _UNARY, _ALL),
     Code.GLOBAL_MAX_POOL: StageSpec(p.PoolParams, _UNARY, _ALL),
     Code.FC: StageSpec(p.NoParams, _WEIGHTED, _ALL),
     Code.GEMM: StageSpec(p.GemmParams, ("a", "b", "c", "output"), _ALL),
@@ -215,7 +219,7 @@ SPECS: dict[int, StageSpec] = {
     Code.MVN: StageSpec(p.MvnParams, _UNARY, _ALL),
     Code.NORMALIZE: StageSpec(p.NormalizeParams, (*_UNARY, "scales"), _ALL),
     **dict.fromkeys(REDUCE_CODES, StageSpec(p.ReduceParams, (*_UNARY, "axes"), _FLEXIBLE)),
-    Code.TOP_K: StageSpec(p.TopKParams, ("input", "k", "output", "output_indices"), _FLEXIBLE),
+    **dict.fromkeys((Code.TOP_K, Code.ARG_MAX), StageSpec(p.TopKParams, _TOP_K, _FLEXIBLE)),
     Code.RESAMPLE: StageSpec(p.ResampleParams, _UNARY, _ALL),
     Code.INTERP: StageSpec(p.InterpParams, _UNARY, _ALL),
     # Detection. Among few boxes StaticShapeNMS takes one SHAVE.
@@ -250,13 +254,6 @@ def stage_name(code: int) -> str:
     return _CODES[code].name if code in _CODES else f"STAGE_{code}"
 
 
-def families_of(code: int) -> tuple[type, ...]:
-    """Return the forms that a stage's parameters can have, which differ in length."""
-    if code not in SPECS:
-        return ()
-    return (SPECS[code].params, p.ShortMvnParams) if code == Code.MVN else (SPECS[code].params,)
-
-
 def has_integer_params(code: int, buffers: tuple[Buffer, ...]) -> bool:
     return code in ELTWISE_CODES and bool(buffers) and buffers[0].dtype == DataType.S32
 
@@ -265,7 +262,7 @@ class Stage(NamedTuple):
     """One step of a blob. Only a hardware stage has a `guest`, which runs at the same time."""
 
     code: int  # a `Code`, unless the blob has a stage that ncc has never heard of
-    params: Any  # an instance of `SPECS[code].params`, or `Opaque`
+    params: Any  # of one of the families that its format gives the code, or `Opaque`
     buffers: tuple[Buffer, ...]
     shaves: int
     guest: "Stage | None" = None
@@ -297,7 +294,7 @@ class Stage(NamedTuple):
                 wanted = {"c": params.has_c}
             case Code.BROADCAST:
                 wanted = {"axes": params.mode == 1}
-            case Code.TOP_K:
+            case Code.TOP_K | Code.ARG_MAX:
                 wanted = {"output": params.has_values, "output_indices": params.has_indices}
             case Code.DETECTION_OUTPUT:
                 wanted = {"objectness": params.refined, "prior_offsets": params.refined}

@@ -12,17 +12,15 @@ from ncc.backends.myriad.format.container import (
     HEADER_BYTES,
     HEADER_WORDS,
     MAGIC,
-    NAME_ALIGNMENT,
     PREAMBLE,
     SIZE_LIMIT_BYTES,
-    VERSION,
     Executable,
     Header,
 )
 from ncc.backends.myriad.format.description import encode_description
 from ncc.backends.myriad.format.engine import EngineParams, write_descriptor
 from ncc.backends.myriad.format.params import Opaque, pack_params, params_bytes
-from ncc.backends.myriad.format.stages import Stage, families_of, has_integer_params
+from ncc.backends.myriad.format.stages import Stage, has_integer_params
 from ncc.backends.myriad.format.tensors import Area, BlobPort, Buffer, align
 from ncc.compiler.errors import DoesNotFitError, ModelError
 
@@ -95,7 +93,7 @@ def _lay_out(executable: Executable) -> _Layout:
     header = Header(
         MAGIC,
         record_offset + len(record),
-        *VERSION,
+        *executable.format.version,
         len(executable.inputs),
         len(executable.outputs),
         len(executable.stages),
@@ -125,6 +123,7 @@ class RecordWriter:
     def __init__(self, executable: Executable, locate: TableLocator) -> None:
         self.misfits: list[Stage] = []  # their parameters do not fit their fields, and zeros keep their place
         self._executable = executable
+        self._format = executable.format
         self._locate = locate
         self._ports = {Area.INPUT: executable.inputs, Area.OUTPUT: executable.outputs}
 
@@ -136,12 +135,13 @@ class RecordWriter:
     def _port_list(self, ports: Sequence[BlobPort]) -> list[int]:
         words: list[int] = []
         for index, port in enumerate(ports):
-            name = port.name.encode()
-            name = name.ljust(align(len(name) + 1, NAME_ALIGNMENT), b"\0")
+            name = self._format.name_field(port.name)
             words += (index, port.offset, len(name), *_words(name), *self._tensor(port))
         return words
 
     def _tensor(self, tensor: BlobPort | Buffer) -> tuple[int, ...]:
+        if self._format.has_inline_shapes:
+            return tensor.dtype, tensor.order, len(tensor.dims), *tensor.dims, *tensor.strides
         dims = (isinstance(tensor, Buffer) and tensor.dims_at) or (Area.CONSTANT, self._locate(tensor.dims))
         return tensor.dtype, tensor.order, len(tensor.dims), *dims, Area.CONSTANT, self._locate(tensor.strides)
 
@@ -166,7 +166,7 @@ class RecordWriter:
         params = stage.params
         if isinstance(params, Opaque):
             return _words(params.data)
-        assert type(params) in families_of(stage.code), f"{stage.name} cannot take {params!r}"
+        assert type(params) in self._format.families[stage.code], f"{stage.name} cannot take {params!r}"
         if not isinstance(params, EngineParams):
             assert stage.guest is None, f"{stage.name} cannot have a guest"
             packed = pack_params(stage.params, has_integer_params(stage.code, stage.buffers))

@@ -24,14 +24,6 @@ ACTIVATION_CODES = frozenset(
     | {Code.MISH}
 )
 
-# Every eltwise stage takes FP16 throughout. These take more.
-_ALSO_S32 = frozenset(
-    {
-        *(Code.SUM, Code.PROD, Code.MAX, Code.MIN, Code.DIV, Code.EQUAL, Code.GREATER_EQUAL),
-        *(Code.LOGICAL_NOT, Code.LOGICAL_AND, Code.SELECT),
-    }
-)
-_FP16_TO_S32 = frozenset({Code.EQUAL, Code.GREATER, Code.LESS})
 _INPUT_COUNTS: dict[int, int] = {Code.LOGICAL_NOT: 1, Code.SELECT: 3}
 _POST_OPS = (Code.RELU, Code.LEAKY_RELU, Code.CLAMP)
 
@@ -49,8 +41,8 @@ def _eltwise(audit: Audit, stage: Stage) -> None:
     all_fp16 = set(types) == {FP16}
     audit.require(
         all_fp16
-        or (set(types) == {S32} and code in _ALSO_S32)
-        or (types == (FP16, FP16, S32) and code in _FP16_TO_S32)
+        or (set(types) == {S32} and code in audit.executable.format.integer_eltwise)
+        or (types == (FP16, FP16, S32) and code in audit.executable.format.integer_comparisons)
         or types == (S32, FP16, FP16, FP16),
         "types",
         "it does not take this mix of types",

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ncc.backends.myriad.format import HEADER_BYTES, BlobPort, DataType, Header, align, compact_strides
-from ncc.backends.myriad.format.container import NAME_ALIGNMENT, PREAMBLE
+from ncc.backends.myriad.format import HEADER_BYTES, BlobPort, DataType, Format, Header, align, compact_strides
+from ncc.backends.myriad.format.container import PREAMBLE
 from ncc.backends.myriad.format.side_ports import SHAPE_SUFFIX, shape_ports
 from ncc.backends.myriad.verifier.findings import Audit
 
-_PORT_RECORD_BYTES = 40  # without the name
+_PORT_RECORD_BYTES = 24  # without the name and the shape
 
 
 def check(audit: Audit, blob: bytes, header: Header) -> None:
@@ -15,8 +15,8 @@ def check(audit: Audit, blob: bytes, header: Header) -> None:
     audit.require(blob.startswith(PREAMBLE), "container", "the preamble is not the constant one")
     for end, start in (
         (HEADER_BYTES, header.inputs_offset),
-        (header.inputs_offset + _list_bytes(executable.inputs), header.outputs_offset),
-        (header.outputs_offset + _list_bytes(executable.outputs), header.stages_offset),
+        (header.inputs_offset + _list_bytes(executable.inputs, header.format), header.outputs_offset),
+        (header.outputs_offset + _list_bytes(executable.outputs, header.format), header.stages_offset),
     ):
         padded = start == align(end) and not any(blob[end:start])
         audit.require(padded, "container", "each section must follow the last at a multiple of 64, after zeros")
@@ -45,5 +45,6 @@ def check(audit: Audit, blob: bytes, header: Header) -> None:
             end = port.offset + port.size_bytes * executable.batch
 
 
-def _list_bytes(ports: tuple[BlobPort, ...]) -> int:
-    return sum(_PORT_RECORD_BYTES + align(len(port.name.encode()) + 1, NAME_ALIGNMENT) for port in ports)
+def _list_bytes(ports: tuple[BlobPort, ...], version: Format) -> int:
+    shapes = sum(8 * len(port.dims) if version.has_inline_shapes else 16 for port in ports)
+    return shapes + sum(_PORT_RECORD_BYTES + len(version.name_field(port.name)) for port in ports)

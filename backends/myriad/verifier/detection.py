@@ -15,6 +15,7 @@ from ncc.backends.myriad.verifier.operands import (
     require_one_image,
     require_plain_and_compact,
     require_s32,
+    require_scratch_type,
     require_temporary,
     same_shape_pair,
 )
@@ -50,7 +51,9 @@ def _detection_output(audit: Audit, stage: Stage) -> None:
         fits and result.elements >= 7 * p.pictures * p.rows, "shapes", "a buffer does not suit its parameters"
     )
     arrays = (18 * p.pictures + 2) * p.classes * p.priors + 4 * p.pictures * (p.classes + 1)
-    require_temporary(audit, temporary, arrays + 10 * audit.executable.shaves * (p.priors + 8) + 512)
+    require_scratch_type(audit, temporary)
+    elements = arrays + 10 * audit.executable.shaves * (p.priors + 8) + 512
+    require_temporary(audit, temporary, elements * temporary.dtype.itemsize)
     is_proven = (
         (p.share_location, p.background, p.code, p.variance_in_offsets) == (1, 0, CENTRE_CODE, 0)
         and (p.width, p.height, p.normalized, p.pictures, p.objectness, p.refined) == (1, 1, 1, 1, 0, 0)

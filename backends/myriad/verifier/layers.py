@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import prod
 
-from ncc.backends.myriad.format import CHW, REDUCE_CODES, Area, Buffer, Code, DataType, Stage
-from ncc.backends.myriad.format.params import ConvParams, Coordinates, Rounding
+from ncc.backends.myriad.format import CHW, REDUCE_CODES, Buffer, Code, DataType, Stage
+from ncc.backends.myriad.format.params import ConvParams, Coordinates, Rounding, ShortResampleParams
 from ncc.backends.myriad.verifier.findings import Audit
 from ncc.backends.myriad.verifier.operands import (
     Rule,
@@ -21,10 +21,12 @@ from ncc.backends.myriad.verifier.operands import (
     require_finite,
     require_fp16,
     require_one_image,
+    require_scratch_type,
     same_shape_pair,
 )
 
 _TESTED_NEAREST = ((Coordinates.ASYMMETRIC, Rounding.FLOOR), (Coordinates.HALF_PIXEL, Rounding.TIES_UP))
+_GLOBAL_POOLS = (Code.GLOBAL_MAX_POOL, Code.GLOBAL_AVG_POOL)
 _TESTED_BILINEAR = (Coordinates.ASYMMETRIC, Coordinates.ALIGN_CORNERS)
 
 
@@ -95,11 +97,9 @@ def _convolution(audit: Audit, stage: Stage) -> None:
         audit.require(stage.code == code, "kernel-choice", f"with these parameters it must be {code.name}")
     if stage.code == Code.IM2COL_CONV:
         temporary = stage.buffers[3]
-        audit.require(
-            (temporary.dtype, temporary.area) == (DataType.U8, Area.BSS), "types", "its scratch is U8, in BSS"
-        )
+        require_scratch_type(audit, temporary)
         columns = p.kernel_x * p.kernel_y * source.size("C") * result.size("W") * result.size("H")
-        require_dims(audit, temporary, (2 * columns + 64,))
+        require_dims(audit, temporary, ((2 * columns + 64) // temporary.dtype.itemsize,))
 
     kernel, channels = (p.kernel_x, p.kernel_y), source.size("C")
     failed = stage.code != Code.DEPTH_CONV and (
@@ -127,7 +127,7 @@ def _pool(audit: Audit, stage: Stage) -> None:
     _require_same(audit, source, result, "CN")
     _require_window(audit, stage)
     audit.require(stage.params.exclude_pad <= 1, "params", "its flag must be 0 or 1")
-    if stage.code == Code.GLOBAL_MAX_POOL:
+    if stage.code in _GLOBAL_POOLS:
         audit.require(result.size("W") == result.size("H") == 1, "shapes", "its output must be one pixel")
         return
     _require_covering(audit, stage)
@@ -257,7 +257,8 @@ def _resize(audit: Audit, stage: Stage) -> None:
         audit.require(sound, "params", "it must be linear, with its corner flag set exactly for those coordinates")
         tested = p.coordinates in _TESTED_BILINEAR
     else:
-        sound = (p.antialias, p.factor, p.kind) == (0, -1, 0) and p.rounding <= max(Rounding)
+        has_no_factor = p.factor == -1 or isinstance(p, ShortResampleParams)
+        sound = (p.antialias, p.kind) == (0, 0) and has_no_factor and p.rounding <= max(Rounding)
         audit.require(sound, "params", "it must be nearest, with no antialiasing and no factor")
         doubles = all(result.size(letter) == 2 * source.size(letter) for letter in "WH")
         tested = (p.coordinates, p.rounding) in _TESTED_NEAREST or (
@@ -269,7 +270,7 @@ def _resize(audit: Audit, stage: Stage) -> None:
 RULES: dict[int, Rule] = {
     **dict.fromkeys((Code.CONV, Code.DEPTH_CONV, Code.IM2COL_CONV), _convolution),
     **dict.fromkeys((Code.DECONV, Code.DEPTH_DECONV), _deconvolution),
-    **dict.fromkeys((Code.MAX_POOL, Code.AVG_POOL, Code.GLOBAL_MAX_POOL), _pool),
+    **dict.fromkeys((Code.MAX_POOL, Code.AVG_POOL, *_GLOBAL_POOLS), _pool),
     **dict.fromkeys((Code.LRN, Code.INNER_LRN), _lrn),
     **dict.fromkeys((Code.RESAMPLE, Code.INTERP), _resize),
     **dict.fromkeys(REDUCE_CODES, _reduce),
@@ -279,4 +280,5 @@ RULES: dict[int, Rule] = {
     Code.MVN: _mvn,
     Code.NORMALIZE: _normalize,
     Code.TOP_K: _top_k,
+    Code.ARG_MAX: _top_k,
 }

@@ -20,7 +20,6 @@ from ncc.backends.myriad.verifier.operands import (
 )
 
 FP16, U8, S32, FP32, _ = DataType
-_CONVERSIONS = {(U8, FP16), (FP32, FP16), (S32, FP16), (FP16, FP32), (FP16, S32), (S32, U8)}
 
 
 def _require_one_type(audit: Audit, source: Buffer, result: Buffer) -> None:
@@ -61,7 +60,8 @@ def _permute(audit: Audit, stage: Stage) -> None:
 def _convert(audit: Audit, stage: Stage) -> None:
     source, result = stage.buffers
     params = stage.params
-    audit.require((source.dtype, result.dtype) in _CONVERSIONS, "types", "there is no such conversion")
+    is_known = (source.dtype, result.dtype) in audit.executable.format.conversions
+    audit.require(is_known, "types", "there is no such conversion")
     _require_same_layout(audit, source, result)
     outer = range(2, len(source.dims))
     audit.require(is_tight(source, *outer) and is_tight(result, *outer), "gaps", "only its rows may be padded")

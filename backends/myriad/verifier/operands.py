@@ -8,7 +8,6 @@ from functools import lru_cache
 import numpy as np
 
 from ncc.backends.myriad.format import (
-    ABSENT,
     CHW,
     ELTWISE_CODES,
     HWC,
@@ -49,7 +48,8 @@ def check(audit: Audit, stage: Stage) -> None:
         dtype, order, dims, strides, area, offset = buffer[:6]
         if area == Area.NONE:
             audit.require(role in _MAY_BE_ABSENT.get(stage.code, ()), "operands", f"its {role} cannot be absent")
-            audit.require(buffer == ABSENT, "operands", "an absent buffer must be one FP16 at offset 0")
+            is_usual = buffer == audit.executable.format.absent(stage)
+            audit.require(is_usual, "operands", "an absent buffer must be one FP16 at offset 0, of its format's rank")
             continue
         span = _span(dtype, order, dims, strides)
         audit.require(span, "strides", "a buffer's order code, dims and strides must describe nested, dense rows")
@@ -129,6 +129,11 @@ def require_plain_and_compact(audit: Audit, *buffers: Buffer) -> None:
 def require_temporary(audit: Audit, buffer: Buffer, size_bytes: int) -> None:
     suits = buffer.area == Area.BSS and len(buffer.dims) == 1 and buffer.end - buffer.offset >= size_bytes
     audit.require(suits, "temporary", f"its scratch must be a vector of at least {size_bytes:,} bytes, in BSS")
+
+
+def require_scratch_type(audit: Audit, buffer: Buffer) -> None:
+    dtype = audit.executable.format.temporary_type
+    audit.require((buffer.dtype, buffer.area) == (dtype, Area.BSS), "types", f"its scratch is {dtype.name}, in BSS")
 
 
 def require_compact(audit: Audit, *buffers: Buffer) -> None:

@@ -28,7 +28,7 @@ HOSTILE_WORDS = (0, 1, 2, 3, 4, 5, 8, 255, 2**15, 2**24, 2**31 - 1, 2**31, 2**32
     [
         (Code.PROPOSAL, Opaque(b""), (), r"stage 0 \(PROPOSAL\): ncc has no description of stage type 64"),
         (999, Opaque(b""), (), "no description of stage type 999"),
-        (Code.MVN, Opaque(bytes(8)), (SCRATCH, OTHER), "not those of OpenVINO 2021.4.2"),
+        (Code.MVN, Opaque(bytes(8)), (SCRATCH, OTHER), "other buffers or parameters"),
         (Code.COPY, p.NoParams(), (SCRATCH,), "has 1 buffers, not 2"),
         (Code.COPY, p.NoParams(), (SCRATCH, None), "output buffer is absent"),
         (Code.COPY, p.NoParams(), (SCRATCH, OTHER._replace(offset=2**16 - 126)), "outside the 65,536 bytes of BSS"),

@@ -74,7 +74,7 @@ def test_damaged_words_give_a_result_or_a_clean_error():
     ("offset", "word", "message"),
     [
         (52, 1234, "magic number is 1234"),
-        (60, 5, "format 5.0"),
+        (60, 4, "format 4.0"),
         (68, 2**30, "in input 2"),
         (76, 2**30, "in stage 3"),
         (76, 1, "more stages"),
