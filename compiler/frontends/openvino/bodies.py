@@ -12,6 +12,7 @@ from ncc.compiler.frontends.importing.operands import check_unrolling, known_int
 from ncc.compiler.frontends.importing.plain import PlainWalk
 from ncc.compiler.frontends.importing.refusals import quoted, run_time_condition
 from ncc.compiler.frontends.openvino.layer import Body, Layer, Text
+from ncc.compiler.frontends.recipes.branches import either_branch
 from ncc.compiler.frontends.recipes.shapes import split_by
 from ncc.compiler.graph import Origin, Value
 
@@ -68,16 +69,22 @@ def _given_out(body: Body) -> list[Text]:
 
 def _holds(b: Builder, condition: Value) -> bool:
     if condition.data is None:
-        raise run_time_condition()
+        raise run_time_condition(condition)
     return bool(known_integer(b, condition, "condition"))
 
 
 def _branch(walk: IrWalk, node: Layer, operands: Sequence[Value]) -> list[Value]:
+    def results(name: str) -> list[Value]:
+        body = _body(node, name)
+        values = walk.run_body(node, body, {_tensor(body, entry): _operand(entry, operands) for entry in body.inputs})
+        return [values[_tensor(body, entry)] for entry in _given_out(body)]
+
     if not operands:
         raise NodeError("it has no condition")
-    body = _body(node, "then_body" if _holds(walk.progress.builder, operands[0]) else "else_body")
-    values = walk.run_body(node, body, {_tensor(body, entry): _operand(entry, operands) for entry in body.inputs})
-    return [values[_tensor(body, entry)] for entry in _given_out(body)]
+    b, condition = walk.progress.builder, operands[0]
+    if condition.data is None:
+        return [either_branch(b, condition, *pair) for pair in zip(results("then_body"), results("else_body"))]
+    return results("then_body" if _holds(b, condition) else "else_body")
 
 
 def _parts(b: Builder, entry: Text, x: Value) -> list[Value]:

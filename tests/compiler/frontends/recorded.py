@@ -12,6 +12,18 @@ from tests.cases.tolerance import assert_close
 from tests.compiler.frontends.tensorflow.references import tensors
 
 
+def written(case, folder, *suffixes):
+    """Return the path of the first of a case's files."""
+    for suffix in suffixes:
+        case[suffix].tofile(folder / f"case.{suffix}")
+    return folder / f"case.{suffixes[0]}"
+
+
+def is_first_of_kind(name):
+    """Random cases are numbered."""
+    return not name[-1].isdigit() or name.endswith("_0")
+
+
 def assert_graph_matches(path, case):
     outputs = evaluate(load_model(open_model(path), ImportRequest()).graph, tensors(case, "in:"))
     for name, want in tensors(case, "out:").items():

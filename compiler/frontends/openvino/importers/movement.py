@@ -19,6 +19,7 @@ from ncc.compiler.frontends.openvino.layer import Layer, importer
 from ncc.compiler.frontends.openvino.weights import type_name
 from ncc.compiler.frontends.recipes import blocks, shapes, tensorflow_ops, variable_shapes
 from ncc.compiler.frontends.recipes.counts import known_sizes
+from ncc.compiler.frontends.recipes.crops import cropped
 from ncc.compiler.frontends.recipes.masked_rows import sizes_of
 from ncc.compiler.frontends.recipes.scatter import scatter_flat
 from ncc.compiler.graph import Value
@@ -118,8 +119,11 @@ def plain_slice(
     b: Builder, node: Layer, x: Value, start: Value, stop: Value, step: Value, axes: Value | None = None
 ) -> Value:
     chosen = distinct_axes(known_integers(b, axes, "axes") if axes else range(start.size), x.rank)
+    steps = known_integers(b, step, "step", len(chosen))
+    if crop := cropped(b, x, start, stop, chosen, steps):
+        return crop
     starts, stops = known_sizes(b, start, "start", len(chosen)), known_sizes(b, stop, "stop", len(chosen))
-    for each in zip(chosen, starts, stops, known_integers(b, step, "step", len(chosen))):
+    for each in zip(chosen, starts, stops, steps):
         x = variable_shapes.sliced(b, x, *each)
     return x
 
@@ -135,10 +139,9 @@ def slice_scatter(
 
 @importer("StridedSlice")
 def strided_slice(b: Builder, node: Layer, x: Value, begin: Value, end: Value, strides: Value | None = None) -> Value:
-    starts, stops = known_integers(b, begin, "begin"), known_integers(b, end, "end", begin.size)
     steps = known_integers(b, strides, "strides", begin.size) if strides else [1] * begin.size
     masks = [sum(bool(bit) << place for place, bit in enumerate(node.integers(name, ()))) for name in _MASKS]
-    return shapes.subscript(b, x, shapes.masked_subscript(starts, stops, steps, masks))
+    return tensorflow_ops.strided_slice(b, x, begin, end, steps, masks)
 
 
 @importer("Reverse")

@@ -1,0 +1,1 @@
+"""The cases of tools/make_caffe_references.py."""
