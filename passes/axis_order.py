@@ -190,7 +190,7 @@ class _Problem:
         for source in region.sources:
             writer = self.regions.get(source)
             written = _perm(writer)
-            seconds = self._prices.software(source.size)
+            seconds = self._prices.transpose(source.size)
             distinct: dict[object, float] = {}
             for steps, reader, factor in self._chains[source]:
                 view = _view(source.shape, written, steps, _perm(reader))

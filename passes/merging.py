@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +12,19 @@ from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Value
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 from ncc.passes.fp16 import fits
-from ncc.passes.kernels import bias_as_channel, can_add_ones, dense_kernel, is_pointwise, ones_channel, parameters
+from ncc.passes.kernels import (
+    bias_as_channel,
+    can_add_ones,
+    dense_kernel,
+    is_mixer,
+    is_pointwise,
+    ones_channel,
+    parameters,
+)
 from ncc.passes.prices import Prices, price_of_conv
 
 _MOST_MERGED_WEIGHTS = 1 << 20  # beyond this the stage saved is nothing beside the layer, and the copy is slow
+_MOST_SIZE_RATIO = 64
 _MOST_MERGED_ELEMENTS = 1 << 18  # a larger result would crowd its readers out of on-chip memory
 
 
@@ -76,11 +86,39 @@ def merge_summed_convs(b: Rewriter, op: ops.Binary, left: Value, right: Value) -
     return b.emit(merged, large.inputs[0], b.constant(kernel), b.constant(inner_bias + outer_bias))
 
 
+@rule(ops.Concat)
+def merge_joined_convs(b: Rewriter, op: ops.Concat, *parts: Value) -> Value | None:
+    """A pointwise convolution that is joined to a larger one of the same input can be the centre of its kernel."""
+    if (
+        op.axis != 1
+        or len(parts) != 2
+        or not all(isinstance(part.op, ops.Conv) for part in parts)
+        or not b.used_once(*parts)
+    ):
+        return None
+    small, large = sorted(parts, key=lambda conv: math.prod(conv.inputs[1].shape[2:]))
+    assert isinstance(small.op, ops.Conv) and isinstance(large.op, ops.Conv)
+    source, (_, inputs, *size) = large.inputs[0], large.inputs[1].shape
+    if not is_mixer(small) or small.inputs[0] is not source or replace(small.op, pads=large.op.pads) != large.op:
+        return None
+    outputs, (top, _), (left, _) = b.node.shape[1], *large.op.pads
+    together = b.prices.convolution(b.node.size // outputs, inputs, outputs, math.prod(size))
+    if top >= size[0] or left >= size[1] or together >= sum(price_of_conv(b.prices, part) for part in parts):
+        return None
+    if not _are_alike_in_size(parts):
+        return None
+    widths = ((0, 0), (0, 0), (top, size[0] - top - 1), (left, size[1] - left - 1))
+    kernels, biases = zip(*map(parameters, parts))
+    kernel = np.concatenate([np.pad(each, widths) if part is small else each for part, each in zip(parts, kernels)])
+    b.credit(large)
+    return b.emit(large.op, source, b.constant(kernel), b.constant(np.concatenate(biases)))
+
+
 def merge_siblings(graph: Graph, options: PassOptions) -> Graph:
     """Run like convolutions of one input as one, whose result they share out by channel."""
     families: dict[object, list[Value]] = {}
     for node in graph.nodes if options.prices.convolves_in_place else ():
-        if isinstance(node.op, ops.Conv) and node.op.groups == 1:
+        if isinstance(node.op, ops.Conv) and node.op.groups == 1 and not _has_long_tail(node, graph):
             families.setdefault((node.op, node.inputs[0], node.inputs[1].shape[2:]), []).append(node)
     shares: dict[Value, tuple[list[Value], int]] = {}
     for family in families.values():
@@ -108,14 +146,29 @@ def merge_siblings(graph: Graph, options: PassOptions) -> Graph:
     return rewrite(graph, [take_share], options) if shares else graph
 
 
+def _has_long_tail(conv: Value, graph: Graph) -> bool:
+    """An activation runs beside its own convolution, but would have to wait for a shared one."""
+    return conv.size > _MOST_MERGED_ELEMENTS // 16 and any(
+        isinstance(reader.op, ops.Activation) for reader in graph.readers[conv]
+    )
+
+
+def _are_alike_in_size(convs: Sequence[Value]) -> bool:
+    """One power of two will scale all their weights, and must lose none of them."""
+    peaks = [np.abs(parameters(conv)[0]).max() for conv in convs]
+    return bool(max(peaks) <= _MOST_SIZE_RATIO * min(peaks))
+
+
 def _pays(family: list[Value], prices: Prices) -> bool:
     weights = family[0].inputs[1]
     outputs, elements = sum(member.shape[1] for member in family), sum(member.size for member in family)
     taps = math.prod(weights.shape[2:])
     if elements > _MOST_MERGED_ELEMENTS or outputs * weights.shape[1] * taps > _MOST_MERGED_WEIGHTS:
         return False
+    if not _are_alike_in_size(family):
+        return False
     together = prices.convolution(elements // outputs, weights.shape[1], outputs, taps)
     return together < sum(price_of_conv(prices, member) for member in family)
 
 
-RULES = (compose_convs, merge_summed_convs)
+RULES = (compose_convs, merge_summed_convs, merge_joined_convs)

@@ -25,7 +25,9 @@ class Prices(Protocol):
         """Whether a convolution reads a slice, and writes a piece of a concat, without a copy."""
 
     def software(self, elements: int) -> float:
-        """Price an elementwise op, a transpose, a pad or a gather."""
+        """Price an elementwise op, a pad or a gather."""
+
+    def transpose(self, elements: int) -> float: ...
 
     def copy(self, elements: int) -> float: ...
 

@@ -52,7 +52,11 @@ def upsample_inside_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bi
     outputs = weights.shape[0]
     direct = b.prices.convolution(b.node.size // outputs, inputs, outputs, 9)
     by_phases = b.prices.convolution(batch * (height + 1) * (width + 1), inputs, 4 * outputs, 4)
-    added = min(len(pieces), 2) * b.prices.software(b.node.size) + b.prices.weights((16 - 9) * inputs * outputs)
+    added = (
+        b.prices.transpose(b.node.size)
+        + (len(pieces) > 1) * b.prices.software(b.node.size)
+        + b.prices.weights((16 - 9) * inputs * outputs)
+    )
     if by_phases + added >= direct + b.prices.copy(doubled.size):
         return None
 

@@ -32,7 +32,7 @@ def test_work_moves_before_an_upsampling_but_an_activation_only_before_a_nearest
     assert kinds(optimized(m.finish(m.relu(m.add(x, m.random(4, 1, 1)))))) == expected
 
 
-@pytest.mark.parametrize(("all_convs", "tail"), [(True, "Concat"), (False, "RELU")])
+@pytest.mark.parametrize(("all_convs", "tail"), [(True, "Conv"), (False, "RELU")])
 def test_batch_norm_after_a_concat_folds_into_its_convolutions(all_convs, tail):
     m = Model()
     x = m.feed(1, 3, 5, 5)

@@ -9,3 +9,5 @@ SECONDS_PER_OPERAND_BYTE = 1.2e-10  # of a second operand in DDR, which is mostl
 SMALL_SHARE, SMALL_SPILLS = 0.25, 0.3
 BAND_BYTES = 320 * 1024  # the most of one tensor that CMX is likely to hold at a time
 LEAST_FOLDING_GAIN = 1.04  # folded layers have more weights, and their bands overlap more
+LEAST_SHAVE_GAIN = 1.1  # the rate of a depthwise layer on the SHAVEs rests on one network
+LEAST_REGROUPING_SECONDS = 8e-6  # a reshape may part a layer from its tail

@@ -9,7 +9,7 @@ from ncc.backends.myriad.cost.biases import BAND_BYTES
 from ncc.backends.myriad.cost.formula import YARDSTICK, EngineWork, SoftwareWork
 from ncc.backends.myriad.engine.geometry import best_mode, most_inputs, widest_tile
 from ncc.backends.myriad.engine.limits import MAX_CHANNELS, MAX_KERNEL, POOL_LANES
-from ncc.backends.myriad.format import Code, align
+from ncc.backends.myriad.format import MYRIAD_X, Code, align
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Shape
 from ncc.compiler.numerics import ceil_div
@@ -38,6 +38,9 @@ class ShavePrices:
 
     def software(self, elements: int) -> float:
         return YARDSTICK.alone(SoftwareWork(Code.SUM, elements, 2 * elements * _ELEMENT_BYTES), self._usual_shaves)
+
+    def transpose(self, elements: int) -> float:
+        return YARDSTICK.alone(SoftwareWork(Code.PERMUTE, elements, 2 * elements * _ELEMENT_BYTES), self._usual_shaves)
 
     def copy(self, elements: int) -> float:
         return YARDSTICK.alone(SoftwareWork(Code.COPY, elements * _ELEMENT_BYTES, elements * _ELEMENT_BYTES))
@@ -79,6 +82,18 @@ def banded_convolution(source: Shape, result: Shape, kernel: Shape, groups: int)
     if source_width > widest_tile(kernel[0], source_width // width, lanes):  # tiles side by side each take a copy
         seconds += bands * 2 * YARDSTICK.alone(SoftwareWork(Code.COPY, outputs * rows * width, runs=outputs * rows))
     return seconds
+
+
+def depthwise_on_shaves(source: Shape, result: Shape, taps: int) -> float:
+    """Price a depthwise convolution beside an engine, with the stage that adds its bias and a copy to spare CMX."""
+    elements, (shaves, _) = math.prod(result), MYRIAD_X.share(2)
+    size_bytes = _ELEMENT_BYTES * math.prod(source)
+    stages = (
+        SoftwareWork(Code.BIAS, elements, _ELEMENT_BYTES * elements),
+        SoftwareWork(Code.COPY, size_bytes, size_bytes),
+    )
+    convolution = YARDSTICK.alone(SoftwareWork(Code.DEPTH_CONV, math.prod(source), macs=elements * taps), shaves)
+    return convolution + sum(YARDSTICK.alone(stage, _FEW_SHAVES) for stage in stages)
 
 
 def engine_pool(elements: int, taps: int) -> float:

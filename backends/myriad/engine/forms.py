@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from ncc.backends.myriad.cost.biases import LEAST_SHAVE_GAIN
+from ncc.backends.myriad.cost.prices import banded_convolution, depthwise_on_shaves
 from ncc.backends.myriad.engine.axes import Axis, Padding
 from ncc.backends.myriad.engine.geometry import HANGING_POOL_SIZE, ConvGeometry, PoolGeometry
 from ncc.backends.myriad.engine.limits import MAX_KERNEL, MAX_STRIDE
 from ncc.backends.myriad.engine.tiling import can_tile
 from ncc.backends.myriad.format import align
+from ncc.backends.myriad.program.frames import frame_seconds
 from ncc.compiler import ops
 from ncc.compiler.graph import Shape
 
 _UNSUPPORTED_AVERAGE = ((3, 3), 2)  # kernel and stride
 _MOST_AVERAGE_STRIDE = 2  # nothing shows that a larger one runs, with more than one output
 FUSED_POOL = ops.Pool(ops.PoolFn.MAX, (2, 2), (2, 2))
+_TESTED_DEPTHWISE = ((3, 3), (5, 5), (7, 7))  # kernels that have device tests on the SHAVEs
+_MOST_SHAVE_PIXELS = 100
 _LEAST_PADDED_POOL_ROWS = 3  # with fewer in a tile, padding the input is cheaper
 
 
@@ -47,6 +52,24 @@ def _zero_padded_axes(op: ops.Conv | ops.Pool, x: Shape, kernel: Shape) -> list[
     if all(before == k // 2 and after <= (k - 1) // 2 for (before, after), k in zip(pads, kernel)):
         return [Axis(size, count, k, stride, Padding.ZEROS, k // 2) for size, count, k in zip(x[2:], counts, kernel)]
     return None
+
+
+def prefers_shaves(op: ops.Conv, x: Shape, weights: Shape) -> bool:
+    """On a very small map, the slices of a depthwise layer cost the engine more in stages and weights than in work."""
+    if (
+        not 1 < op.groups == x[1] == weights[0]
+        or x[0] > 1
+        or weights[2:] not in _TESTED_DEPTHWISE
+        or max(op.strides) > 2
+    ):
+        return False
+    result = (x[1], *ops.window_counts(x, weights[2:], op.strides, op.pads, op.dilations))
+    if result[1] * result[2] > _MOST_SHAVE_PIXELS:
+        return False
+    on_engine = banded_convolution(x[1:], result, weights[2:], op.groups)
+    if _zero_padded_axes(op, x, weights[2:]) is None:
+        on_engine += frame_seconds(ops.Pad(((0, 0), (0, 0), *op.pads)), *x[1:3])
+    return LEAST_SHAVE_GAIN * depthwise_on_shaves(x[1:], result, weights[2] * weights[3]) < on_engine
 
 
 def conv_geometry(op: ops.Conv, x: Shape, weights: Shape) -> ConvGeometry | None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost.biases import HOSTED_COPIES, SECONDS_PER_TILE_BYTE
+from ncc.backends.myriad.cost.biases import BAND_BYTES, SECONDS_PER_TILE_BYTE
 from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.engine.axes import Cut, column_spans, spans
 from ncc.backends.myriad.engine.descriptors import Convolution, Pooling
@@ -74,14 +74,21 @@ class EngineLayer(Layer):
             any(kernel.has_post_op for kernel in kernels[-1:]),
             any(kernel.is_activation for kernel in kernels[-1:]),
             any(kernel.vectors for kernel in kernels),
+            any(kernel.vectors for kernel in kernels)
+            or any(2 * view.data_bytes > BAND_BYTES for view in self._operands),
         )
         self.gains_by_pairs = bool(tail) and output.size >= _LEAST_PAIRED_ELEMENTS
+        self._has_host_after = False
         self._tiler = tiler(self.geometry)
         self._most_output_bytes = most_output_bytes(target.slices)
         self._data_bytes = target.cmx_bytes - SLICE_BYTES * self.shaves
         # Spare lanes could reach into the result where both lie in one concatenation.
         lanes = source.window(1, 0, self.geometry.readable_inputs)
         self._in_place = not tail and _engine_can_write(output) and not lanes.overlaps(output)
+
+    def precede(self, following: Layer) -> None:
+        """Learn what runs next. An engine layer that does not wait for this one can host the last tile's tail."""
+        self._has_host_after = isinstance(following, EngineLayer) and not following.source.interleaves(self.output)
 
     def input_rows(self, span: Span) -> Sequence[Span | None]:
         # Smaller tiles inside the span may have to grow past the span's own cut.
@@ -111,7 +118,7 @@ class EngineLayer(Layer):
         # A band is searched for often. Its tiles stay as they are, and either wait for DDR or have their input copied.
         waiting = YARDSTICK.engine(tiling.work).seconds - YARDSTICK.engine(tiling.work, reads_ddr=False).seconds
         read_bytes = self.source.data_bytes * rows // self.rows
-        copying = (1 - HOSTED_COPIES) * YARDSTICK.alone(SoftwareWork(Code.COPY, read_bytes, read_bytes))
+        copying = YARDSTICK.alone(SoftwareWork(Code.COPY, read_bytes, read_bytes))
         fetch_seconds = min(waiting * tiling.stages, copying if self._tiler.can_stage else math.inf)
         return Cost(tiling.seconds, fetch_seconds, tiling.tile_bytes, tiling.slack)
 
@@ -126,7 +133,7 @@ class EngineLayer(Layer):
             junk_has_room=in_place and is_planes,
             band_is_planes=is_planes,
             is_banded=pace is not Pace.WHOLE,
-            is_paired=pace is Pace.PAIRS,
+            is_paired=pace is Pace.PAIRS or self._has_host_after,
         )
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:

@@ -31,6 +31,7 @@ class Tail(NamedTuple):
     ends_in_post_op: bool = False  # which needs a compact result
     ends_in_activation: bool = False  # which needs whole planes, or short ones
     needs_rows: bool = False  # it takes two more copies, unless the tile covers whole rows
+    meets_ddr: bool = False  # it has an operand there, and so gets in the way of the engine's own reading
 
 
 class Surroundings(NamedTuple):
@@ -144,7 +145,10 @@ class Tiler:
             for block in self.blocks:
                 if best and block.pixel_seconds * pixels + block.tile_seconds >= best.merit:
                     continue
-                for columns in self._column_splits(block, narrowing):
+                splits = self._column_splits(block, narrowing)
+                if narrowing == 1 and (strips := self._strips(rows, around, block)):
+                    splits = [*splits, strips]
+                for columns in splits:
                     for tiling, fits in self._row_splits(rows, around, block, columns):
                         if not fits:
                             misfits.append(tiling)
@@ -171,6 +175,19 @@ class Tiler:
                 splits.append(self._split_columns(whole, low))
             self._columns[key] = [*splits, self._split_columns(most, geometry.rows.outputs)]
         return self._columns[key]
+
+    def _strips(self, rows: int, around: Surroundings, block: _Block) -> _Columns | None:
+        """Return strips so narrow that two of the full height fit, if the picture is too large for one tile."""
+        geometry = self._geometry
+        if around.is_banded or not (around.tail.ends_in_activation and geometry.may_cut_columns):
+            return None
+        room = min(around.spare_bytes // 2, around.most_output_bytes) // (2 * block.channels * rows)
+        most = min(
+            room - (COLUMN_ALIGNMENT + 1) * (geometry.columns.kernel > 1), geometry.most_columns(block.widest_part)
+        )
+        if not 2 * COLUMN_ALIGNMENT <= most < geometry.columns.outputs:
+            return None
+        return self._split_columns(most // COLUMN_ALIGNMENT * COLUMN_ALIGNMENT, rows)
 
     def _split_columns(self, most: int, most_rows: int) -> _Columns:
         axis = self._geometry.columns
@@ -245,7 +262,11 @@ class Tiler:
         rows_fit = not junk_rows or (around.junk_has_room and row_tiles == 1)
         if not (block.channels <= around.in_place_channels and rows_fit and not columns.junk):
             elements = geometry.outputs * rows * width / stages
-            is_planes = around.band_is_planes and tiles == 1
+            is_planes = (
+                around.band_is_planes
+                and row_tiles == 1
+                and (columns.tiles == 1 or _takes_strips(around, columns.width))
+            )
             guests = _tail(around, elements, block.channels, height, is_planes, columns.tiles == 1, stages)
             # The engine fills one tile while the tail reads the one before, whose own stages alternate between two.
             alive = (2 if around.is_paired else min(stages, 2)) + min(len(guests) - 1, 2)
@@ -257,10 +278,18 @@ class Tiler:
             tile_bytes += min(tiles, 2) * block.widest_part * cut.inputs * aligned_pitch(columns.cut.inputs)
 
         seconds, exposed, slack = _pipelined(host, stages, guests, around.is_paired)
+        if guests:  # a last block that is smaller than the others hides less
+            unevenness = block.stages - geometry.outputs / block.channels
+            seconds += tiles * unevenness * min(host.seconds, max(guests)[0].seconds)
         worth = around.seconds_per_byte * tile_bytes
         hoped = HOSTED_COPIES * slack.lone_seconds / max(slack.lone_guests, 1) * around.is_banded
         fields = block.channels, height, columns.width, tile_bytes, is_staged, stages, work, slack
         return Tiling(seconds + worth - hoped, seconds, *fields), exposed + worth
+
+
+def _takes_strips(around: Surroundings, width: int) -> bool:
+    """An activation can write a strip of columns of the full height, since its planes have no gap between them."""
+    return around.tail.ends_in_activation and width <= LONGEST_ROW_BEFORE_GAP
 
 
 def _tail(
@@ -277,9 +306,13 @@ def _tail(
     for position, code in enumerate(tail.codes, 1):
         is_last = position == len(tail.codes) and not copies
         guests.append(
-            (YARDSTICK.software(SoftwareWork(code, elements, ddr_bytes * is_last), tail.shaves), stages, False)
+            (
+                YARDSTICK.software(SoftwareWork(code, elements, ddr_bytes * is_last + tail.meets_ddr), tail.shaves),
+                stages,
+                False,
+            )
         )
-    if tail.needs_rows and not is_rows:
+    if tail.needs_rows and not (is_rows or is_planes):
         copies = 2
     if copies:
         copy = SoftwareWork(Code.COPY, 2 * elements, ddr_bytes, channels * (1 if is_rows else height))

@@ -62,7 +62,7 @@ def remove_dilation(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: V
     if op.strides == (1, 1):
         growth = math.prod(_mosaic_size(window) / window.outputs for window in both)
         before, after = _narrowest_sides(b, x)
-        moves = 2 * b.prices.software(int(before * growth)) + b.prices.software(int(after * growth))
+        moves = 2 * b.prices.transpose(int(before * growth)) + b.prices.transpose(int(after * growth))
         by_splitting = _seconds(b, op, x, taps) * growth + moves
 
     if _tap_by_tap_seconds(b, op, x, both) < min(by_spreading, by_unfolding, by_splitting):
@@ -163,7 +163,7 @@ def equalize_strides(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: 
     even = replace(op, strides=(common, common))
 
     taps = math.prod(ceil_div(window.kernel, factors[window.axis]) for window in both)
-    by_blocks = _seconds(b, op, x, taps, math.prod(factors.values())) + 2 * b.prices.software(x.size)
+    by_blocks = _seconds(b, op, x, taps, math.prod(factors.values())) + 2 * b.prices.transpose(x.size)
     by_dropping = _seconds(b, op, x, math.prod(weights.shape[2:])) * factors[2] + b.prices.copy(b.node.size)
     if factors[3] == 1 and by_dropping < by_blocks:
         return b.slice(b.emit(even, x, weights, bias), 2, None, None, factors[2])

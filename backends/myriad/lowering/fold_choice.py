@@ -9,25 +9,29 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 
-from ncc.backends.myriad.cost.biases import BAND_BYTES, HOSTED_COPIES, LEAST_FOLDING_GAIN
+from ncc.backends.myriad.cost.biases import BAND_BYTES, HOSTED_COPIES, LEAST_FOLDING_GAIN, LEAST_REGROUPING_SECONDS
 from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.cost.prices import banded_convolution
 from ncc.backends.myriad.engine.limits import MAX_KERNEL
 from ncc.backends.myriad.format import Code
 from ncc.backends.myriad.lowering.pixel_blocks import best_block
 from ncc.backends.myriad.lowering.row_folding import (
+    FACTORS,
+    best_grouping,
     can_fold,
     folded_window,
     ignores_row_order,
     on_folded,
     pictures_of,
+    regrouped_seconds,
 )
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Op, Shape, Value
+from ncc.passes import views
+from ncc.passes.affine import is_per_channel
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 from ncc.passes.prices import Prices
 
-_FACTORS = (2, 3, 4)
 _MOST_FOLDED_WEIGHTS = 1 << 17  # more would never pay, and are not worth pricing
 _LEAST_PIXELS = 256
 _SLOW_UNARY = frozenset({"SIGMOID", "TANH", "EXP", "LOG", "ERF", "MISH", "GELU", "SOFTPLUS"})
@@ -36,13 +40,30 @@ _Times = dict[int, float]  # by factor, where 1 is the usual layout
 
 
 def fold_rows(graph: Graph, options: PassOptions) -> Graph:
-    factors = choose_factors(graph, options.prices)
+    factors = dict.fromkeys(filter(_gains_by_regrouping, graph.nodes), 1) | choose_factors(graph, options.prices)
 
     @rule(Op)
     def run_folded(b: Rewriter, op: Op, *operands: Value) -> Value | None:
         return on_folded(b, b.node, factors[b.found]) if b.found in factors else None
 
-    return rewrite(graph, [run_folded], options) if factors else graph
+    return rewrite(graph, [run_folded, _tail_before_reshape], options) if factors else graph
+
+
+def _gains_by_regrouping(node: Value) -> bool:
+    if not isinstance(node.op, ops.Conv) or not can_fold(node) or not (grouping := best_grouping(node)):
+        return False
+    return regrouped_seconds(node, 1) - regrouped_seconds(node, grouping) > LEAST_REGROUPING_SECONDS
+
+
+@rule(ops.Activation, ops.PRelu)
+def _tail_before_reshape(b: Rewriter, op: Op, x: Value, *slopes: Value) -> Value | None:
+    """Keep an activation next to a regrouped convolution."""
+    if not isinstance(x.op, ops.Reshape) or not isinstance(x.inputs[0].op, ops.Conv) or not b.used_once(x, *x.inputs):
+        return None
+    carried = [views.carry(slope.data, [x], backwards=True) if slope.data is not None else None for slope in slopes]
+    if not all(slope is not None and is_per_channel(slope) for slope in carried):
+        return None
+    return b.redo(x, b.emit(op, *x.inputs, *(b.constant(slope) for slope in carried if slope is not None)))
 
 
 def choose_factors(graph: Graph, prices: Prices) -> dict[Value, int]:
@@ -94,11 +115,11 @@ def _copies_seconds(shape: Shape, factor: int) -> float:
 
 def _own_times(node: Value, graph: Graph, prices: Prices) -> _Times:
     if ignores_row_order(node):
-        return dict.fromkeys((1, *_FACTORS), 0)
+        return dict.fromkeys((1, *FACTORS), 0)
     if node.rank != 4 or node.shape[2] * node.shape[3] < _LEAST_PIXELS or not can_fold(node):
         return {}
     height = math.gcd(node.shape[2], *(x.shape[2] for x in pictures_of(node)))
-    factors = [factor for factor in _FACTORS if not height % factor and height > factor]
+    factors = [factor for factor in FACTORS if not height % factor and height > factor]
     if not isinstance(node.op, ops.Conv):
         # A value for each channel has to be repeated by a stage.
         repeats = sum(x.data is None and x.shape[2] == 1 and x.shape[1] > 1 for x in node.inputs)
@@ -106,6 +127,8 @@ def _own_times(node: Value, graph: Graph, prices: Prices) -> _Times:
 
     x, weights, _ = node.inputs
     floor = _activation_seconds(node, graph)
+    if grouping := best_grouping(node):
+        return dict.fromkeys((1, *factors), max(floor, regrouped_seconds(node, grouping)))
     plain = banded_convolution(x.shape[1:], node.shape[1:], weights.shape[2:], node.op.groups)
     times = {1: max(floor, plain * best_block(prices, node)[1])}
     for factor in factors:

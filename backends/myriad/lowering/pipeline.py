@@ -12,12 +12,13 @@ from ncc.backends.myriad.lowering import (
     decoders,
     engine_forms,
     engine_pools,
+    fused_pools,
     pixel_blocks,
     ranks,
     residuals,
     shuffles,
-    stacking,
     stage_windows,
+    tails,
 )
 from ncc.backends.myriad.lowering.batches import unroll_batch
 from ncc.backends.myriad.lowering.concats import nest_concats
@@ -56,7 +57,8 @@ _ENGINE_RECASTS = (
     engine_pools.global_mean_on_engine,
 )
 _FOR_NARROW_LAYERS = (
-    ("residuals", sweep(residuals.add_inside_conv, stacking.stack_bands)),
+    ("tails", sweep(*tails.RULES, residuals.add_inside_conv, folding.fold_affine_after_conv)),
+    ("pools", sweep(*fused_pools.RULES)),
     ("rows", fold_rows),
 )
 _MISSING_OPS = (

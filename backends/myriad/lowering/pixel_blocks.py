@@ -34,7 +34,7 @@ def best_block(prices: Prices, conv: Value) -> tuple[int, float]:
     def seconds(factor: int) -> float:
         block, taps = factor * factor, math.prod(_grown(op, kernel, factor))
         work = prices.convolution(conv.size // outputs // block, inputs, outputs * block, taps)
-        moves = 2 * prices.software(conv.size) + 2 * prices.copy(conv.size) if factor > 1 else 0
+        moves = prices.transpose(conv.size) + 2 * prices.copy(conv.size) if factor > 1 else 0
         return (work + moves + prices.weights(x.size)) * (_LEAST_GAIN if factor > 1 else 1)
 
     height, width = conv.shape[2:]

@@ -7,16 +7,21 @@ c * R + y % R. Convolutions, elementwise ops and joins of channels all run on it
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from ncc.backends.myriad.cost.biases import BAND_BYTES, LEAST_FOLDING_GAIN
+from ncc.backends.myriad.cost.prices import banded_convolution
 from ncc.backends.myriad.lowering.lowered import ELEMENTWISE_OPS
+from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, DType, Op, Value
-from ncc.passes.kernels import parameters
+from ncc.passes.kernels import is_pointwise, parameters
 
+FACTORS = (2, 3, 4)
 _SWAP = (0, 2, 1, 3)
 
 
@@ -73,7 +78,27 @@ def folded_window(conv: Value, factor: int) -> FoldedWindow:
     return FoldedWindow(kernel, (before, reached - x.shape[2] // factor))
 
 
+def best_grouping(conv: Value) -> int | None:
+    """Return the factor at which a pointwise layer runs fastest, if it is free to choose one whatever its layout.
+
+    It does not care which pixels share a channel, so a reshape will do. No band passes one, so it must be small.
+    """
+    _, inputs, height, width = conv.inputs[0].shape
+    outputs = conv.shape[1]
+    if not is_pointwise(conv) or max(inputs, outputs) * height * aligned_pitch(width) > BAND_BYTES:
+        return None
+    return min((factor for factor in (1, *FACTORS) if not height % factor), key=partial(regrouped_seconds, conv))
+
+
+def regrouped_seconds(conv: Value, factor: int) -> float:
+    assert isinstance(conv.op, ops.Conv)
+    source, result = ((c * factor, h // factor, w) for _, c, h, w in (conv.inputs[0].shape, conv.shape))
+    return banded_convolution(source, result, (1, 1), conv.op.groups) * (LEAST_FOLDING_GAIN if factor > 1 else 1)
+
+
 def fold(b: Builder, x: Value, factor: int) -> Value:
+    if factor == 1:
+        return x
     _, channels, height, width = x.shape
     shape = (1, channels * factor, height // factor, width)
     match x:
@@ -84,6 +109,8 @@ def fold(b: Builder, x: Value, factor: int) -> Value:
 
 
 def unfold(b: Builder, x: Value, factor: int) -> Value:
+    if factor == 1:
+        return x
     _, channels, height, width = x.shape
     moved = b.transpose(b.reshape(x, (-1, factor, height, width)), _SWAP)
     return b.reshape(moved, (1, channels // factor, -1, width))
@@ -96,6 +123,8 @@ def on_folded(b: Builder, node: Value, factor: int) -> Value:
     if ignores_row_order(node):
         (x,) = node.inputs
         return b.emit(op, b.reshape(fold(b, x, factor), x.shape))
+    if isinstance(op, ops.Conv) and (grouping := best_grouping(node)):
+        return unfold(b, _regrouped_conv(b, node, op, factor, grouping), factor)
     if isinstance(op, ops.Conv):
         return unfold(b, _folded_conv(b, node, op, factor), factor)
     operands = [_folded_operand(b, x, node, factor) for x in node.inputs]
@@ -128,6 +157,16 @@ def _folded_conv(b: Builder, conv: Value, op: ops.Conv, factor: int) -> Value:
     folded = replace(op, pads=((before, max(after, 0)), op.pads[1]))
     result = b.emit(folded, source, b.constant(kernel), b.constant(bias.repeat(factor)))
     return b.slice(result, 2, 0, conv.shape[2] // factor)
+
+
+def _regrouped_conv(b: Builder, conv: Value, op: ops.Conv, factor: int, grouping: int) -> Value:
+    weights, bias = parameters(conv)
+    _, outputs, height, width = conv.shape
+    source = b.reshape(fold(b, conv.inputs[0], factor), (1, -1, height // grouping, width))
+    result = b.emit(
+        op, source, b.constant(_folded_kernel(weights, 1, 0, 1, grouping)), b.constant(bias.repeat(grouping))
+    )
+    return b.reshape(result, (1, outputs * factor, -1, width))
 
 
 def _folded_kernel(weights: Array, stride: int, lead: int, blocks: int, factor: int) -> Array:

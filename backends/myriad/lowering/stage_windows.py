@@ -4,43 +4,59 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
-from ncc.backends.myriad.cost.biases import SECONDS_PER_OPERAND_BYTE
-from ncc.backends.myriad.engine.axes import spans
+from ncc.backends.myriad.cost.biases import BAND_BYTES
 from ncc.backends.myriad.engine.descriptors import engine_activation
-from ncc.backends.myriad.engine.forms import conv_geometry, engine_stride, pool_geometry, reached_pads
-from ncc.backends.myriad.engine.geometry import ConvGeometry, most_inputs
-from ncc.backends.myriad.engine.tiling import TYPICAL, Tail, can_tile, tiler
-from ncc.backends.myriad.format import Code
+from ncc.backends.myriad.engine.forms import (
+    FUSED_POOL,
+    conv_geometry,
+    engine_stride,
+    pool_geometry,
+    prefers_shaves,
+    reached_pads,
+)
+from ncc.backends.myriad.engine.tiling import can_tile
+from ncc.backends.myriad.lowering.input_parts import summed_over_inputs
 from ncc.compiler import ops
-from ncc.compiler.graph import Value
-from ncc.compiler.numerics import FP16_MAX, ceil_div
+from ncc.compiler.graph import Shape, Value
+from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import PoolFn
 from ncc.passes.driver import Rewriter, rule
+from ncc.passes.prices import price_of_conv
 
 _NO_PADS = ((0, 0), (0, 0))
 _MOST_GROUP_OUTPUTS = 64  # a stage makes whole groups, and its tile has to fit in CMX
-_WIDTHS_TRIED = 5
 _LARGEST_AVERAGE_AS_CONV = 49  # taps
 
 
 @rule(ops.Conv)
 def convolution_for_engine(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     kernel = weights.shape[2:]
-    if engine_stride(op, x.shape, kernel) is None:
+    if prefers_shaves(op, x.shape, weights.shape) and isinstance(op.activation, ops.Clip):
+        unbiased = b.emit(replace(op, activation=None), x, weights, b.zeros(bias.shape))
+        return b.emit(ops.Binary(ops.BinaryFn.ADD, op.activation), unbiased, b.reshape(bias, (1, -1, 1, 1)))
+    if engine_stride(op, x.shape, kernel) is None or prefers_shaves(op, x.shape, weights.shape):
         return convolution_for_shaves.apply(b, op, x, weights, bias)
     if op.activation and engine_activation(op.activation) is None:
         return _activation_apart(b, op, x, weights, bias)
     geometry = conv_geometry(op, x.shape, weights.shape)
-    if geometry is None:
+    if geometry is None or _junk_costs_more(b, op, x, kernel):
         return b.emit(replace(op, pads=_NO_PADS), _padded(b, x, reached_pads(op, x.shape, kernel), 0), weights, bias)
     if op.groups > 1:
         fits = can_tile(geometry) and geometry.outputs // op.groups <= _MOST_GROUP_OUTPUTS
         return None if fits else _group_by_group(b, op, x, weights, bias)
-    return _summed_over_inputs(b, op, geometry, x, weights, bias)
+    return summed_over_inputs(b, op, geometry, x, weights, bias)
+
+
+def _junk_costs_more(b: Rewriter, op: ops.Conv, x: Value, kernel: Shape) -> bool:
+    """A padded tile makes junk rows. Where bands are thin and the input is narrow, padding that first is cheaper."""
+    if not any(op.pads[0]) or x.shape[0] > 1 or any(reader.op == FUSED_POOL for reader in b.readers()):
+        return False
+    bands = 2 * b.node.size // (BAND_BYTES // 2)
+    junk = (kernel[0] - 1) / op.strides[0] * (bands - 1) / b.node.shape[2]
+    return 16 * x.size < b.node.size and junk * price_of_conv(b.prices, b.node) > 2 * b.prices.software(x.size)
 
 
 def _activation_apart(b: Rewriter, op: ops.Conv, *operands: Value) -> Value:
@@ -89,48 +105,6 @@ def _around_failed_tests(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bi
         one_more = ops.Pad(((0, 0), (0, 1), *_NO_PADS))
         return b.emit(op, b.emit(one_more, x), b.emit(one_more, weights), bias)
     return None
-
-
-def _summed_over_inputs(
-    b: Rewriter, op: ops.Conv, geometry: ConvGeometry, x: Value, weights: Value, bias: Value
-) -> Value | None:
-    """Split the input channels where the engine cannot hold them, or would need tiles so narrow that sums cost less."""
-    width = _best_input_width(geometry)
-    if width >= geometry.inputs:
-        return None
-    total = None
-    for first in range(0, geometry.inputs, width):
-        operands = (b.slice(value, 1, first, first + width) for value in (x, weights))
-        part = b.emit(replace(op, activation=None), *operands, b.constant(np.zeros(bias.shape)) if first else bias)
-        activation = op.activation if first + width >= geometry.inputs else None
-        total = b.emit(ops.Binary(ops.BinaryFn.ADD, activation), total, part) if total else part
-    return total
-
-
-@lru_cache(maxsize=1024)
-def _best_input_width(geometry: ConvGeometry) -> int:
-    """Fewer inputs also allow a mode with fewer lanes, which has less overhead."""
-    inputs, rows = geometry.inputs, geometry.rows.outputs
-    result_bytes = 2 * geometry.outputs * rows * geometry.columns.outputs
-    spills = result_bytes > TYPICAL.spare_bytes
-    summing = TYPICAL._replace(tail=Tail((Code.SUM,), 2), result_in_ddr=spills, in_place_channels=0)
-    is_light = inputs <= most_inputs(geometry.taps) // 4 and geometry.most_columns(inputs) == geometry.columns.outputs
-    if is_light and can_tile(geometry):
-        return inputs
-    choices: list[tuple[float, int]] = []
-    most = min(inputs, most_inputs(geometry.taps))
-    while most and len(choices) < _WIDTHS_TRIED:
-        multiple = 8 if 8 <= most < inputs else 1
-        width = spans(0, inputs, most // multiple * multiple, multiple)[0][1]
-        piece = geometry._replace(inputs=width, readable_inputs=width + 15)
-        if can_tile(piece):
-            sums = ceil_div(inputs, width) - 1
-            seconds = tiler(piece).choose(rows, TYPICAL).seconds
-            if sums:
-                seconds += sums * (tiler(piece).choose(rows, summing).seconds + SECONDS_PER_OPERAND_BYTE * result_bytes)
-            choices.append((seconds, width))
-        most = min(width - 1, math.ceil(width * 0.85))
-    return min(choices)[1]
 
 
 @rule(ops.Pool)

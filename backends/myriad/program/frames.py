@@ -27,12 +27,10 @@ def frame_copies(pad: Pad) -> int:
     return sum(map(bool, widths)) if pad.mode is PadMode.CONSTANT else sum(widths)
 
 
-def frame_seconds(pad: Pad, channels: int, rows: int, in_cmx: bool = True) -> float:
+def frame_seconds(pad: Pad, channels: int, rows: int) -> float:
     """Time what of a frame's copies finds no host. A column pays for each of its rows."""
     across = Pad((*pad.widths[:2], (0, 0), pad.widths[3]), pad.mode)
-    line, column = (
-        YARDSTICK.alone(SoftwareWork(Code.COPY, 0, not in_cmx, runs)) for runs in (channels, channels * rows)
-    )
+    line, column = (YARDSTICK.alone(SoftwareWork(Code.COPY, 0, 1, runs)) for runs in (channels, channels * rows))
     return (1 - HOSTED_COPIES) * (frame_copies(pad) * line + frame_copies(across) * (column - line))
 
 
@@ -53,7 +51,7 @@ class _Frame(Layer):
         return [(first - self.top, stop - self.top)]
 
     def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
-        return Cost(frame_seconds(self.pad, self.output.shape[1], rows, output_in_cmx), 0)
+        return Cost(frame_seconds(self.pad, self.output.shape[1], rows), 0)
 
 
 class ConstantFrame(_Frame):

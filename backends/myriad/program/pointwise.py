@@ -42,6 +42,8 @@ class Pointwise:
     def steps(self, output: View, inputs: Sequence[View], room: Room, first_channel: int = 0) -> list[Step]:
         """Return the stage, with copies before or after it if no description of these views suits it."""
 
+        if self.code is Code.COPY and inputs[0].shape == output.shape:
+            return [copy_step(output, inputs[0], self.origin)]
         views = self._described([output, *inputs])
         if views is None:
             return self._through_copies(output, inputs, room, first_channel)
@@ -81,7 +83,12 @@ class Pointwise:
 
 
 def copy_step(output: View, source: View, origin: Origin) -> Step:
-    written, read = _of_low_rank([output, source])
+    """DMA pays for each unbroken run, so rows of one pitch are copied with their padding."""
+    views = [output, source]
+    has_padding = len(output.shape) == 4 and output.shape[-1] * output.strides[-1] < output.strides[-2]
+    if has_padding and output.strides[-2] == source.strides[-2] == aligned_pitch(output.shape[-1]):
+        views = _widened(views) or views
+    written, read = _of_low_rank(views)
     return Step(Code.COPY, NoParams(), (read, written), (output,), (source,), origin)
 
 

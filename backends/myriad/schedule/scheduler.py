@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,9 @@ class Schedule(NamedTuple):
 def schedule(layers: Sequence[Layer], target: Target) -> Schedule:
     if not any(isinstance(layer, EngineLayer) for layer in layers):
         return _without_cmx(layers, target)
+    for layer, following in pairwise(layers):
+        if isinstance(layer, EngineLayer):
+            layer.precede(following)
     slack_bytes = target.cmx_bytes // _SLACK_SHARE
     budget = [target.cmx_bytes - slack_bytes] * len(layers)
     search = RunSearch(layers, target.cmx_bytes)

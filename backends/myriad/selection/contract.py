@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ncc.backends.myriad.engine.descriptors import engine_activation
-from ncc.backends.myriad.engine.forms import conv_geometry
+from ncc.backends.myriad.engine.forms import conv_geometry, prefers_shaves
 from ncc.backends.myriad.engine.tiling import can_tile
 from ncc.backends.myriad.format import MAX_RANK
 from ncc.backends.myriad.lowering import Lowered
@@ -80,8 +80,8 @@ def _pad_has_stage(op: ops.Pad, x: Value) -> bool:
 
 
 def _conv_has_stage(op: ops.Conv, x: Value, weights: Value, on_engine: bool) -> bool:
-    """On a chip with an engine, a convolution that is left to the SHAVEs is a fault too: it is many times slower."""
-    if on_engine:
+    """On a chip with an engine, a layer that is left to the SHAVEs for no gain is a fault too."""
+    if on_engine and not prefers_shaves(op, x.shape, weights.shape):
         geometry = conv_geometry(op, x.shape, weights.shape)
         return geometry is not None and engine_activation(op.activation) is not None and can_tile(geometry)
     is_dense_or_depthwise = op.groups == 1 or op.groups == x.shape[1] == weights.shape[0]

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ncc.backends.myriad.cost.biases import BAND_BYTES
 from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT
 from ncc.backends.myriad.format import Code, DataType
@@ -118,7 +119,9 @@ def _frame_pays(node: Value, op: ops.Pad, graph: Graph) -> bool:
     seconds = frame_seconds(op, *node.shape[1:3])
     if not in_place:
         seconds += YARDSTICK.alone(SoftwareWork(Code.COPY, 2 * source.size, runs=source.size // source.shape[3]))
-    return seconds < YARDSTICK.alone(SoftwareWork(Code.PAD, node.size), shaves=2)
+    # No band passes a Pad stage, so a large picture goes to DDR and back on both its sides.
+    spilt_bytes = 8 * node.size if 2 * node.size > BAND_BYTES else 0
+    return seconds < YARDSTICK.alone(SoftwareWork(Code.PAD, node.size, spilt_bytes), shaves=2)
 
 
 def _frame(node: Value, op: ops.Pad) -> tuple[View, View]:

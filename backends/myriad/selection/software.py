@@ -35,8 +35,15 @@ def select_conv(c: Context, node: Value, op: ops.Conv) -> None:
     x, weights, bias = node.inputs
     assert weights.data is not None and bias.data is not None
     has_bias = op.activation is not None or bias.data.any()
-    source = c.compact(c.view(x))
-    output = c.scratch(node.shape) if has_bias else c.compact_result(node)
+    if op.groups > 1 and c.target.chip.has_engine:  # it takes any strides, and so the rows of its neighbours
+        source = c.view(x)
+        output = (
+            c.scratch(node.shape, aligned=True)
+            if has_bias
+            else c.result(node, lambda view: view.suits_engine, aligned=True)
+        )
+    else:
+        source, output = c.compact(c.view(x)), c.scratch(node.shape) if has_bias else c.compact_result(node)
 
     outputs, per_group, *kernel = weights.shape
     is_dense_layer = op == ops.Conv(activation=op.activation) and x.shape[2:] == weights.shape[2:] == (1, 1)

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ncc.backends.myriad.engine.descriptors import engine_activation
-from ncc.backends.myriad.engine.forms import FUSED_POOL, conv_geometry, pool_geometry
+from ncc.backends.myriad.engine.forms import FUSED_POOL, conv_geometry, pool_geometry, prefers_shaves
 from ncc.backends.myriad.engine.geometry import ConvGeometry, Geometry
 from ncc.backends.myriad.format import SPECS, Code, ShaveClass
 from ncc.backends.myriad.lowering.suppression import StaticNms
@@ -89,7 +89,7 @@ def _shared_stage(node: Value) -> Hashable | None:
 def _geometry(node: Value) -> Geometry | None:
     match node:
         case Value(ops.Conv() as conv, [x, weights, _]) if engine_activation(conv.activation):
-            return conv_geometry(conv, x.shape, weights.shape)
+            return None if prefers_shaves(conv, x.shape, weights.shape) else conv_geometry(conv, x.shape, weights.shape)
         case Value(ops.Pool() as pool, [x]):
             return pool_geometry(pool, x.shape)
     return None

@@ -77,7 +77,7 @@ def test_small_groups_share_a_stage():
 
 
 @pytest.mark.parametrize(
-    ("height", "width", "fused"), [(24, 32, True), (120, 200, True), (24, 30, False), (4, 32, False)]
+    ("height", "width", "fused"), [(24, 32, True), (120, 200, True), (24, 31, False), (24, 30, True), (4, 32, False)]
 )
 def test_a_pool_fuses_where_the_envelope_allows(height, width, fused):
     net = Net()

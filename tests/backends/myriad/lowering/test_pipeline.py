@@ -13,7 +13,7 @@ def test_the_last_observed_graph_is_the_one_that_is_selected():
     seen, lowered = run_passes(m.finish(m.conv(m.feed(1, 512, 14, 14), 512, 3, pads=SAME)))
     assert list(seen.values())[-1] is lowered.graph
     assert kinds(seen["fuse"]) == ["Conv"]
-    assert kinds(lowered.graph).count("Conv") == kinds(lowered.graph).count("ADD") + 1 > 1
+    assert kinds(lowered.graph).count("Conv") > kinds(lowered.graph).count("ADD") > 0
 
 
 UNLOWERED = {

@@ -1,30 +1,52 @@
-"""A narrow convolution with a fused pool, run on several bands of its picture at once.
-
-The pool needs its rows side by side, so they cannot be folded. Overlapping bands are stacked as groups of channels
-instead, under weights that are zero off the diagonal. The first band keeps the picture's top and the last its bottom,
-so the engine's padding is right there, and the rows that it spoils elsewhere are dropped.
-"""
+"""Getting more out of a 3x3 convolution with a 2x2 max pool fused in, which pays part of its toll only once in four."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ncc.backends.myriad.cost.biases import LEAST_FOLDING_GAIN
+from ncc.backends.myriad.cost.prices import engine_pool
 from ncc.backends.myriad.engine.descriptors import engine_activation
 from ncc.backends.myriad.engine.forms import FUSED_POOL, conv_geometry
 from ncc.backends.myriad.engine.tiling import TYPICAL, tiler
+from ncc.backends.myriad.program.frames import frame_seconds
 from ncc.compiler import ops
 from ncc.compiler.graph import Shape, Value
 from ncc.compiler.numerics import ceil_div
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.kernels import dense_kernel, parameters
+from ncc.passes.prices import price_of_conv
 
 _COUNTS = (2, 3, 4)
 _MOST_OUTPUTS = 32  # more fill a descriptor as they are
 
 
 @rule(ops.Pool)
+def widen_for_pool(b: Rewriter, op: ops.Pool, conv: Value) -> Value | None:
+    """The pool fuses only on a multiple of 4 columns. Two more of zeros make one more result, which is dropped."""
+    if op != FUSED_POOL or not isinstance(conv.op, ops.Conv) or not b.used_once(conv) or conv.shape[3] % 4 != 2:
+        return None
+    x, weights, bias = conv.inputs
+    batch, channels, height, width = x.shape
+    pad = ops.Pad(((0, 0), (0, 0), (0, 0), (0, 2)))
+    fused = _fused_seconds(conv.op, (batch, channels, height, width + 2), weights.shape)
+    apart = price_of_conv(b.prices, conv) + engine_pool(b.node.size, 4)
+    if (
+        batch > 1
+        or engine_activation(conv.op.activation) is None
+        or fused + 2 * frame_seconds(pad, channels, height) >= apart
+    ):
+        return None
+    return b.slice(b.emit(op, b.redo(conv, b.emit(pad, x), weights, bias)), 3, 0, b.node.shape[3])
+
+
+@rule(ops.Pool)
 def stack_bands(b: Rewriter, op: ops.Pool, conv: Value) -> Value | None:
+    """The pool needs its rows side by side, so those of a narrow layer cannot be folded into its channels.
+
+    Overlapping bands are stacked as groups of channels instead, under weights that are zero off the diagonal. The first
+    band keeps the picture's top and the last its bottom, so the padding is right there. Rows spoilt by it are dropped.
+    """
     if op != FUSED_POOL or not isinstance(conv.op, ops.Conv) or not b.used_once(conv):
         return None
     x, (_, outputs, height, _), window = conv.inputs[0], b.node.shape, conv.op
@@ -73,3 +95,6 @@ def _fused_seconds(op: ops.Conv, x: Shape, weights: Shape) -> float:
     geometry = conv_geometry(op, x, weights)
     pooled = geometry and geometry.with_pool()
     return tiler(pooled).choose(pooled.rows.outputs, TYPICAL).seconds if pooled else np.inf
+
+
+RULES = (widen_for_pool, stack_bands)

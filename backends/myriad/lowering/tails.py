@@ -1,0 +1,54 @@
+"""Bringing elementwise ops next to the convolutions that make their operands, where they can take on its tiles."""
+
+from __future__ import annotations
+
+from ncc.backends.myriad.lowering.lowered import ELEMENTWISE_OPS
+from ncc.compiler import ops
+from ncc.compiler.graph import Op, Value
+from ncc.passes.affine import Affine
+from ncc.passes.driver import Rewriter, rule
+from ncc.passes.kernels import is_mixer
+
+_LEAST_PIECE_ELEMENTS = 32 * 1024  # a stage for each piece costs more than a smaller one could hide
+_LONGEST_TAIL = 3
+
+
+@rule(*ELEMENTWISE_OPS, Affine)
+def share_among_pieces(b: Rewriter, op: Op, *operands: Value) -> Value | None:
+    """After a join of channels an op runs alone on the whole. On one branch it can run beside the next branch."""
+    joined = next((x for x in operands if x.op == ops.Concat(1) and x.shape == b.node.shape and b.used_once(x)), None)
+    if joined is None or any(x.op == joined.op and x is not joined for x in operands):
+        return None
+    if not all(piece.size >= _LEAST_PIECE_ELEMENTS for piece in joined.inputs):
+        return None
+    if not any(_has_room_in_tail(b, piece) for piece in joined.inputs):
+        return None
+    pieces, first = [], 0
+    for piece in joined.inputs:
+        stop = first + piece.shape[1]
+        shares = (piece if x is joined else x if x.shape[1] == 1 else b.slice(x, 1, first, stop) for x in operands)
+        pieces.append(b.emit(op, *shares))
+        first = stop
+    return b.redo(joined, *pieces)
+
+
+def _has_room_in_tail(b: Rewriter, x: Value, length: int = _LONGEST_TAIL) -> bool:
+    if not length or not b.used_once(x):
+        return False
+    if isinstance(x.op, (*ELEMENTWISE_OPS, Affine)):
+        return any(_has_room_in_tail(b, operand, length - 1) for operand in x.inputs)
+    return isinstance(x.op, ops.Conv)
+
+
+@rule(ops.Reduce)
+def mean_before_widening(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None:
+    """A squeeze-and-excite block then has its gate before the convolution runs, and the product is its tail."""
+    if op != ops.Reduce(ops.ReduceFn.MEAN, (2, 3)) or not is_mixer(x) or x.op != ops.Conv():
+        return None
+    source, weights, bias = x.inputs
+    again = b.prices.convolution(1, source.shape[1], x.shape[1], 1)
+    saved = b.prices.copy(x.size) - b.prices.copy(source.size // 2)
+    return b.emit(ops.Conv(), b.emit(op, source), weights, bias) if source.size <= x.size and again < saved else None
+
+
+RULES = (share_among_pieces, mean_before_widening)
