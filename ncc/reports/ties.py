@@ -20,6 +20,7 @@ DISTURBANCES = (0.002, 0.008, 0.025)  # of a value's size; the least that explai
 _SELECTING = (ops.TopK, ops.Suppress, ops.DetectionOutput)
 _ORDERINGS = {ops.BinaryFn.GREATER, ops.BinaryFn.GREATER_EQUAL, ops.BinaryFn.LESS, ops.BinaryFn.LESS_EQUAL}
 _RANDOM_DIRECTIONS = 3
+_TWIN_REACH = 0.1  # of a column's scale
 _MOST_ROWS, _MOST_COLUMNS = 2048, 64  # pairing takes time in step with rows² × columns
 
 
@@ -98,6 +99,7 @@ class Leeway:
 class _Table:
     """A firm row is there in every outcome, and a pinned one in the same place too.
 
+    A row that is not firm may still have a twin in every outcome: another box on the same object.
     A steady column, such as that of sorted scores, hardly changes in any row, and so is compared as it stands.
     """
 
@@ -113,16 +115,35 @@ class _Table:
         places = np.array([_nearest(keys, self._keys(o), everywhere, everywhere, disturbance) for o in outcomes])
         self._is_firm: Array = np.all(places >= 0, 0)
         self._is_pinned = (places == everywhere).all(0)
+        self._is_measured = {name: ~_is_whole(self._rows(expected, name)).all(0) for name in axes}
+        twins = np.flatnonzero(~self._is_firm & self._keys(expected, self._is_measured).any(1))
+        for outcome, taken in zip(outcomes, places):
+            left = np.setdiff1d(everywhere, taken[self._is_firm])
+            twins = twins[self._nearest_twins(expected, outcome, twins, left, _TWIN_REACH) >= 0]
+        self._twins = twins
 
     def pair(self, found: Arrays, reference: Arrays) -> None:
         order = np.arange(len(self._is_firm))
         moving, free = np.flatnonzero(self._is_firm & ~self._is_pinned), np.flatnonzero(~self._is_pinned)
         order[moving] = _nearest(self._keys(reference), self._keys(found), moving, free, np.inf)
+        partners = self._nearest_twins(
+            reference, found, self._twins, np.setdiff1d(free, order[moving]), 2 * _TWIN_REACH
+        )
         for name, is_steady in self._is_steady.items():
             is_compared = is_steady | self._is_firm[:, None]
-            rows = self._rows(found, name)
-            self._store(found, name, np.where(is_compared, np.where(is_steady, rows, rows[order]), np.nan))
-            self._store(reference, name, np.where(is_compared, self._rows(reference, name), np.nan))
+            rows, wanted = self._rows(found, name), self._rows(reference, name)
+            paired = np.where(is_steady, rows, rows[order])
+            # A twin counts as the row itself, and one that is missing as a row of zeros.
+            cells = np.ix_(self._twins, self._is_measured[name] & ~is_steady)
+            is_compared[cells], paired[cells] = True, wanted[cells] * (partners >= 0)[:, None]
+            self._store(found, name, np.where(is_compared, paired, np.nan))
+            self._store(reference, name, np.where(is_compared, wanted, np.nan))
+
+    def _nearest_twins(self, wanted: Arrays, offered: Arrays, rows: Array, free: Array, reach: float) -> Array:
+        """Twins are told by their measured columns, since they differ in an index."""
+        return _nearest(
+            self._keys(wanted, self._is_measured), self._keys(offered, self._is_measured), rows, free, reach
+        )
 
     def _rows(self, arrays: Arrays, name: str) -> Array:
         rows = np.moveaxis(arrays[name], self._axes[name], 0)
@@ -132,9 +153,10 @@ class _Table:
         axis = self._axes[name]
         arrays[name] = np.moveaxis(rows.reshape(np.moveaxis(arrays[name], axis, 0).shape), 0, axis)
 
-    def _keys(self, arrays: Arrays) -> Array:
+    def _keys(self, arrays: Arrays, among: Mapping[str, Array] | None = None) -> Array:
         """Return what tells the rows apart, with each column on its own scale."""
-        keys = [(self._rows(arrays, name) / self._scales[name])[:, ~self._is_steady[name]] for name in self._axes]
+        columns = {name: ~steady & (among[name] if among else True) for name, steady in self._is_steady.items()}
+        keys = [(self._rows(arrays, name) / self._scales[name])[:, columns[name]] for name in self._axes]
         return np.nan_to_num(np.hstack([key[:, :: key.shape[1] // _MOST_COLUMNS + 1] for key in keys]), nan=1e9)
 
 

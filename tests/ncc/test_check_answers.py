@@ -14,6 +14,7 @@ from ncc.checking import check_model
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.evaluator import evaluate
+from ncc.compiler.frontends.recipes.suppression import Rule, padded_detections
 from ncc.compiler.graph import Graph, Port
 from ncc.options import Options
 from ncc.reports.judging import Judge, Results
@@ -93,6 +94,19 @@ def test_only_near_ties_excuse_other_rows(order, passes):
         boxes[...] = ROWS[order, 1:]
 
     assert verdict(best_rows, ROWS, reorder) is passes
+
+
+@pytest.mark.parametrize(("box", "passes"), [([0.14, 0.12, 0.43, 0.44], True), ([0.1, 0.5, 0.4, 0.8], False)])
+def test_a_tie_between_two_boxes_on_one_object_excuses_only_a_box_on_that_object(box, passes):
+    def suppressed(b, x):
+        corners, scores = b.reshape(b.slice(x, 1, 1, 5), (1, -1, 1, 4)), b.reshape(b.slice(x, 1, 0, 1), (1, -1, 1))
+        return padded_detections(b, corners, scores, Rule(0.5, 0.1), 3)[:1]
+
+    def replace(boxes):
+        boxes[0, 0] = box
+
+    x = np.float32([[0.9001, 0.1, 0.1, 0.4, 0.4], [0.9, 0.14, 0.12, 0.43, 0.44], [0.6, 0.6, 0.6, 0.9, 0.9]])
+    assert verdict(suppressed, x, replace) is passes
 
 
 def test_tied_rows_do_not_excuse_wrong_scores():
