@@ -35,12 +35,12 @@ BEYOND_FP16 = {"tan", "softmax_large_number", "logsoftmax_large_number", "log1p_
 
 ONNX_VERSION = "1.24.0"
 
-INDEX_OPS = {"ArgMax", "ArgMin", "TopK"}
+INDEX_OPS = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK"}
 EXCLUDED_OPS = {
     "sequence or optional": {"OptionalGetElement", "OptionalHasElement"},
     "randomness": {"Bernoulli", "Multinomial", "RandomNormalLike", "RandomUniformLike"},
     "training": {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"},
-    "data-dependent shape": {"NonMaxSuppression", "NonZero", "Range", "Unique"},
+    "data-dependent shape": {"Range", "Unique"},
 }
 
 # Positions of the float32 inputs, after the first, that are activations and so stay graph inputs.
@@ -49,7 +49,7 @@ ACTIVATIONS: dict[str, Container[int]] = {
     **dict.fromkeys(["Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Mean", "Sum"], EVERY),
     **dict.fromkeys(["Concat", "MatMul", "Einsum", "GeGLU", "SwiGLU"], EVERY),
     **dict.fromkeys(["Attention", "LinearAttention"], EVERY),
-    **dict.fromkeys(["GridSample", "RoiAlign", "TensorScatter"], (1,)),
+    **dict.fromkeys(["GridSample", "NonMaxSuppression", "RoiAlign", "TensorScatter"], (1,)),
     **dict.fromkeys(["Scatter", "ScatterElements", "ScatterND"], (2,)),
     **dict.fromkeys(["GRU", "LSTM", "RNN"], (5, 6)),
     "CausalConvWithState": (3,),

@@ -123,7 +123,8 @@ def _has_stage(node: Value, chip: Chip) -> bool:
 def _by_stages(b: Builder, op: ops.Suppress, boxes: Value, scores: Value) -> Found:
     # If the limit is not the model's own, one row more tells whether any was left out.
     wanted, classes = op.limit + op.is_cut, scores.shape[1]
-    stage = StaticNms(op.overlap, half_below(op.threshold), min(wanted, op.class_limit))
+    overlap = abs(half_below(-op.overlap))  # rounded up, so that an IoU equal to the model's threshold still passes
+    stage = StaticNms(overlap, half_below(op.threshold), min(wanted, op.class_limit))
     used, places = _each_class(b, stage, boxes, scores)
     labels = b.constant(np.repeat(np.arange(classes), stage.limit))
     fields = {RowField.USED: used, RowField.LABEL: labels, RowField.BOX: places}

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.onnx import import_model
+from ncc.compiler.frontends.recipes.variable_shapes import with_real_shapes
 from ncc.compiler.frontends.request import ImportRequest
 from tests.onnx_reference import run_onnxruntime
 
@@ -62,7 +63,7 @@ def parsed(text, opset=18):
 
 
 def imported(model, path=Path("model.onnx"), **request):
-    return import_model(ModelFile(path, model.SerializeToString()), ImportRequest(**request)).graph
+    return with_real_shapes(import_model(ModelFile(path, model.SerializeToString()), ImportRequest(**request)).graph)
 
 
 def assert_matches_onnxruntime(model, inputs, tolerance=1e-4):

@@ -40,13 +40,17 @@ def test_no_case_is_imported_wrongly(cases):
                 results = evaluate(imported(case.model, fixed=dict(list(inputs.items())[live:])), inputs)
             except NccError:
                 continue
-            if all(_agrees(results[key], want) for key, want in outputs.items()):
+            if all(_agrees(_real_part(results, key), want) for key, want in outputs.items()):
                 right += 1
             else:
                 wrong.append(name)
             break
     assert wrong == ["test_log1p_near_negative_one_float64"]  # its input is -1 in float32
     assert right >= 1800
+
+
+def _real_part(results, name):
+    return results[name][tuple(map(slice, results.get(f"{name}@shape", ())))]
 
 
 def _agrees(got, want):
