@@ -10,6 +10,7 @@ from tools.make_detection_cases.drawing import (
     ROWS,
 )
 from tools.make_detection_cases.onnx_cases import onnx_selected_indices, onnx_yolov7_end2end, onnx_yolov8_nms
+from tools.make_detection_cases.tails import tf_tails
 from tools.make_detection_cases.tensorflow_cases import (
     tf_combined_nms,
     tf_decaying_scores,
@@ -25,6 +26,7 @@ CASES = [
     onnx_yolov8_nms,
     onnx_yolov7_end2end,
     onnx_selected_indices,
+    tf_tails,
 ]
 
 

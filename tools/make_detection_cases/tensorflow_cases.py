@@ -67,8 +67,9 @@ def tf_pad_or_clip(x, size):
         return tf.pad(x, [[0, size - tf.shape(x)[0]]] + [[0, 0]] * inner)
 
 
-def tf_write(case):
+def tf_write(case, outputs=()):
     graph_def = tf.get_default_graph().as_graph_def()
+    graph_def = tf.graph_util.extract_sub_graph(graph_def, outputs) if outputs else graph_def
     graph_def.ClearField("debug_info")
     path = HERE / f"{case.name}.pb"
     path.write_bytes(graph_def.SerializeToString(deterministic=True))

@@ -18,13 +18,13 @@ from ncc.compiler.ops import BinaryFn
 
 def either_branch(b: Builder, condition: Value, first: Value, second: Value) -> Value:
     """Return `first` if the condition, which is one number, is not 0."""
-    if isinstance(condition.op, Count):
-        return either(b, condition, first, second)
     if condition.size != 1:
         raise NodeError(f"its condition has the shape {list(condition.shape)}, and must be one value")
     if first is second:
         return first
-    if masking(first) or masking(second) or first.shape != second.shape:
+    if isinstance(condition.op, Count) or masking(first) or masking(second):
+        return either(b, condition, first, second)
+    if first.shape != second.shape:
         shapes = f"{list(first.shape)} and {list(second.shape)}"
         raise run_time_condition(condition, f"its branches differ in shape: {shapes}")
     holds = b.reshape(b.cast(condition, DType.BOOL), ())

@@ -10,9 +10,8 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
-from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import check_table, known_integer
-from ncc.compiler.frontends.recipes.counts import Count, Size, computed, known_sizes, vector_of
+from ncc.compiler.frontends.recipes.counts import Count, Size, computed, count_up_to, known_sizes, vector_of
 from ncc.compiler.frontends.recipes.masked_rows import across_rows, masked, masking, sizes_of, with_size
 from ncc.compiler.frontends.recipes.rows import LEAST_PLACES, Rows
 from ncc.compiler.frontends.recipes.twins import first_twin
@@ -178,16 +177,32 @@ def top_k(b: Builder, x: Value, axis: int, k: Size, largest: bool = True) -> lis
 
 
 def either(b: Builder, condition: Value, first: Value, second: Value) -> Value:
-    """Return the result of a branch on a count, such as the one that skips suppression when there is no box."""
-    holds = b.reshape(computed(b, condition), (1,))
-    if not second.size:
-        holds, first, second = b.unary(ops.UnaryFn.NOT, holds), second, first
-    if not first.size and (inner := masking(second)):
-        mask = b.select(holds, False, inner.rows.mask)
-        return masked(b, inner.dense, inner.axis, Rows.marked(b, mask, inner.rows.most, inner.rows.is_packed))
-    if masking(first) or masking(second) or first.shape != second.shape:
-        raise NodeError("it branches on a size that depends on the data, and its branches differ in shape")
-    return b.select(b.reshape(holds, ()), first, second)
+    """Return `first` if the condition holds, and else `second`. They may differ in size along one axis."""
+    holds = b.reshape(b.cast(computed(b, condition), DType.BOOL), ())
+    branches = [computed(b, first), computed(b, second)]
+    for taken, kept, other in ((True, *branches), (False, *branches[::-1])):
+        if not other.size and (inner := masking(kept)):  # as when suppression is skipped for want of boxes
+            mask = b.select(holds, *[inner.rows.mask, b.constant(False)][:: 1 if taken else -1])
+            return masked(b, inner.dense, inner.axis, Rows.marked(b, mask, inner.rows.most, inner.rows.is_packed))
+    pairs = list(zip(*map(sizes_of, branches), strict=True))
+    axes = [axis for axis, (one, other) in enumerate(pairs) if isinstance(one, Count) or one != other]
+    if not axes:
+        return b.select(holds, *branches)
+    if len(axes) > 1:
+        raise across_rows()
+    size = _either_size(b, condition, holds, pairs[axes[0]])
+    if isinstance(size, int):
+        return b.select(holds, *(padded_to(b, branch, axes[0], size) for branch in branches))
+    rows = Rows.first(b, size)
+    return masked(b, b.select(holds, *(padded_to(b, branch, axes[0], rows.size) for branch in branches)), axes[0], rows)
+
+
+def _either_size(b: Builder, condition: Value, holds: Value, sizes: Sequence[Size]) -> Size:
+    tables, count = [size.table if isinstance(size, Count) else size for size in sizes], condition.op
+    if isinstance(count, Count) and all(size.tally is count.tally for size in sizes if isinstance(size, Count)):
+        return count.with_table(np.where(count.table.ravel(), *tables))
+    tallies = (size.computed(b) if isinstance(size, Count) else b.constant(size) for size in sizes)
+    return count_up_to(b, b.select(holds, *tallies), int(max(map(np.max, tables))))
 
 
 def with_real_shapes(graph: Graph) -> Graph:
