@@ -9,9 +9,9 @@ def test_a_small_dilation_spreads_the_kernel():
     assert (kinds(after), kernels(after)) == (["Conv"], [(5, 5)])
 
 
-@pytest.mark.parametrize("pads", [((8, 8), (8, 8)), ((5, 8), (6, 9))])
+@pytest.mark.parametrize("pads", [((8, 8), (8, 8)), ((8, 8), (7, 9))])
 def test_a_large_dilation_convolves_one_mosaic_of_sub_pictures(pads):
-    after = convolved((1, 32, 41, 43), 32, 3, dilations=(8, 8), pads=pads, groups=32)
+    after = convolved((1, 32, 62, 63), 32, 3, dilations=(8, 8), pads=pads, groups=32)
     assert (kinds(after), kernels(after)) == (["Pad", "Transpose", "Conv", "Transpose", "Slice"], [(3, 3)])
 
 
