@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from operator import itemgetter
 
 import numpy as np
 
@@ -19,10 +20,11 @@ from ncc.compiler.bounds import Bounds
 from ncc.compiler.graph import Array, DType, Shape, Value
 
 _SIDE = 4
+_ITEMS = 2  # of a batch
 _PIXELS = _SIDE * _SIDE
 _SMALL_ELEMENTS = 2**14
 _MOST_ELEMENTS = 2**17  # of an op that has to run at its full size
-_SHUT = 32  # a ReLU or gate that passes less than one part in this may be open on other inputs
+_SHUT = 32  # a ReLU, gate or difference that passes less than one part in this may pass more of other inputs
 _ELEMENTWISE = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift, ops.Cast)
 
 
@@ -49,21 +51,23 @@ def extremes(shape: Shape, bounds: Bounds, seed: int = 0) -> Array:
 def _miniature(node: Value, operands: list[Array]) -> Array:
     op, x, source = node.op, operands[0], node.inputs[0]
     match op:
-        case ops.Conv():
+        case ops.Conv() if node.rank == 4 and node.inputs[1].data is not None:
             return _convolved(op, node, *operands)
         case ops.Transpose() | ops.Mvn():
             return op.evaluate(x)
         case ops.Reshape():
             return _reshaped(x, source.shape, node.shape)
-        case ops.Pool(ops.PoolFn.MAX):
-            return _at_most(np.maximum(x, np.roll(x, 1, -1)), node.shape)
-        case ops.Pool() | ops.Resize() | ops.Tile():
-            return _at_most(x, node.shape)
+        case ops.Pool(fn) if node.rank == 4:
+            return _at_most(
+                np.maximum(x, _rolled(x, 3)) if fn is ops.PoolFn.MAX else (x + _rolled(x, 3)) / 2, node.shape
+            )
+        case ops.Resize():
+            return _at_most(_rolled(x, 3), node.shape)
+        case ops.Tile():
+            return x
         case ops.Slice(ranges):
-            whole = (have == dim for have, dim in zip(x.shape, source.shape))
-            kept = (each if is_whole else range(have) for each, is_whole, have in zip(ranges, whole, x.shape))
-            return _at_most(ops.Slice(tuple(kept)).evaluate(x), node.shape)
-        case ops.Pad(widths):
+            return _at_most(_sliced(x, source.shape, ranges), node.shape)
+        case ops.Pad(widths) if node.rank > 1:
             return ops.Pad(tuple(pair if axis == 1 else (0, 0) for axis, pair in enumerate(widths))).evaluate(
                 _whole_along(x, source, 1)
             )
@@ -87,21 +91,43 @@ def _miniature(node: Value, operands: list[Array]) -> Array:
 
 def _convolved(op: ops.Conv, node: Value, x: Array, weights: Array, bias: Array) -> Array:
     """Strides and dilations are left out, so that no layer sees a smoother picture than the one before."""
-    _, outputs, height, width = node.shape
-    columns = min(width, _PIXELS // min(height, _SIDE))
+    batch, outputs, height, width = node.shape
+    items, columns = min(batch, _ITEMS), min(width, _PIXELS // min(height, _SIDE))
     rows = min(height, _PIXELS // columns)
-    channels, (kernel_rows, kernel_columns) = node.inputs[0].shape[1], weights.shape[2:]
     size = [min(have, max(made, _SIDE)) for have, made in zip(x.shape[2:], (rows, columns))]
-    pixels = _fitted(x, (1, channels, *size)).reshape(channels, -1)
-    patches = pixels[:, _patch_indices(*size, kernel_rows, kernel_columns, rows, columns)]
-    sums = weights.reshape(op.groups, outputs // op.groups, -1) @ patches.reshape(op.groups, -1, rows * columns)
-    return (sums.reshape(outputs, -1) + bias[:, None]).reshape(1, outputs, rows, columns)
+    pixels = _fitted(x, (items, node.inputs[0].shape[1], *size)).reshape(items, op.groups, weights.shape[1], -1)
+    patches = pixels.take(_patch_indices(*size, *weights.shape[2:], rows, columns), 3)
+    filters, order = filter_rows(weights)
+    patches = patches.transpose(0, 1, *(axis + 1 for axis in order), 5).reshape(items, op.groups, -1, rows * columns)
+    sums = filters.reshape(op.groups, outputs // op.groups, -1) @ patches
+    return sums.reshape(items, outputs, rows, columns) + bias[:, None, None]
+
+
+def filter_rows(weights: Array) -> tuple[Array, list[int]]:
+    """Return each filter as a row, and the order of its axes there: that in memory, which saves a copy."""
+    order = sorted(range(1, weights.ndim), key=lambda axis: -weights.strides[axis])
+    return weights.transpose(0, *order).reshape(len(weights), -1), order
 
 
 @lru_cache(maxsize=256)
 def _patch_indices(height: int, width: int, *kernel_and_outputs: int) -> Array:
     tap_row, tap_column, row, column = np.indices(kernel_and_outputs, sparse=True)
-    return ((row + tap_row) % height * width + (column + tap_column) % width).ravel()
+    indices = (row + tap_row) % height * width + (column + tap_column) % width
+    return indices.reshape(*indices.shape[:2], -1)
+
+
+def _rolled(x: Array, axis: int, steps: int = 1) -> Array:
+    """Move the pixels, so that a difference from their neighbours is not zero."""
+    return x.take(np.arange(-steps, x.shape[axis] - steps), axis, mode="wrap")
+
+
+def _sliced(x: Array, full: Shape, ranges: tuple[range, ...]) -> Array:
+    for axis, (kept, dim) in enumerate(zip(ranges, full)):
+        if x.shape[axis] == dim:
+            x = x if kept == range(dim) else x.take(kept, axis)
+        elif kept.start and x.shape[axis] > 1:
+            x = _rolled(x, axis, 1 + kept.start % (x.shape[axis] - 1))
+    return x
 
 
 def _elementwise(node: Value, operands: list[Array]) -> Array:
@@ -115,10 +141,12 @@ def _elementwise(node: Value, operands: list[Array]) -> Array:
         ]
     op = replace(node.op, activation=None) if isinstance(node.op, ops.Binary) and node.op.activation else node.op
     result = op.evaluate(*operands)
-    if op == ops.Binary(ops.BinaryFn.MUL) and node.dtype is DType.FLOAT and all(x.data is None for x in node.inputs):
-        gate, signal = sorted(operands, key=peak)
-        return _opened(result, np.broadcast_to(signal, result.shape)) if peak(gate) <= 1 <= peak(signal) else result
-    return result
+    if not isinstance(op, ops.Binary) or node.dtype is not DType.FLOAT or any(x.data is not None for x in node.inputs):
+        return result
+    (least, _), (largest, signal) = sorted(((peak(x), x) for x in operands), key=itemgetter(0))
+    is_gate = op.fn is ops.BinaryFn.MUL and least <= 1 <= largest
+    may_be_shut = is_gate or op.fn in (ops.BinaryFn.ADD, ops.BinaryFn.SUB)
+    return _opened(result, np.broadcast_to(signal, result.shape)) if may_be_shut else result
 
 
 def _activated(op: ops.Activation, x: Array) -> Array:

@@ -13,6 +13,7 @@ from ncc.compiler import ops
 from ncc.compiler.bounds import Bounds
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.graph import Array, DType, Graph, Port, Value, ancestors
+from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.probe import extremes, peak, probe
 
 Inputs = Mapping[str, Array]
@@ -93,15 +94,15 @@ def estimated_peaks(graph: Graph, assumed: Bounds) -> Peaks:
 
 
 def measured_peaks(graph: Graph, samples: Iterable[Inputs]) -> Peaks:
-    """Run the samples in float32. What is not finite even there is left out."""
+    """Run the samples in float32. What is infinite even there is left out, and so is fp16's own stand-in for that."""
     values = [*(port.value for port in graph.inputs), *graph.nodes]
     peaks = {value: 0.0 for value in values if value.dtype is DType.FLOAT}
 
     def record(value: Value, x: Array) -> Array:
         if value in peaks:
             largest = peak(x)
-            if math.isinf(largest):
-                largest = float(np.abs(x).max(initial=0, where=np.isfinite(x)))
+            if largest in (FP16_MAX, math.inf):
+                largest = float(np.abs(x).max(initial=0, where=np.isfinite(x) & (np.abs(x) != FP16_MAX)))
             peaks[value] = max(peaks[value], largest)
         return x
 

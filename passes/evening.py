@@ -1,12 +1,12 @@
-"""Evening out a convolution's channels, so that one scale suits them all.
+"""Evening out a convolution's channels, so that one scale suits them all, and a gain that the next layer undoes.
 
 A power of two moves from a channel's filter to the weights that read it. That is exact, and needs no range.
+Activations must not be fused yet.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,14 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, Graph, Op, Value
+from ncc.compiler.probe import filter_rows
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import PassOptions
 from ncc.passes.kernels import parameters
 from ncc.passes.rebuilding import rebuild
 
 _UNEVEN = 64  # the ratio of two filters' sizes from which a layer is looked at
+_ODD_GAIN = 8  # and the size, or its inverse, from which an even layer is
 _LEAST_EXPONENT, _MOST_EXPONENT = 3, 40  # of a move
 _MOST_STAGE_EXPONENT = 14  # its factor must be a normal fp16 number
 _FAINT = 2.0**-10  # a filter this small loses weights to fp16's range, unless its whole layer can be scaled up
@@ -52,33 +54,58 @@ def even_channels(graph: Graph, options: PassOptions) -> Graph:
         kernel, bias = parameters(node)
         if node in input_factors:
             kernel = _times_columns(node, kernel, input_factors[node])
-        sizes = np.maximum(np.sqrt(_squares(kernel.reshape(len(kernel), -1))), np.abs(bias) / 4)
-        exponents, readers = np.zeros(len(sizes), int), _Readers([], True)
-        is_shared = len(graph.readers[node.inputs[1]]) > 1
-        if not is_shared and np.isfinite(sizes).all() and sizes.max() > _UNEVEN * sizes[sizes > 0].min(initial=np.inf):
-            readers = _readers(graph, outputs, node)
-            exponents = (_balanced if readers.commute else _rescued)(sizes, _columns(readers, len(sizes)))
+        exponents, readers = _exponents(graph, outputs, node, _sizes(kernel, bias))
         if not exponents.any():
             is_changed = node in input_factors
             return b.emit(node.op, new[node.inputs[0]], b.constant(kernel), node.inputs[2]) if is_changed else None
         factors = np.ldexp(np.float32(1), exponents)
-        operands = new[node.inputs[0]], b.constant(kernel * factors[:, None, None, None]), b.constant(bias * factors)
+        constants = b.constant(kernel * factors[:, None, None, None]), b.constant(bias * factors)
+        evened = b.emit(node.op, new[node.inputs[0]], *constants)
         if not readers.commute:
-            return _with_stage(b, node, operands, factors)
+            return affine(b, evened, 1 / factors.reshape(1, -1, 1, 1))
         for conv, first in readers.convs:
             undone = input_factors.setdefault(conv, np.ones(conv.inputs[0].shape[1], np.float32))
             undone[first : first + len(factors)] /= factors
-        return b.emit(node.op, *operands)
+        return evened
 
     return rebuild(graph, build)
 
 
 def _is_layer(node: Value) -> bool:
-    return isinstance(node.op, ops.Conv) and node.rank == 4 and all(x.data is not None for x in node.inputs[1:])
+    is_plain = isinstance(node.op, ops.Conv) and node.op.activation is None and node.rank == 4
+    return is_plain and all(x.data is not None for x in node.inputs[1:])
 
 
-def _squares(rows: Array) -> Array:
-    return np.einsum("...i,...i->...", rows, rows).astype(np.float64)
+def _sizes(kernel: Array, bias: Array) -> Array:
+    """Return about how large each channel is on inputs of about 1."""
+    filters, _ = filter_rows(kernel)
+    return np.maximum(np.sqrt(np.einsum("ki,ki->k", filters, filters)), np.abs(bias) / 4).astype(np.float64)
+
+
+def _exponents(graph: Graph, outputs: set[Value], layer: Value, sizes: Array) -> tuple[Array, _Readers]:
+    """Return the power of two for each channel, and who undoes it. Most layers need none, and no more is read."""
+    largest, is_shared = sizes.max(), len(graph.readers[layer.inputs[1]]) > 1
+    is_even = largest <= _UNEVEN * sizes[sizes > 0].min(initial=np.inf)
+    if is_shared or not 0 < largest < np.inf or (is_even and 1 / _ODD_GAIN < largest < _ODD_GAIN):
+        return np.zeros(len(sizes), int), _Readers([], True)
+    readers = _readers(graph, outputs, layer)
+    columns = _columns(readers, len(sizes))
+    if not readers.commute:
+        return _rescued(sizes, columns), readers
+    exponents = _balanced(sizes, columns)
+    outputs_read = sum(conv.shape[1] for conv, _ in readers.convs)
+    gain = np.sqrt(np.mean(np.ldexp(sizes, exponents) ** 2))
+    next_gain = np.sqrt(np.sum(np.ldexp(columns, -exponents) ** 2) / outputs_read)
+    shared = _undone(gain, next_gain)
+    return exponents + (shared if exponents.any() or abs(shared) >= _LEAST_EXPONENT else 0), readers
+
+
+def _undone(gain: float, next_gain: float) -> int:
+    """Return the exponent that cancels as much of a layer's gain as the next layer would take back."""
+    if not (0 < gain < np.inf and 0 < next_gain < np.inf):
+        return 0
+    up, down = -np.log2(gain), np.log2(next_gain)
+    return int(min(up, down, key=abs)) if up * down > 0 else 0
 
 
 def _times_columns(conv: Value, kernel: Array, factors: Array) -> Array:
@@ -88,9 +115,8 @@ def _times_columns(conv: Value, kernel: Array, factors: Array) -> Array:
 
 
 def _readers(graph: Graph, outputs: set[Value], layer: Value) -> _Readers:
-    assert isinstance(layer.op, ops.Conv)
     convs: list[_Reading] = []
-    commute = layer.op.activation is None or passes_channel_factors(layer.op.activation)
+    commute = True
     pending = [(layer, 0)]
     for _ in range(_MOST_NODES):
         if not pending:
@@ -138,9 +164,11 @@ def _columns(readers: _Readers, channels: int) -> Array:
     for conv, first in readers.convs:
         assert isinstance(conv.op, ops.Conv)
         kernel = parameters(conv)[0]
-        by_group = kernel.reshape(conv.op.groups, len(kernel) // conv.op.groups, -1)
-        by_tap = np.einsum("gki,gki->gi", by_group, by_group)
-        squares += by_tap.reshape(conv.inputs[0].shape[1], -1).sum(1)[first : first + channels]
+        filters, order = filter_rows(kernel)
+        by_group = filters.reshape(conv.op.groups, len(kernel) // conv.op.groups, -1)
+        by_tap = np.einsum("gki,gki->gi", by_group, by_group).reshape(-1, *(kernel.shape[axis] for axis in order))
+        by_channel = np.moveaxis(by_tap, 1 + order.index(1), 1).sum((2, 3))
+        squares += by_channel.ravel()[first : first + channels]
     return np.sqrt(squares)
 
 
@@ -168,12 +196,3 @@ def _rescued(sizes: Array, columns: Array) -> Array:
         return np.zeros(len(sizes), int)
     room = np.log2(sizes.max() / np.where(sizes > _DEAD, sizes, sizes.max()))
     return np.minimum(room, _MOST_STAGE_EXPONENT).astype(int)
-
-
-def _with_stage(b: Builder, layer: Value, operands: tuple[Value, ...], factors: Array) -> Value:
-    assert isinstance(layer.op, ops.Conv)
-    activation = layer.op.activation
-    stays = activation is None or passes_channel_factors(activation)
-    raised = b.emit(layer.op if stays else replace(layer.op, activation=None), *operands)
-    result = affine(b, raised, 1 / factors.reshape(1, -1, 1, 1))
-    return result if stays or activation is None else b.emit(activation, result)

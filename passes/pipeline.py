@@ -17,6 +17,7 @@ from ncc.passes import (
     concat,
     convolution,
     dense,
+    evening,
     folding,
     fp16,
     merging,
@@ -76,6 +77,8 @@ _PASSES: Sequence[tuple[str, Pass]] = (
     ("fold", sweep(*TIDY, *_ARITHMETIC, *_FOLDING, affine.hoist_into_conv)),
     # Last of the folds, because they may split a convolution in two, into which nothing more would fold.
     ("decoders", sweep(*_DECODERS, affine.hoist_into_conv)),
+    # Before layers are merged, which would put channels of very different sizes in one.
+    ("even", evening.even_channels),
     ("fuse", sweep(activations.fuse_activation, *merging.RULES)),
 )
 

@@ -43,7 +43,7 @@ def save(case: Any, stem: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.random_graphs", description=__doc__)
     parser.add_argument("--seeds", type=seed_range, default=range(100), metavar="A:B", help="default: 0:100")
-    parser.add_argument("--family", choices=FAMILIES, default="mixed", help="small graphs of any op, or tiled chains")
+    parser.add_argument("--family", choices=FAMILIES, default="mixed", help="default: mixed, small graphs of any op")
     parser.add_argument("--shrink", action="store_true", help="cut each failing model down, and list its nodes")
     parser.add_argument("--save", type=Path, metavar="DIR", help="write each failing model, its inputs and options")
     args = parser.parse_args()

@@ -31,6 +31,8 @@ _MIXED_LAYERS = {
     **dict.fromkeys([layers.global_pool, layers.normalize, layers.excite, layers.shuffle], 1),
     **dict.fromkeys([layers.repeat, layers.gather, layers.attend, layers.softmax], 1),
 }
+# No power of two passes through a curve near 0.
+_CURVED_LAYERS = (layers.activation, layers.residual, layers.branches, layers.normalize)
 _LARGE_ELEMENTS = 1_500_000
 _LARGE_MACS = 6e7  # for each element of a kernel
 
@@ -45,8 +47,12 @@ class Case(NamedTuple):
         return self.sketch.model(self.outputs, self.given)
 
 
+def _peak(s, x):
+    return float(np.abs(s.values[x]).max())
+
+
 def _well_scaled(s, x):
-    peak = float(np.abs(s.values[x]).max())
+    peak = _peak(s, x)
     return s.add("Mul", x, 3 / peak) if peak > 12 or 1e-3 < peak < 0.3 else x
 
 
@@ -62,23 +68,73 @@ def _options(s, targets, small_cmx):
     return options
 
 
+def _input_shape(s):
+    sizes = [s.pick(s.between(1, 8), s.between(5, 33), s.between(5, 33)) for _ in range(s.pick(2, 2, 2, 2, 2, 2, 1, 0))]
+    return (s.pick(1, 1, 1, 1, 2, 3), s.pick(1, 3, 3, 8, 16, s.between(2, 40)), *sizes)
+
+
+def _grown(s, tensors, finish=lambda s, y: y, layer_odds=_MIXED_LAYERS, least_peak=1e-3, most_peak=math.inf):
+    """Add random layers, each followed by `finish`, which may turn it down. Return the outputs."""
+    odds = np.array(list(layer_odds.values())) / sum(layer_odds.values())
+    made, wanted = [], s.between(2, 12)
+    while len(made) < wanted:
+        layer = list(layer_odds)[s.rng.choice(len(odds), p=odds)]
+        known = len(s.values)
+        y = layer(s, tensors[-1] if s.chance(0.8) else s.pick(*tensors))
+        if any(_peak(s, name) > most_peak for name in list(s.values)[known:]):
+            s.values = dict(list(s.values.items())[:known])
+        elif y and s.values[y].size <= 60_000 and _peak(s, y) > least_peak and (y := finish(s, y)):
+            made.append(y)
+            tensors.append(y)
+    read = {name for node in s.model(made)[0].graph.node for name in node.input}
+    return [name for name in made if name not in read or s.chance(0.1)]
+
+
 def mixed(seed):
     """A small graph of any ops, with branches, views and several outputs."""
     s = Sketch([0, seed])
-    sizes = [s.pick(s.between(1, 8), s.between(5, 33), s.between(5, 33)) for _ in range(s.pick(2, 2, 2, 2, 2, 2, 1, 0))]
-    shape = (s.pick(1, 1, 1, 1, 2, 3), s.pick(1, 3, 3, 8, 16, s.between(2, 40)), *sizes)
-    tensors = [s.input(shape) for _ in range(s.pick(1, 1, 1, 2))]
-    odds = np.array(list(_MIXED_LAYERS.values())) / sum(_MIXED_LAYERS.values())
-    made, wanted = [], s.between(2, 12)
-    while len(made) < wanted:
-        layer = list(_MIXED_LAYERS)[s.rng.choice(len(odds), p=odds)]
-        y = layer(s, tensors[-1] if s.chance(0.8) else s.pick(*tensors))
-        if y and s.values[y].size <= 60_000 and np.abs(s.values[y]).max() > 1e-3:
-            made.append(_well_scaled(s, y))
-            tensors.append(made[-1])
-    read = {name for node in s.model(made)[0].graph.node for name in node.input}
-    outputs = [name for name in made if name not in read or s.chance(0.1)]
+    shape = _input_shape(s)
+    outputs = _grown(s, [s.input(shape) for _ in range(s.pick(1, 1, 1, 2))], _well_scaled)
     return Case(s, outputs, _options(s, ["ncs2", "ncs2", "oak", "ncs"], small_cmx=0.3))
+
+
+def _raw_pixels(s, shape):
+    """Noise, black and white, a white sheet with a few dark spots, or a dark one with a few lights."""
+    name, draws = s.input(shape), s.rng.random(shape)
+    s.values[name] = np.float32(s.pick(np.floor(draws * 256), *(255 * (draws < share) for share in (0.5, 0.97, 0.05))))
+    return name
+
+
+def pixels(seed):
+    """The same on values from 0 to 255, which nothing scales down and no option announces."""
+    s = Sketch([2, seed])
+    outputs = _grown(s, [_raw_pixels(s, _input_shape(s))], most_peak=30_000)
+    return Case(s, outputs, {"target": "ncs2"})
+
+
+def gains(seed):
+    """Layers whose weights are far too large or small for fp16, all or by channel, and others that undo that."""
+    s = Sketch([3, seed])
+    shape = (1, s.pick(1, 3, 8), s.between(8, 24), s.between(8, 24))
+    x = _raw_pixels(s, shape) if s.chance(0.5) else s.input(shape)
+    odds = {layers.undone_gain: 4, layers.conv: 1, layers.activation: 1, layers.residual: 1, layers.branches: 1}
+    outputs = _grown(s, [x], lambda s, y: _peak(s, y) < 5000 and y, odds)
+    return Case(s, outputs, {"target": s.pick("ncs2", "ncs2", "ncs")})
+
+
+def _unless_lrn(s, y):
+    return None if y.startswith("lrn") else y
+
+
+def calibrated(seed):
+    """Any ops on values beyond either end of fp16. Only the ports fit it, and the input is given as a sample."""
+    s = Sketch([4, seed])
+    x, gain = s.input(_input_shape(s)), s.pick(3e4, 1e6, 1e-6)
+    odds = {layer: each for layer, each in _MIXED_LAYERS.items() if gain > 1 or layer not in _CURVED_LAYERS}
+    start = s.add("Mul", x, gain)
+    inner = _grown(s, [start], _unless_lrn, odds, least_peak=1e-3 * min(gain, 1), most_peak=1e13)
+    outputs = [s.add("Mul", y, 3 / _peak(s, y)) for y in inner]
+    return Case(s, outputs, {"target": s.pick("ncs2", "ncs2", "ncs"), "calibrate": "inputs"})
 
 
 def _large_layer(s, x):
@@ -123,4 +179,4 @@ def large(seed):
     return Case(s, outputs, _options(s, ["ncs2"] * 5 + ["oak"] * 3 + ["ncs"], small_cmx=0.75))
 
 
-FAMILIES = {"mixed": mixed, "large": large}
+FAMILIES = {"mixed": mixed, "large": large, "pixels": pixels, "gains": gains, "calibrated": calibrated}

@@ -31,6 +31,7 @@ def fault(case):
         try:
             graph = load_model(open_model(path), ImportRequest()).graph
             options = case.options | ({"input_layout": "interleaved"} if _is_nhwc_on_oak(case, graph) else {})
+            options |= {"calibrate": inputs} if "calibrate" in options else {}
             with Device.open("sim") as device:
                 results = device.load(ncc.compile(path, **options)).infer(inputs)
         except Exception as error:
@@ -58,7 +59,13 @@ def _is_nhwc_on_oak(case, graph):
 
 
 def _drift(graph, inputs, name):
-    rounded = evaluate(graph, inputs, lambda node, result: exact_in_fp16(result).astype(result.dtype))
+    """Round to fp16's digits, but not to its range: leaving that is no excuse."""
+
+    def with_eleven_bits(node, result):
+        fractions, exponents = np.frexp(result)
+        return np.ldexp(exact_in_fp16(fractions), exponents).astype(result.dtype)
+
+    rounded = evaluate(graph, inputs, with_eleven_bits)
     return np.abs(rounded[name] - evaluate(graph, inputs)[name]).max()
 
 

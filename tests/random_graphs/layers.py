@@ -326,3 +326,20 @@ def channels_last(s, x):
         y = s.pick(activation, with_constant, join, concat, cut, pad, softmax, reduction, normalize, split)(s, x)
         x = y if y and len(s.shape(y)) == 4 else x
     return s.add("Transpose", x, perm=[0, 3, 1, 2])
+
+
+def undone_gain(s, x):
+    """Two convolutions. The first has a gain, for all channels or for each, that the second takes back."""
+    if len(shape := s.shape(x)) != 4:
+        return None
+    inner, outputs, size = s.between(2, 24), s.between(1, 12), s.pick(1, 3)
+    gain = 10.0 ** s.pick(
+        *(np.full(inner, power) for power in (-7, -5, -3, 3, 4, 7)), *s.rng.uniform(-5, 5, (3, inner))
+    )
+    first = s.rng.standard_normal((inner, shape[1], 3, 3)) / (3 * shape[1] ** 0.5) * gain[:, None, None, None]
+    y = s.add("Conv", x, first, 0.3 * s.rng.standard_normal(inner) * gain, pads=[1] * 4)
+    y = s.pick(lambda: s.add("Relu", y), lambda: s.add("LeakyRelu", y, alpha=s.pick(0.1, 0.03)), lambda: y)()
+    if s.chance(0.3):
+        y = s.add(s.pick("MaxPool", "AveragePool"), y, kernel_shape=[3, 3], pads=[1] * 4)
+    second = s.rng.standard_normal((outputs, inner, size, size)) / (size * inner**0.5) / gain[:, None, None]
+    return s.add("Conv", y, second, *_bias(s, outputs), pads=[size // 2] * 4)

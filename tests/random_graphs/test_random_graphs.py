@@ -3,7 +3,7 @@
 import pytest
 
 from tests.random_graphs import judge
-from tests.random_graphs.families import large, mixed
+from tests.random_graphs.families import calibrated, gains, large, mixed, pixels
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -14,6 +14,12 @@ def test_small_graph_matches_onnxruntime(seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_tiled_chain_matches_onnxruntime(seed):
     assert judge.fault(large(seed)) is None
+
+
+@pytest.mark.parametrize("family", [pixels, gains, calibrated])
+@pytest.mark.parametrize("seed", range(15))
+def test_values_far_from_one_match_onnxruntime(family, seed):
+    assert judge.fault(family(seed)) is None
 
 
 def test_a_seed_always_gives_the_same_case():

@@ -34,7 +34,6 @@ from ncc.passes import (
     activations,
     affine,
     commuting,
-    evening,
     folding,
     fp16,
     functions,
@@ -78,8 +77,6 @@ def _steps(target: Target, on_engine: bool, evidence: Evidence) -> Sequence[tupl
     forms, recasts = (engine_forms.RULES, _ENGINE_RECASTS) if on_engine else ((), ())
     windows = stage_windows.FOR_ENGINE if on_engine else stage_windows.FOR_SHAVES
     return (
-        # While each layer is still one convolution, with its channels where the model has them.
-        ("even", evening.even_channels),
         # After folding, so that the padding is final, and after fusion, so that the activation stays inside.
         ("engine", sweep(engine_forms.drop_idle_taps, *forms, *TIDY, *commuting.AFTER_FUSION)),
         ("pruning", pruning.drop_dead_channels),

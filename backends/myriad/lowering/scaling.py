@@ -13,6 +13,7 @@ from ncc.compiler.bounds import Bounds
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, Graph, Value
 from ncc.compiler.numerics import FP16_MAX
+from ncc.compiler.probe import filter_rows
 from ncc.compiler.ranges import Evidence, Peaks, estimated_peaks, trained_input_peak, unknown_inputs
 from ncc.passes.calibration import calibrated
 from ncc.passes.kernels import parameters
@@ -76,7 +77,7 @@ def _with_shifts(graph: Graph, peaks: Peaks, is_guess: bool) -> Graph:
 
 def _shift_for_weights(kernel: Array) -> int:
     """Bring the typical weight to about 1, and no filter near the subnormals, but the largest not past fp16."""
-    filters = kernel.reshape(len(kernel), -1)
+    filters, _ = filter_rows(kernel)
     peaks = np.maximum(filters.max(1), -filters.min(1))
     if not 0 < peaks.max() < math.inf:
         return 0
