@@ -46,7 +46,7 @@ class Planner:
     def trial(self, changes: dict[str, Any]) -> Trial | None:
         gc.collect()  # the collector is paused, and any cycle in the last trial would hold its weights
         try:
-            steps = Pipeline(self.steps.options.changed(changes))
+            steps = Pipeline(self.steps.options.changed(changes | {"calibrate": None}))  # sizes may change
             planned = steps.plan(self._optimized_with(changes, steps))
         except InternalError:
             raise

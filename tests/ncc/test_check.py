@@ -45,7 +45,7 @@ def test_inputs_come_from_an_archive_an_array_a_picture_or_a_seed(run, convnet):
 
 
 def test_an_overflow_in_the_middle_is_named_with_its_peak(run, tmp_path):
-    model = models.convnet(tmp_path / "m.onnx", gains=(1000, 1000, 0.01))
+    model = models.convnet(tmp_path / "m.onnx", gains=(1000, 1000, 1))
     np.savez("x.npz", image=random(1, 3, 16, 24))
     peak = _peak_of(model, "relu1", {"image": random(1, 3, 16, 24)})
 
