@@ -22,8 +22,10 @@ def read_prototxt(file: ModelFile) -> Message:
     try:
         return _message(Tokenizer(file.text().split("\n")), "", 0)
     except ParseError as error:
+        reason = printable(str(error).rpartition("': ")[2][:100])  # after a copy of the whole line
         raise ModelError(
-            f"{file.name} is a Caffe network with a mistake, or cut short, at {printable(str(error)[:200])}"
+            f"{file.name} is a Caffe network that is cut short, or has a mistake, "
+            f"in line {error.GetLine()} at column {error.GetColumn()}: {reason}"
         ) from None
 
 

@@ -95,12 +95,9 @@ def _feed(network: Network[Any], walk: Walk[Any, Any], request: ImportRequest, n
 
 
 def _declaration(network: Network[Any], name: str) -> TensorSummary:
-    """Return an inner tensor's type, which is inferred where the file does not hold all of it."""
+    """Return an inner tensor's type, as the layers before it give it, or else as the file records it."""
     if stored := network.graph.constants.get(name):
         return TensorSummary(name, stored.shape, stored.dtype)
-    recorded = network.recorded(name) or TensorSummary(name, None, "")
-    if recorded.shape is not None and None not in recorded.shape:
-        return recorded
     try:
         walk = attempt(network, ImportRequest(outputs=(name,))).walk
     except NccError:
@@ -108,6 +105,7 @@ def _declaration(network: Network[Any], name: str) -> TensorSummary:
     else:
         if (tensor := walk.values.get(name)) and (found := walk.described(tensor)):
             return TensorSummary(name, found[0].shape, found[1])
+    recorded = network.recorded(name) or TensorSummary(name, None, "")
     return replace(recorded, dtype=recorded.dtype or "float32")
 
 
