@@ -134,6 +134,7 @@ class PortType(Enum):
 
     FP16 = "fp16"
     U8 = "u8"
+    U16 = "u16"  # two bytes of a U8 port, the low one first
     S32 = "s32"
     FP32 = "fp32"
 

@@ -11,6 +11,7 @@ from ncc.compiler.errors import InputError, printable
 from ncc.compiler.graph import Array, DType, Graph, Port
 from ncc.compiler.ranges import Inputs
 from ncc.describing import host_port
+from ncc.runtime.ports import as_described
 from ncc.runtime.samples import Feed, Sample, Samples, SampleSources
 
 
@@ -18,7 +19,9 @@ def calibration_inputs(
     given: SampleSources, graph: Graph, description: Description, progress: Callable[[str], None]
 ) -> Callable[[], Iterator[Inputs]]:
     """Return a function that reads the samples one at a time, whenever it is called."""
-    samples = Samples(given, Feed([host_port(port) for port in graph.inputs], description))
+    samples = Samples(
+        given, Feed([as_described(host_port(port), description.input(port.name)) for port in graph.inputs], description)
+    )
 
     def read() -> Iterator[Inputs]:
         is_blank = True

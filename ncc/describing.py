@@ -10,11 +10,11 @@ from ncc.backends.myriad.format import NHWC, order_name, plain_order
 from ncc.backends.myriad.format.description import ColourOrder, InputDescription
 from ncc.compiler.errors import ModelError
 from ncc.compiler.frontends.model_file import MODEL_ORDER_KEY
-from ncc.compiler.graph import DType, Graph
+from ncc.compiler.graph import DType, Graph, PortType
 from ncc.compiler.graph import Port as GraphPort
 from ncc.keywords import option_name
 from ncc.options import Options
-from ncc.passes.preprocess import assign_steps
+from ncc.passes.input_steps import assign_steps
 from ncc.presets import Preset
 from ncc.runtime.pictures import geometry_of
 from ncc.runtime.ports import Port
@@ -33,7 +33,9 @@ def suited_to(model: Graph, options: Options, habits: Preset | None) -> Options:
 
 def describe_inputs(model: Graph, metadata: Mapping[str, str], options: Options) -> dict[str, InputDescription]:
     """`model` is the graph before preprocessing. Inputs of which there is nothing to say are left out."""
-    channels = {port: geometry.channels for port in model.inputs if (geometry := geometry_of(host_port(port)))}
+    assigned = assign_steps(model, options.preprocessing)
+    plain = [port for port, steps in assigned.items() if steps.input_type not in (PortType.U16, PortType.S32)]
+    channels = {port: geometry.channels for port in plain if (geometry := geometry_of(host_port(port)))}
     is_asked = bool(options.input_order or options.resize)
     pictures = [port for port in channels if port.value.rank == 4] or list(channels) * is_asked
     if is_asked and not pictures:
@@ -49,8 +51,10 @@ def describe_inputs(model: Graph, metadata: Mapping[str, str], options: Options)
             steps.mean,
             steps.scale,
             port.value.dtype is DType.BOOL,
+            byte_pairs=steps.input_type is PortType.U16,
+            whole_floats=steps.input_type is PortType.S32,
         )
-        for port, steps in assign_steps(model, options.preprocessing).items()
+        for port, steps in assigned.items()
     }
     return {name: each for name, each in described.items() if each != InputDescription()}
 

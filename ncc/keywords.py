@@ -17,7 +17,8 @@ PerInput: TypeAlias = _Value | Mapping[str, _Value] | None
 FilePath: TypeAlias = str | os.PathLike[str]
 
 TargetName = Literal["ncs2", "oak", "ncs"]
-InputType = Literal["fp16", "u8", "fp32"]
+InputType = Literal["fp16", "u8", "u16", "fp32"]
+OutputType = Literal["u8"]
 HeadChoice = Literal["auto", "yolo", "ssd", "classifier", "segmentation", "none"]
 InputLayout = Literal["planar", "interleaved"]
 InputOrder = Literal["rgb", "bgr"]
@@ -95,7 +96,22 @@ class DeviceKeywords(TypedDict, total=False):
 
 class PreprocessingKeywords(TypedDict, total=False):
     input_type: Annotated[
-        InputType | None, Option("--input-type", forms.one_of(InputType), None, "element type that the host sends")
+        PerInput[InputType],
+        Option(
+            "--input-type",
+            forms.per_input(forms.one_of(InputType)),
+            "[NAME=]TYPE",
+            "element type that the host sends: fp16, u8, fp32, or u16 as two bytes; NAME= picks one input",
+        ),
+    ]
+    output_type: Annotated[
+        PerInput[OutputType],
+        Option(
+            "--output-type",
+            forms.per_input(forms.one_of(OutputType)),
+            "[NAME=]u8",
+            "send whole numbers from 0 to 255 as bytes",
+        ),
     ]
     input_layout: Annotated[
         InputLayout | None,
@@ -104,11 +120,12 @@ class PreprocessingKeywords(TypedDict, total=False):
         ),
     ]
     mean: Annotated[
-        float | Sequence[float] | None,
-        Option("--mean", forms.NUMBERS, "M[,M...]", "one value, or one for each channel"),
+        PerInput[float | Sequence[float]],
+        Option("--mean", forms.per_input(forms.NUMBERS), "[NAME=]M[,M...]", "one value, or one for each channel"),
     ]
     scale: Annotated[
-        float | Sequence[float] | None, Option("--scale", forms.NUMBERS, "S[,S...]", "the divisor, likewise")
+        PerInput[float | Sequence[float]],
+        Option("--scale", forms.per_input(forms.NUMBERS), "[NAME=]S[,S...]", "the divisor, likewise"),
     ]
     swap_rb: Annotated[bool | None, Option("--swap-rb", forms.SWITCH, None, "exchange red and blue first")]
     input_order: Annotated[

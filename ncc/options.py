@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ncc.backends.myriad.cost.prices import prices_for
@@ -14,9 +14,9 @@ from ncc.compiler.graph import PortType
 from ncc.compiler.ops import NmsReach
 from ncc.compiler.packing import EXACT_INTEGERS
 from ncc.keywords import OPTIONS, InputOrder, Resize, option_name
-from ncc.option_forms import Unfit
+from ncc.option_forms import UNNAMED, Unfit
 from ncc.passes import PassOptions
-from ncc.passes.preprocess import Preprocessing
+from ncc.passes.input_steps import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -102,17 +102,26 @@ def _with_preset(given: dict[str, Any], target: Target) -> dict[str, Any]:
     else:
         order = given.get("input_order", "bgr" if target.name == "oak" else preset.order)
     implied = {"mean": preset.mean or None, "scale": preset.scale or None, "resize": preset.resize}
-    return checked({**implied, "input_order": order, "swap_rb": order != preset.order}) | given
+    filled = checked({**implied, "input_order": order, "swap_rb": order != preset.order})
+    return (
+        filled | given | {key: filled[key] | given[key] for key in ("mean", "scale") if key in filled and key in given}
+    )
 
 
 def _preprocessing(given: Mapping[str, Any], target: Target) -> Preprocessing:
-    return Preprocessing(
-        input_type=PortType(given["input_type"]) if "input_type" in given else None,
+    types, means, scales = (given.get(keyword, {}) for keyword in ("input_type", "mean", "scale"))
+
+    def steps(name: str) -> Preprocessing:
+        return Preprocessing(
+            PortType(types[name]) if name in types else None, None, means.get(name, ()), scales.get(name, ())
+        )
+
+    return replace(
+        steps(UNNAMED),
         layout=given.get("input_layout"),
-        mean=given.get("mean", ()),
-        scale=given.get("scale", ()),
         swap_rb=given.get("swap_rb", False),
         image_defaults=target.name == "oak",
+        named={name: steps(name) for name in types | means | scales if name != UNNAMED},
     )
 
 

@@ -30,7 +30,7 @@ from ncc.describing import describe_inputs, suited_to
 from ncc.keywords import Keywords
 from ncc.options import Options
 from ncc.passes import optimize
-from ncc.passes.preprocess import add_preprocessing
+from ncc.passes.preprocess import add_preprocessing, with_byte_outputs
 from ncc.presets import Preset
 from ncc.runtime.blob_files import is_archive, is_compiled, start_of
 from ncc.runtime.files import write_atomically
@@ -168,6 +168,8 @@ class Pipeline:
             inputs=describe_inputs(model.graph, facts.metadata, options),
         )
         graph = add_preprocessing(model.graph, options.preprocessing)
+        if "output_type" in options.given:
+            graph = with_byte_outputs(graph, options.given["output_type"])
         return Model(graph, replace(facts, description=description, first_norm=first_norm(graph)))
 
     def optimize(self, model: Model) -> Model:

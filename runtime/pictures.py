@@ -14,7 +14,7 @@ from ncc.backends.myriad.format.description import ColourOrder, Description, Res
 from ncc.compiler.errors import InputError, UsageError, printable
 from ncc.runtime.files import reading
 from ncc.runtime.picture_files import PictureSource, on_white, open_picture
-from ncc.runtime.ports import Port, only_input
+from ncc.runtime.ports import BytePairPort, Port, only_input
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -110,6 +110,8 @@ def fit_picture(
 
 def geometry_of(port: Port) -> Geometry | None:
     """Return how a port holds a picture, or None if it cannot."""
+    if isinstance(port, BytePairPort):  # a picture's bytes would be taken for halves of numbers
+        return None
     if len(port.shape) in (3, 4) or (len(port.shape) == 2 and 1 not in port.shape):
         first, second, third = (1, *port.shape)[-3:]
         if first in _MODES and not port.layout.endswith("HWC"):

@@ -10,12 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from ncc.backends.myriad.format import BlobPort, Outline, order_name
 from ncc.backends.myriad.format.container import area_bytes
+from ncc.backends.myriad.format.description import Description, InputDescription
 from ncc.compiler.errors import InputError, printable
 from ncc.runtime.driver import Bytes, zeros
 from ncc.runtime.side_outputs import SidePorts
 
 Inputs = Mapping[str, ArrayLike] | ArrayLike
 Outputs = dict[str, NDArray[Any]]
+
+_FAR_INTEGER = 2.0**62  # beyond any port, and inside int64
 
 
 class Port(NamedTuple):
@@ -29,14 +32,54 @@ class Port(NamedTuple):
     def __str__(self) -> str:
         return f"'{printable(self.name)}' {self.dtype.name} {list(self.shape)}"
 
+    def source(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Port:
+        """Return the port as it would be in the form that an array of this shape and type is given in."""
+        return self
+
+    def stored(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Return an array that suits `source` in the port's own shape."""
+        return array.reshape(self.shape)
+
+
+class BytePairPort(Port):
+    """It takes its bytes as they are, or half as many 16-bit numbers."""
+
+    def source(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Port:
+        if dtype == np.uint8 and shape[-1:] == self.shape[-1:]:
+            return self
+        return Port(self.name, (*self.shape[:-1], self.shape[-1] // 2), np.dtype("<u2"), self.layout)
+
+    def stored(self, array: NDArray[Any]) -> NDArray[Any]:
+        if (numbers := self.source(array.shape, array.dtype)) is not self:
+            array, given = np.empty(numbers.shape, numbers.dtype), array.reshape(numbers.shape)
+            _cast_into(array, given, numbers)
+        return array.view(np.uint8).reshape(self.shape)
+
+
+class WholeFloatPort(Port):
+    """It takes floats as the model does, and drops their fractions as the model's cast would."""
+
+    def source(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Port:
+        return Port(self.name, self.shape, np.dtype(np.float32), self.layout)
+
+    def stored(self, array: NDArray[Any]) -> NDArray[Any]:
+        if not np.isfinite(array).all():
+            raise InputError(f"input '{printable(self.name)}' holds NaN or infinity, and must hold whole numbers")
+        return super().stored(array.astype(np.float64).clip(-_FAR_INTEGER, _FAR_INTEGER).astype(np.int64))
+
+
+def as_described(port: Port, said: InputDescription) -> Port:
+    return BytePairPort(*port) if said.byte_pairs else WholeFloatPort(*port) if said.whole_floats else port
+
 
 class PortArea:
     """The input area or the output area of a blob: every port's batch items, each port at its offset."""
 
-    def __init__(self, stored: tuple[BlobPort, ...], batch: int, booleans: Collection[str] = ()) -> None:
-        self._booleans = booleans
+    def __init__(self, stored: tuple[BlobPort, ...], batch: int, description: Description | None = None) -> None:
+        said = (description or Description()).input
+        self._booleans = {port.name for port in stored if said(port.name).boolean}
         self.size_bytes = area_bytes(stored, batch)
-        self.ports = tuple(_describe(port, batch) for port in stored)
+        self.ports = tuple(as_described(_describe(port, batch), said(port.name)) for port in stored)
         self._places = [(port.offset, _strides(port, batch)) for port in stored]
 
     def pack(self, inputs: Inputs) -> Bytes:
@@ -78,8 +121,7 @@ class OutputArea:
 
 
 def input_area(outline: Outline) -> PortArea:
-    booleans = {name for name, said in outline.description.inputs.items() if said.boolean}
-    return PortArea(outline.inputs, outline.header.batch, booleans)
+    return PortArea(outline.inputs, outline.header.batch, outline.description)
 
 
 def output_area(outline: Outline) -> OutputArea:
@@ -91,7 +133,7 @@ def named_arrays(inputs: Inputs, ports: Sequence[Port]) -> dict[str, NDArray[Any
     if not isinstance(inputs, Mapping):
         inputs = {only_input(ports, "one array").name: inputs}
     check_names(inputs, ports)
-    return {port.name: _as_array(port, inputs[port.name]).reshape(port.shape) for port in ports}
+    return {port.name: port.stored(_as_array(port, inputs[port.name])) for port in ports}
 
 
 def only_input(ports: Sequence[Port], given: str) -> Port:
@@ -111,7 +153,7 @@ def check_names(names: Collection[str], ports: Sequence[Port]) -> None:
 
 def check_form(port: Port, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     """Refuse a shape or an element type that the port cannot take. Leading dims of 1 may be left out or added."""
-    name = f"input '{printable(port.name)}'"
+    port, name = port.source(shape, dtype), f"input '{printable(port.name)}'"
     if dtype.kind not in ("fiub" if port.dtype.kind == "f" else "iub"):
         given = {"U": "strings", "S": "strings", "O": "Python objects"}.get(dtype.kind, dtype.name)
         fix = f"round the values and convert them with .astype('{port.dtype.name}')" if dtype.kind == "f" else None

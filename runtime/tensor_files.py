@@ -79,7 +79,7 @@ def _as_ports_spell(members: dict[str, str], ports: Sequence[Port]) -> dict[str,
 
 
 def _read_input(file: IO[bytes], port: Port) -> NDArray[Any]:
-    return _read_array(file, partial(check_form, port)).reshape(port.shape)
+    return port.stored(_read_array(file, partial(check_form, port)))
 
 
 def _check_output(port: Port, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

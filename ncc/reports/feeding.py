@@ -22,6 +22,10 @@ def feeding_lines(description: Description) -> list[str]:
             lines.append(f"  {quoted(name)} takes {colours} pictures, {RESIZED[said.resize]} to its size")
         if said.boolean:
             lines.append(f"  {quoted(name)} takes 0 for false and 1 for true")
+        if said.byte_pairs:
+            lines.append(f"  {quoted(name)} takes 16-bit numbers as two bytes each, the low one first")
+        if said.whole_floats:
+            lines.append(f"  {quoted(name)} takes integers, since the model only casts it to them")
         if said.mean or said.scale or said.swap_rb:
             lines.append(f"  of {quoted(name)}, the model sees {_formula(said)}")
     return lines
@@ -29,7 +33,8 @@ def feeding_lines(description: Description) -> list[str]:
 
 def byte_warnings(blob: Blob) -> list[str]:
     """Warn of each port that takes bytes, and whose constants cannot be meant for them."""
-    return constant_warnings(blob.description, [port.name for port in blob.inputs if port.dtype == np.uint8])
+    names = [port.name for port in blob.inputs if port.dtype == np.uint8]
+    return constant_warnings(blob.description, [name for name in names if not blob.description.input(name).byte_pairs])
 
 
 def constant_warnings(description: Description, names: Iterable[str]) -> list[str]:

@@ -6,7 +6,8 @@ import pytest
 from ncc.compiler.errors import ModelError, UsageError
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.graph import DType, PortType
-from ncc.passes.preprocess import Preprocessing, add_preprocessing
+from ncc.passes.input_steps import Preprocessing
+from ncc.passes.preprocess import add_preprocessing
 from tests.passes.graphs import SAME, TO_NCHW, TO_NHWC, Model, kinds, optimized
 
 MEAN, SCALE = (120.0, 110.0, 100.0), (58.0, 57.0, 2.0)

@@ -29,6 +29,8 @@ class InputDescription:
     mean: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
     boolean: bool = False  # the port takes 0 and 1, for false and true
+    byte_pairs: bool = False  # the port's last axis holds 16-bit numbers as two bytes each, the low one first
+    whole_floats: bool = False  # the port holds integers, where the model takes floats and only casts them
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,8 @@ def _input(fields: Mapping[str, Any]) -> InputDescription:
     if order not in (None, *get_args(ColourOrder)) or resize not in (None, *get_args(ResizeRule)):
         raise ValueError(order, resize)
     mean, scale = (_list_of(fields.get(key, []), int | float) for key in ("mean", "scale"))
-    return InputDescription(order, resize, bool(fields.get("swap_rb")), mean, scale, bool(fields.get("boolean")))
+    flags = {key: bool(fields.get(key)) for key in ("swap_rb", "boolean", "byte_pairs", "whole_floats")}
+    return InputDescription(order, resize, mean=mean, scale=scale, **flags)
 
 
 def _typed(value: Any, kind: Any) -> Any:
