@@ -32,40 +32,13 @@ class Port(NamedTuple):
     def __str__(self) -> str:
         return f"'{printable(self.name)}' {self.dtype.name} {list(self.shape)}"
 
-    def source(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Port:
-        """Return the port as it would be in the form that an array of this shape and type is given in."""
-        return self
-
-    def stored(self, array: NDArray[Any]) -> NDArray[Any]:
-        """Return an array that suits `source` in the port's own shape."""
-        return array.reshape(self.shape)
-
 
 class BytePairPort(Port):
     """It takes its bytes as they are, or half as many 16-bit numbers."""
 
-    def source(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Port:
-        if dtype == np.uint8 and shape[-1:] == self.shape[-1:]:
-            return self
-        return Port(self.name, (*self.shape[:-1], self.shape[-1] // 2), np.dtype("<u2"), self.layout)
-
-    def stored(self, array: NDArray[Any]) -> NDArray[Any]:
-        if (numbers := self.source(array.shape, array.dtype)) is not self:
-            array, given = np.empty(numbers.shape, numbers.dtype), array.reshape(numbers.shape)
-            _cast_into(array, given, numbers)
-        return array.view(np.uint8).reshape(self.shape)
-
 
 class WholeFloatPort(Port):
     """It takes floats as the model does, and drops their fractions as the model's cast would."""
-
-    def source(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Port:
-        return Port(self.name, self.shape, np.dtype(np.float32), self.layout)
-
-    def stored(self, array: NDArray[Any]) -> NDArray[Any]:
-        if not np.isfinite(array).all():
-            raise InputError(f"input '{printable(self.name)}' holds NaN or infinity, and must hold whole numbers")
-        return super().stored(array.astype(np.float64).clip(-_FAR_INTEGER, _FAR_INTEGER).astype(np.int64))
 
 
 def as_described(port: Port, said: InputDescription) -> Port:
@@ -133,7 +106,7 @@ def named_arrays(inputs: Inputs, ports: Sequence[Port]) -> dict[str, NDArray[Any
     if not isinstance(inputs, Mapping):
         inputs = {only_input(ports, "one array").name: inputs}
     check_names(inputs, ports)
-    return {port.name: port.stored(_as_array(port, inputs[port.name])) for port in ports}
+    return {port.name: as_stored(port, _as_array(port, inputs[port.name])) for port in ports}
 
 
 def only_input(ports: Sequence[Port], given: str) -> Port:
@@ -153,7 +126,7 @@ def check_names(names: Collection[str], ports: Sequence[Port]) -> None:
 
 def check_form(port: Port, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     """Refuse a shape or an element type that the port cannot take. Leading dims of 1 may be left out or added."""
-    port, name = port.source(shape, dtype), f"input '{printable(port.name)}'"
+    port, name = _as_given(port, shape, dtype), f"input '{printable(port.name)}'"
     if dtype.kind not in ("fiub" if port.dtype.kind == "f" else "iub"):
         given = {"U": "strings", "S": "strings", "O": "Python objects"}.get(dtype.kind, dtype.name)
         fix = f"round the values and convert them with .astype('{port.dtype.name}')" if dtype.kind == "f" else None
@@ -162,6 +135,27 @@ def check_form(port: Port, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None
     if given_dims != expected_dims:
         fix = "transpose it: the axes are in another order" if sorted(given_dims) == sorted(expected_dims) else None
         raise InputError(f"{name} expects the shape {list(port.shape)}, and got {list(shape)}", fix=fix)
+
+
+def as_stored(port: Port, array: NDArray[Any]) -> NDArray[Any]:
+    """Return an array that has passed `check_form` in the port's own shape."""
+    given = _as_given(port, array.shape, array.dtype)
+    if isinstance(port, BytePairPort) and given is not port:
+        numbers = np.empty(given.shape, given.dtype)
+        _cast_into(numbers, array.reshape(given.shape), given)
+        return numbers.view(np.uint8)
+    if isinstance(port, WholeFloatPort) and array.dtype.kind == "f":
+        if not np.isfinite(array).all():
+            raise InputError(f"input '{printable(port.name)}' holds NaN or infinity, and must hold whole numbers")
+        array = array.astype(np.float64).clip(-_FAR_INTEGER, _FAR_INTEGER).astype(np.int64)
+    return array.reshape(port.shape)
+
+
+def _as_given(port: Port, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Port:
+    """Return the one of the port's forms that an array is meant for."""
+    if isinstance(port, BytePairPort) and (dtype != np.uint8 or shape[-1:] != port.shape[-1:]):
+        return Port(port.name, (*port.shape[:-1], port.shape[-1] // 2), np.dtype("<u2"), port.layout)
+    return port._replace(dtype=np.dtype(np.float32)) if isinstance(port, WholeFloatPort) else port
 
 
 def _listed(ports: Sequence[Port]) -> str:

@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from ncc.compiler.errors import InputError, printable
-from ncc.runtime.ports import Port, check_form, check_names, only_input
+from ncc.runtime.ports import Port, as_stored, check_form, check_names, only_input
 
 ARCHIVE_START = b"PK"
 ARRAY_START = npy.MAGIC_PREFIX
@@ -79,7 +79,7 @@ def _as_ports_spell(members: dict[str, str], ports: Sequence[Port]) -> dict[str,
 
 
 def _read_input(file: IO[bytes], port: Port) -> NDArray[Any]:
-    return port.stored(_read_array(file, partial(check_form, port)))
+    return as_stored(port, _read_array(file, partial(check_form, port)))
 
 
 def _check_output(port: Port, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

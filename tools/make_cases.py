@@ -2,7 +2,15 @@
 
 import tensorflow.compat.v1 as tf
 
-from tools.cases import onnx_models, recording, tensorflow_graphs, tensorflow_layers, wrong_files
+from tools.cases import (
+    onnx_models,
+    recording,
+    reported_files,
+    reported_formulas,
+    tensorflow_graphs,
+    tensorflow_layers,
+    wrong_files,
+)
 
 GROUPS = (
     tensorflow_layers.tf_upsampling,
@@ -15,6 +23,15 @@ GROUPS = (
     onnx_models.onnx_exports,
     wrong_files.keras_files,
     wrong_files.damaged_files,  # cuts short the files that earlier groups wrote
+    reported_formulas.squares_beyond_fp16,
+    reported_formulas.logarithms_and_exponentials,
+    reported_formulas.indices_in_floats,
+    reported_formulas.large_terms_that_cancel,
+    reported_formulas.sampling_positions,
+    reported_files.camera_inputs,
+    reported_files.unusual_onnx,
+    reported_files.unusual_tensorflow,
+    reported_files.messages,
 )
 
 

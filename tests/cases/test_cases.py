@@ -34,7 +34,9 @@ def test_blob_gives_the_frameworks_outputs(case, target, tmp_path, capsys):
     assert compile_case(case, target, blob) == 0, capsys.readouterr().err
 
     with Device.open("sim") as device:
-        outputs = device.load(blob).infer(reference(case, "in:"))
+        network, given = device.load(blob), reference(case, "in:")
+        as_bytes = {port.name: given[port.name].astype(np.uint8) for port in network.inputs if port.dtype == np.uint8}
+        outputs = network.infer(given | as_bytes)
 
     assert_close(outputs, reference(case, "out:"))
 

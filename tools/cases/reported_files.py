@@ -83,13 +83,14 @@ def unusual_onnx():
             "Opset 6: is_test, and the broadcast and axis attributes. onnxruntime lacks "
             "that opset, and ran the same network at opset 7.",
         ) as c:
-            old = lambda **attributes: attributes if opset == 6 else {}
+            is_test, broadcast = ({name: 1} if opset == 6 else {} for name in ("is_test", "broadcast"))
+            along_channels = broadcast and {**broadcast, "axis": 1}
             x = c.conv(c.input("input", [1, 3, 6, 8]), 3, 4)
             statistics = c.uniform(4, 0.5, 1.5), c.uniform(4), c.uniform(4), c.uniform(4, 0.5, 2)
-            x = c.op("BatchNormalization", x, *statistics, **old(is_test=1))
-            x = c.op("Relu", c.op("Add", x, c.uniform(4 if opset == 6 else (4, 1, 1)), **old(broadcast=1, axis=1)))
-            x = c.op("Flatten", c.op("Dropout", x, ratio=0.5, **old(is_test=1)))
-            c.op("Gemm", x, c.kernel((5, 192), 192), c.uniform(5), transB=1, out="output", **old(broadcast=1))
+            x = c.op("BatchNormalization", x, *statistics, **is_test)
+            x = c.op("Relu", c.op("Add", x, c.uniform(4 if opset == 6 else (4, 1, 1)), **along_channels))
+            x = c.op("Flatten", c.op("Dropout", x, ratio=0.5, **is_test))
+            c.op("Gemm", x, c.kernel((5, 192), 192), c.uniform(5), transB=1, out="output", **broadcast)
             models[opset] = unchecked_model(c, {"output": [1, 5]})
     save_model(c, models[6], models[7])
 
@@ -124,8 +125,8 @@ def unusual_onnx():
         first = c.op("Sigmoid", c.linear(x, 24, 3))
         for name, threshold in {"lenient": 0.05, "strict": 0.99}.items():
             sure = c.op("GreaterOrEqual", c.op("ReduceMax", first, keepdims=0), threshold)
-            again = branch(c, lambda: c.op("Sigmoid", c.linear(x, 24, 3), out=f"{name}_again"), [1, 3])
-            as_is = branch(c, lambda: c.op("Identity", first, out=f"{name}_as_is"), [1, 3])
+            again = branch(c, lambda name=name: c.op("Sigmoid", c.linear(x, 24, 3), out=f"{name}_again"), [1, 3])
+            as_is = branch(c, lambda name=name: c.op("Identity", first, out=f"{name}_as_is"), [1, 3])
             c.op("If", sure, then_branch=again, else_branch=as_is, out=name)
         c.save({"lenient": [1, 3], "strict": [1, 3]})
 

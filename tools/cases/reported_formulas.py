@@ -1,5 +1,7 @@
 """Formulas from public reports, which fp16 gets wrong as they are written."""
 
+from functools import partial
+
 import numpy as np
 import tensorflow.compat.v1 as tf
 from onnx import TensorProto
@@ -25,7 +27,10 @@ def squares_beyond_fp16():
         "The product of the two sums of squares is beyond fp16.",
     ) as c:
         a, b = (c.input(name, [4, 128], low=-2.0, high=4.0) for name in ("probe", "gallery"))
-        dot = lambda u, v: c.op("ReduceSum", c.op("Mul", u, v), [1], keepdims=0)
+
+        def dot(u, v):
+            return c.op("ReduceSum", c.op("Mul", u, v), [1], keepdims=0)
+
         lengths = c.op("Sqrt", c.op("Mul", dot(a, a), dot(b, b)))
         c.op("Div", dot(a, b), c.op("Max", lengths, 1e-8), out="similarity")
         c.save({"similarity": [4]})
@@ -46,7 +51,10 @@ def squares_beyond_fp16():
 
     with Onnx("onnx_masked_mean", 13, "The mean colour under a mask: a ratio of two sums, the first beyond fp16.") as c:
         x, mask = whole_numbers(c, "frame", [1, 3, 40, 48], 0, 256), whole_numbers(c, "mask", [1, 1, 40, 48], 0, 2)
-        total = lambda t: c.op("ReduceSum", t, [2, 3], keepdims=0)
+
+        def total(t):
+            return c.op("ReduceSum", t, [2, 3], keepdims=0)
+
         c.op("Div", total(c.op("Mul", x, mask)), c.op("Add", total(mask), 1e-6), out="colour")
         c.save({"colour": [1, 3]})
 
@@ -138,7 +146,7 @@ def large_terms_that_cancel():
         x = c.input("guide", [1, 1, 4, 640], low=0)
         for axis, size in ((2, 4), (3, 640)):
             total = c.op("CumSum", x, axis)
-            cut = lambda start, end: part(c, total, axis, start, end)
+            cut = partial(part, c, total, axis)
             inner, last = c.op("Sub", cut(3, size), cut(0, -3)), c.op("Sub", cut(-1, size), cut(-3, -2))
             x = c.op("Concat", cut(1, 3), inner, last, axis=axis)
         c.op("Div", x, 9.0, out="smooth")
@@ -152,7 +160,10 @@ def large_terms_that_cancel():
     ) as c:
         x = whole_numbers(c, "frame", [1, 1, 12, 16], 192, 208)
         bell = np.array([1, 4, 6, 4, 1]) / 16
-        blur = lambda t: c.op("Conv", t, np.outer(bell, bell)[None, None])
+
+        def blur(t):
+            return c.op("Conv", t, np.outer(bell, bell)[None, None])
+
         mean = blur(x)
         c.op("Sub", blur(c.op("Mul", x, x)), c.op("Mul", mean, mean), out="variance")
         c.save({"variance": [1, 1, 8, 12]}, "--input-type u8")
