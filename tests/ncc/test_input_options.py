@@ -70,7 +70,7 @@ def test_a_named_scale_leaves_the_presets_for_the_picture():
 
 
 def test_an_unknown_name_lists_the_inputs():
-    with pytest.raises(ModelError, match="--mean names 'rbg'.*'rgb'"):
+    with pytest.raises(ModelError, match=r"--mean names 'rbg'.*'rgb'"):
         compiled(negations(rgb=COLOUR), mean={"rbg": 1})
 
 
