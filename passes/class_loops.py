@@ -41,6 +41,9 @@ def merge_class_loops(graph: Graph, options: PassOptions) -> Graph:
     def members_of(node: Value) -> Mapping[Value, Value]:
         return classes.get(node.op.family, {}) if isinstance(node.op, ops.Suppress) else {}
 
+    def terms_of(node: Value, rebuilt: Value) -> list[Value]:
+        return terms.pop(node, [rebuilt]) if len(graph.readers[node]) == 1 else [rebuilt]
+
     def build(b: Builder, node: Value, new: Mapping[Value, Value]) -> Value | None:
         if members := members_of(node):
             assert isinstance(node.op, ops.Suppress)
@@ -57,9 +60,7 @@ def merge_class_loops(graph: Graph, options: PassOptions) -> Graph:
         if isinstance(node.op, ops.Concat) and len(parts) > MAX_SEPARATE_SUPPRESSIONS and _are_alike(parts):
             return b.reshape(_first_axis_to(b, stacker.every(b, parts), node.op.axis), node.shape)
         if node.op == ops.Binary(ops.BinaryFn.ADD) and _are_alike(parts):
-            terms[node] = [
-                term for x in node.inputs for term in (len(graph.readers[x]) == 1 and terms.pop(x, None)) or [new[x]]
-            ]
+            terms[node] = [term for x in node.inputs for term in terms_of(x, new[x])]
             is_whole = not any(reader.op == node.op for reader in graph.readers[node])
             if is_whole and len(terms[node]) > MAX_SEPARATE_SUPPRESSIONS:
                 return b.reduce(ops.ReduceFn.SUM, stacker.every(b, terms[node]), [0], keep_dims=False)

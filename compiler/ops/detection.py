@@ -109,7 +109,8 @@ class Suppress(Op):
         if self.order is RowOrder.GRID:
             places += labels * self.class_limit - np.searchsorted(labels, labels)
         result = np.zeros(self.rows, np.int64)
-        result[places] = {RowField.USED: 1, RowField.LABEL: labels[order], RowField.BOX: chosen[order]}[self.field]
+        fields = {RowField.USED: np.ones_like(labels), RowField.LABEL: labels, RowField.BOX: chosen}
+        result[places] = fields[self.field][order]
         return result
 
 

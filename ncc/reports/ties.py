@@ -115,7 +115,7 @@ class _Table:
         places = np.array([_nearest(keys, self._keys(o), everywhere, everywhere, disturbance) for o in outcomes])
         self._is_firm: Array = np.all(places >= 0, 0)
         self._is_pinned = (places == everywhere).all(0)
-        self._is_measured = {name: ~_is_whole(self._rows(expected, name)).all(0) for name in axes}
+        self._is_measured = {name: np.any(~_is_whole(self._rows(expected, name)), axis=0) for name in axes}
         twins = np.flatnonzero(~self._is_firm & self._keys(expected, self._is_measured).any(1))
         for outcome, taken in zip(outcomes, places):
             left = np.setdiff1d(everywhere, taken[self._is_firm])
@@ -134,7 +134,7 @@ class _Table:
             rows, wanted = self._rows(found, name), self._rows(reference, name)
             paired = np.where(is_steady, rows, rows[order])
             # A twin counts as the row itself, and one that is missing as a row of zeros.
-            cells = np.ix_(self._twins, self._is_measured[name] & ~is_steady)
+            cells = self._twins[:, None], np.flatnonzero(self._is_measured[name] & ~is_steady)
             is_compared[cells], paired[cells] = True, wanted[cells] * (partners >= 0)[:, None]
             self._store(found, name, np.where(is_compared, paired, np.nan))
             self._store(reference, name, np.where(is_compared, wanted, np.nan))

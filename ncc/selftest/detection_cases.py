@@ -46,7 +46,7 @@ def _ssd(s: Sketch, classes: int, clip: bool) -> Value:
 
 
 def _roi_align(s: Sketch) -> Value:
-    regions = s.feed(np.float16([[0, 0, 10, 6], [2.5, 1, 4, 6.25], [7, 3, 7.5, 5]]))
+    regions = s.feed(np.array([[0, 0, 10, 6], [2.5, 1, 4, 6.25], [7, 3, 7.5, 5]], np.float16))
     return s.emit(ops.RoiAlign((2, 3), 2), s.floats(2, 5, 7, 11), regions, s.feed(np.array([1, 0, 1])))
 
 

@@ -90,7 +90,7 @@ def vector_of(b: Builder, sizes: Sequence[Size]) -> Value:
     """Return sizes, of which all that are counted have one tally, as a vector."""
     count = next((size for size in sizes if isinstance(size, Count)), None)
     if count is None:
-        return b.constant(sizes, DType.INT)
+        return b.constant(np.array(sizes), DType.INT)
     columns = np.broadcast_arrays(*(size.table if isinstance(size, Count) else size for size in sizes))
     return replace(count, table=np.stack(columns, 1)).as_value(b)
 

@@ -278,7 +278,7 @@ def _joined_rows(b: Builder, pieces: Sequence[Rows | int]) -> Rows:
     variable = [piece for piece in pieces if isinstance(piece, Rows)]
     counts: list[Count] = [rows.count for rows in variable]
     if all(count.tally is counts[0].tally for count in counts):
-        return Rows(mask, Count(counts[0].tally, sum(count.table for count in counts) + fixed), is_packed=False)
+        return Rows(mask, Count(counts[0].tally, np.sum([count.table for count in counts], 0) + fixed), is_packed=False)
     most = fixed + sum(rows.most for rows in variable)
     is_family = len({rows.family for rows in variable}) == 1 and variable[0].family
     if not is_family or fixed or not MAX_SEPARATE_SUPPRESSIONS < len(set(variable)) == len(variable):

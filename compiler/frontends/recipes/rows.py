@@ -120,7 +120,7 @@ def _traced(
             data, flags = _traced(b, x.inputs[0], ranks, done, depth - 1)
             indices = x.inputs[1].data
             if indices is None:
-                flags, indices = flags.all(x.op.axis, keepdims=True), np.zeros(x.inputs[1].shape, int)
+                flags, indices = np.asarray(flags.all(x.op.axis, keepdims=True)), np.zeros(x.inputs[1].shape, int)
             done[x] = b.emit(x.op, data, x.inputs[1]), x.op.evaluate(flags, indices)
         else:
             operands = [_traced(b, operand, ranks, done, depth - 1) for operand in x.inputs]

@@ -180,9 +180,9 @@ def either(b: Builder, condition: Value, first: Value, second: Value) -> Value:
     """Return `first` if the condition holds, and else `second`. They may differ in size along one axis."""
     holds = b.reshape(b.cast(computed(b, condition), DType.BOOL), ())
     branches = [computed(b, first), computed(b, second)]
-    for taken, kept, other in ((True, *branches), (False, *branches[::-1])):
-        if not other.size and (inner := masking(kept)):  # as when suppression is skipped for want of boxes
-            mask = b.select(holds, *[inner.rows.mask, b.constant(False)][:: 1 if taken else -1])
+    for side, kept in enumerate(branches):
+        if not branches[1 - side].size and (inner := masking(kept)):  # as when suppression is skipped for want of boxes
+            mask = b.select(holds, False, inner.rows.mask) if side else b.select(holds, inner.rows.mask, False)
             return masked(b, inner.dense, inner.axis, Rows.marked(b, mask, inner.rows.most, inner.rows.is_packed))
     pairs = list(zip(*map(sizes_of, branches), strict=True))
     axes = [axis for axis, (one, other) in enumerate(pairs) if isinstance(one, Count) or one != other]
