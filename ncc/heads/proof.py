@@ -53,6 +53,7 @@ class Probe:
     def has_row_for_each_box(self, proposal: Proposal) -> bool:
         return any(len(table) == self._box_count(proposal) and table.shape[1] > 4 for table in self._tables)
 
+    @np.errstate(all="ignore")  # a wrong reading may overflow
     def prove(self, proposal: Proposal) -> Proven | None:
         """Return the proposal with its anchors, if its boxes and scores are the model's."""
         tables = [table for table in self._tables if self._could_be(table, proposal)]
@@ -97,8 +98,7 @@ class Probe:
             levels = [(cell_corners(*level.size), level.stride) for level in self._tail.levels]
             cells = np.concatenate([cells for cells, _ in levels])
             strides = np.concatenate([np.full((len(cells), 1), stride) for cells, stride in levels])
-            with np.errstate(over="ignore", invalid="ignore"):
-                boxes = corners(cells + table[:, :2], np.exp(table[:, 2:4])) * strides
+            boxes = corners(cells + table[:, :2], np.exp(table[:, 2:4])) * strides
             yield Reading(boxes, table[:, 4:], np.ones(2, np.float32), is_raw=True)
 
     def _near(self, boxes: Array, box: Array) -> Array:
