@@ -80,6 +80,20 @@ class MetaGraph(GraphFile):
             raise UnsupportedError(refusals)
         return graph
 
+    def keep_only(self, outputs: Sequence[Ref]) -> None:
+        """Drop what the tensors do not need, such as initial values, the saver and other signatures."""
+        needed = {ref.node for ref in self.upstream(outputs, ())}
+        self.nodes = {name: node for name, node in self.nodes.items() if name in needed}
+        vars(self).pop("readers", None)
+
+        def called(name: str) -> list[str]:
+            nodes = self.functions[name].nodes if name else self.nodes
+            values = (value for node in nodes.values() if node.op != "IdentityN" for value in node.attributes.values())
+            names = (function.name for value in values for function in (value.func, *value.list.func))
+            return [name for name in names if name and name in self.functions]
+
+        self.functions = {name: self.functions[name] for name in ancestors([""], called) if name}
+
     def run_for(self, refs: Iterable[Ref], fed: Iterable[str] = ()) -> list[Node]:
         """Return the nodes that TensorFlow would run for these tensors, those that it only waits for included."""
         stops = set(fed)

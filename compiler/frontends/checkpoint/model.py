@@ -11,6 +11,7 @@ from ncc.compiler.frontends.model_file import LoadedModel, ModelFile
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import ModelSummary
 from ncc.compiler.frontends.tensorflow.overview import summarize_graph
+from ncc.compiler.frontends.tensorflow.ports import data_sources, final_tensors
 from ncc.compiler.frontends.tensorflow.reader import parse_message
 
 
@@ -19,7 +20,9 @@ def import_model(file: ModelFile, request: ImportRequest) -> LoadedModel:
 
 
 def summarize(file: ModelFile) -> ModelSummary:
-    return replace(summarize_graph(_read(file)), framework="checkpoint")
+    graph = _read(file)
+    graph.keep_only(final_tensors(graph, data_sources(graph)))
+    return replace(summarize_graph(graph), framework="checkpoint")
 
 
 def side_files(file: ModelFile) -> list[Path]:

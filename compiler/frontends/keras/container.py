@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import io
 import json
-import struct
-import zipfile
-import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, printable
-from ncc.compiler.frontends.keras.hdf5 import Contents, check_unpacked, read_hdf5
+from ncc.compiler.frontends.keras.hdf5 import Contents, read_hdf5
 from ncc.compiler.frontends.model_file import ModelFile, quoted, read_file
 from ncc.compiler.frontends.signatures import HDF5_MAGIC, ZIP_MAGIC
+from ncc.compiler.frontends.unpacking import ZipMembers
 
 KIND = "a Keras model"
 _WEIGHTS = "model.weights.h5"
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError, ValueError)
 
 
 class Container(NamedTuple):
@@ -33,7 +28,7 @@ def open_container(file: ModelFile) -> Container:
     if file.data.startswith(HDF5_MAGIC):
         container = _hdf5(file)
     elif file.data.startswith(ZIP_MAGIC):
-        config, metadata = (_json(file, _member(file, name)) for name in ("config.json", "metadata.json"))
+        config, metadata = (_json(file, ZipMembers(file, KIND).read(name)) for name in ("config.json", "metadata.json"))
         container = Container(config, str(metadata.get("keras_version")), lambda: _weights_in(file))
     else:
         config = _json(file, file.text())  # which names its version unless Keras 3 wrote it
@@ -81,29 +76,8 @@ def _json(file: ModelFile, text: str | bytes | memoryview) -> dict[str, Any]:
     return found
 
 
-def _member(file: ModelFile, name: str) -> bytes | memoryview:
-    """Return a file in the zip. Keras does not compress them, and such a one is not copied."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(file.data)) as archive:
-            info = archive.getinfo(name)
-            check_unpacked(file.name, len(file.data), info.file_size)
-            if info.compress_type == zipfile.ZIP_DEFLATED:
-                with archive.open(info) as packed:
-                    return packed.read(info.file_size)
-    except KeyError:
-        raise file.damaged(KIND, f"it lacks {name}") from None
-    except _ZIP_FAULTS:
-        raise file.damaged(KIND) from None
-    with suppress(struct.error, OverflowError):
-        start = info.header_offset + 30 + sum(struct.unpack_from("<HH", file.data, info.header_offset + 26))
-        stored = memoryview(file.data)[start : start + info.file_size]
-        if zlib.crc32(stored) == info.CRC:
-            return stored
-    raise file.damaged(KIND, f"the checksum of {name} is wrong")
-
-
 def _weights_in(file: ModelFile) -> Contents:
-    return read_hdf5(_member(file, _WEIGHTS) if file.data.startswith(ZIP_MAGIC) else file.data, file.name)
+    return read_hdf5(ZipMembers(file, KIND).read(_WEIGHTS) if file.data.startswith(ZIP_MAGIC) else file.data, file.name)
 
 
 def _weights_of(path: Path) -> Contents:

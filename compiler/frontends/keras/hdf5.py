@@ -22,6 +22,7 @@ import numpy as np
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN
+from ncc.compiler.frontends.unpacking import check_unpacked
 from ncc.compiler.graph import Array, Shape
 
 _NOTES = ("model_config", "keras_version", "backend", "layer_names", "weight_names")
@@ -63,12 +64,6 @@ def read_hdf5(data: bytes | memoryview, name: str) -> Contents:
         return stored
 
     return Contents({path: array(stored) for path, stored in found[0].items()}, found[1])
-
-
-def check_unpacked(name: str, packed_bytes: int, unpacked_bytes: int) -> None:
-    most = min(limits.MAX_FILE_BYTES, max(limits.MAX_UNPACKING_RATIO * packed_bytes, limits.FREELY_UNPACKED_BYTES))
-    if unpacked_bytes > most:
-        raise ModelError(f"{name} unpacks to {unpacked_bytes:,} bytes or more; the limit for its size is {most:,}")
 
 
 class _Listing:

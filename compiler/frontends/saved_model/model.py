@@ -23,7 +23,7 @@ from ncc.compiler.frontends.tensorflow.overview import count_ops, weight_bytes
 from ncc.compiler.frontends.tensorflow.ports import PLACEHOLDERS
 from ncc.compiler.frontends.tensorflow.reader import parse_message
 from ncc.compiler.frontends.tensorflow.tensors import open_shape, type_name
-from ncc.compiler.graph import Graph, Port, ancestors
+from ncc.compiler.graph import Graph, Port
 
 _DEFAULT = "serving_default"
 
@@ -65,7 +65,7 @@ def summarize(file: ModelFile) -> ModelSummary:
     outputs = [*_refs(signature.outputs).values()]
     model = MetaGraph(file, proto, contents, _bundle(file), outputs)
     if outputs:
-        _keep_only(model, outputs)
+        model.keep_only(outputs)
     version = proto.meta_info_def.tensorflow_version
     facts = [f"TensorFlow {version}"] * bool(version) + [f"signatures {listed(signatures)}"] * (len(signatures) != 1)
     return ModelSummary(
@@ -173,17 +173,3 @@ def _named(graph: Graph, inputs: Mapping[str, Ref], outputs: Mapping[str, Ref]) 
 
 def _described(side: Mapping[str, Message]) -> tuple[TensorSummary, ...]:
     return tuple(TensorSummary(key, open_shape(each.tensor_shape), type_name(each.dtype)) for key, each in side.items())
-
-
-def _keep_only(model: MetaGraph, outputs: Sequence[Ref]) -> None:
-    """Drop what serves training, saving and other signatures."""
-    needed = {ref.node for ref in model.upstream(outputs, ())}
-    model.nodes = {name: node for name, node in model.nodes.items() if name in needed}
-
-    def called(name: str) -> list[str]:
-        nodes = model.functions[name].nodes if name else model.nodes
-        values = (value for node in nodes.values() if node.op != "IdentityN" for value in node.attributes.values())
-        names = (function.name for value in values for function in (value.func, *value.list.func))
-        return [name for name in names if name and name in model.functions]
-
-    model.functions = {name: model.functions[name] for name in ancestors([""], called) if name}

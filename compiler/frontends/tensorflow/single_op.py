@@ -37,9 +37,10 @@ def import_binary_node(b: Builder, data: bytes, operands: Sequence[Value]) -> li
 def _import(b: Builder, proto: Message, operands: Sequence[Value]) -> list[Value]:
     if proto.op == "Identity":
         return list(operands)
-    is_plain = proto.op in IMPORTERS and proto.op != "RandomUniform"
+    is_plain = proto.op in IMPORTERS and not proto.op.startswith(("RandomUniform", "TensorList"))
     results = IMPORTERS[proto.op](b, Node(proto, (), (), b""), operands) if is_plain else []
     tensors = [result for result in results if isinstance(result, Value)]
     if not tensors or len(tensors) < len(results):
-        raise NodeError(f"ncc has no lowering for TensorFlow's {printable(proto.op)} on its own", fix=CUT_EITHER)
+        fix = "compile the model as a SavedModel" if proto.op in IMPORTERS else CUT_EITHER
+        raise NodeError(f"ncc has no lowering for TensorFlow's {printable(proto.op)} in this format", fix=fix)
     return tensors

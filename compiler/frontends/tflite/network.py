@@ -18,11 +18,13 @@ from ncc.compiler.frontends.importing.ports import import_network
 from ncc.compiler.frontends.importing.topology import Topology
 from ncc.compiler.frontends.importing.walk import Progress
 from ncc.compiler.frontends.model_file import LoadedModel, ModelFile
+from ncc.compiler.frontends.recipes.branches import either_branch
 from ncc.compiler.frontends.recipes.shapes import stack, unstack
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import ModelSummary, TensorSummary
-from ncc.compiler.frontends.tflite import flex
+from ncc.compiler.frontends.tflite import custom
 from ncc.compiler.frontends.tflite.importers import IMPORTERS
+from ncc.compiler.frontends.tflite.labels import packed_labels
 from ncc.compiler.frontends.tflite.reader import Model, Node, Subgraph, read_model
 from ncc.compiler.frontends.tflite.registry import real_values
 from ncc.compiler.frontends.tflite.tensors import Tensor
@@ -42,7 +44,7 @@ def import_model(file: ModelFile, request: ImportRequest) -> LoadedModel:
         ports = {port.name: port for port in graph.outputs}
         twins = [(key, network.port_name(name)) for key, name in model.output_keys.items() if key not in ports]
         graph = replace(graph, outputs=(*graph.outputs, *(replace(ports[p], name=k) for k, p in twins if p in ports)))
-    return LoadedModel(graph)
+    return LoadedModel(graph, packed_labels(file))
 
 
 def summarize(file: ModelFile) -> ModelSummary:
@@ -100,7 +102,7 @@ class LiteNetwork(PlainNetwork[Node]):
         return (node for graph in self.subgraphs[1:] for node in graph.nodes if calls)
 
     def why_unsupported(self, node: Node) -> NodeError | None:
-        if node.op_type in IMPORTERS or node.op_type in _CALLS or flex.is_flex(node):
+        if node.op_type in IMPORTERS or node.op_type in _CALLS or custom.is_flex(node):
             return None
         if node.op_type == "edgetpu-custom-op":
             return NodeError("it is code for an Edge TPU", fix="give the model from before the Edge TPU compiler")
@@ -113,8 +115,8 @@ class LiteNetwork(PlainNetwork[Node]):
         return refusals.data_dependent_size() if node.op_type == "UNIQUE" else refusals.no_lowering()
 
     def translate(self, b: Builder, node: Node, operands: Sequence[Value | None]) -> Sequence[Value | None]:
-        if flex.is_flex(node):
-            return flex.translate(b, node, operands)
+        if custom.is_flex(node):
+            return custom.import_flex(b, node, operands)
         importer = IMPORTERS[node.op_type]
         if node.op_type in _RESHAPES and operands and operands[0] and "complex" in node.operand(0).dtype:
             parts = (importer.fitted([part, *operands[1:]]) for part in unstack(b, operands[0], 0))
@@ -128,7 +130,7 @@ class LiteNetwork(PlainNetwork[Node]):
 
 @dataclass
 class LiteWalk(PlainWalk[Node]):
-    """Decides branches and unrolls loops, whose conditions must be known at compile time."""
+    """Inlines the subgraphs that branches, loops and composite ops call."""
 
     network: LiteNetwork
     depth: int = 0
@@ -142,35 +144,44 @@ class LiteWalk(PlainWalk[Node]):
     def build(self, node: Node, wanted: Sequence[bool]) -> Sequence[Value | None]:
         if node.op_type not in _CALLS:
             return super().build(node, wanted)
-        operands = [self.lookup(name) for name in node.inputs]
+        if not node.inputs or not all(node.inputs):
+            raise NodeError("an operand that it needs is left out")
+        operands = self._tensors(node.inputs)
         if node.op_type == "STABLEHLO_COMPOSITE":
             return self._call(node.integer("decomposition_subgraph_index"), operands)
-        if node.op_type == "IF":
-            branch = "then" if self._holds(operands[:1]) else "else"
-            return self._call(node.integer(f"{branch}_subgraph_index"), operands[1:])
+        return self._branch(node, *operands) if node.op_type == "IF" else self._loop(node, operands)
+
+    def _tensors(self, names: Sequence[str]) -> list[Value]:
+        return [tensor for name in names if (tensor := self.lookup(name))]
+
+    def _branch(self, node: Node, condition: Value, *operands: Value) -> list[Value]:
+        b, indices = self.progress.builder, [node.integer(f"{side}_subgraph_index") for side in ("then", "else")]
+        if condition.data is not None:
+            return self._call(indices[not known_integer(b, condition, "condition")], operands)
+        return [either_branch(b, condition, *pair) for pair in zip(*(self._call(index, operands) for index in indices))]
+
+    def _loop(self, node: Node, state: list[Value]) -> list[Value]:
         for _ in range(limits.MAX_LOOP_ITERATIONS + 1):
-            if not self._holds(self._call(node.integer("cond_subgraph_index"), operands)):
-                return operands
-            operands = self._call(node.integer("body_subgraph_index"), operands)
+            conditions = self._call(node.integer("cond_subgraph_index"), state)
+            if len(conditions) != 1 or conditions[0].data is None:
+                raise refusals.run_time_condition(*conditions[:1])
+            if not known_integer(self.progress.builder, conditions[0], "condition"):
+                return state
+            state = self._call(node.integer("body_subgraph_index"), state)
         raise NodeError(f"its loop runs past the limit of {limits.MAX_LOOP_ITERATIONS:,} iterations")
 
-    def _holds(self, condition: Sequence[Value | None]) -> bool:
-        if len(condition) != 1 or condition[0] is None:
-            raise NodeError("it has no condition")
-        return bool(known_integer(self.progress.builder, condition[0], "condition"))
-
-    def _call(self, index: int, operands: Sequence[Value | None]) -> list[Value | None]:
+    def _call(self, index: int, operands: Sequence[Value]) -> list[Value]:
         graphs = self.network.subgraphs
         if not 0 < index < len(graphs) or len(graphs[index].inputs) != len(operands):
             raise NodeError(f"it calls subgraph {index}, and the file has none that takes {len(operands)} operand(s)")
         if self.depth >= limits.MAX_FUNCTION_DEPTH:
             raise NodeError(f"subgraphs nest deeper than the limit of {limits.MAX_FUNCTION_DEPTH}")
         graph, origins = graphs[index], self.progress.builder.origins
-        values = {port.name: operand for port, operand in zip(graph.inputs, operands)}
+        values: dict[str, Value | None] = {port.name: operand for port, operand in zip(graph.inputs, operands)}
         inner = replace(self, graph=graph, values=values, depth=self.depth + 1)
         inner.run([port.name for port in graph.outputs])
         self.progress.builder.origins = origins
-        return [inner.lookup(port.name) for port in graph.outputs]
+        return inner._tensors([port.name for port in graph.outputs])
 
 
 def _topology(subgraph: Subgraph) -> Topology[Node, Weight]:

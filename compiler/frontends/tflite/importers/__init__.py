@@ -8,7 +8,18 @@ from ncc.compiler.frontends.tflite.importers import (
     mediapipe,
     movement,
     recurrent,
+    spectra,
 )
 from ncc.compiler.frontends.tflite.registry import IMPORTERS
 
-__all__ = ["IMPORTERS", "arithmetic", "detection", "indexing", "layers", "mediapipe", "movement", "recurrent"]
+__all__ = [
+    "IMPORTERS",
+    "arithmetic",
+    "detection",
+    "indexing",
+    "layers",
+    "mediapipe",
+    "movement",
+    "recurrent",
+    "spectra",
+]

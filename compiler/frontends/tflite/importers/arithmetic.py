@@ -1,4 +1,4 @@
-"""Element-wise ops, changes of type, reductions and spectra."""
+"""Element-wise ops, changes of type and reductions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import (
     known_integer,
     known_integers,
@@ -17,8 +16,6 @@ from ncc.compiler.frontends.importing.operands import (
 from ncc.compiler.frontends.recipes import (
     activations,
     quantization,
-    shapes,
-    spectra,
     tensorflow_ops,
 )
 from ncc.compiler.frontends.recipes.counts import known_size
@@ -175,18 +172,3 @@ def top_k_op(b: Builder, node: Node, x: Value, k: Value) -> list[Value]:
 @importer("CUMSUM", may_wrap=True)
 def cumsum(b: Builder, node: Node, x: Value, axis: Value) -> Value:
     return cumulative(b, x, ReduceFn.SUM, known_integer(b, axis, "axis"), node.flag("exclusive"), node.flag("reverse"))
-
-
-@importer("RFFT2D")
-def real_fft(b: Builder, node: Node, x: Value, lengths: Value) -> Value:
-    """A complex tensor has a first axis more than the file says, for its two parts."""
-    rows, columns = known_integers(b, lengths, "pair of lengths", 2)
-    if rows != 1 or x.shape[-2:-1] != (1,):
-        raise NodeError("it transforms along two axes, and ncc does so along one")
-    return shapes.stack(b, spectra.real_dft(b, x, columns), 0)
-
-
-@importer("REAL", "IMAG", "COMPLEX_ABS", complex_input=True)
-def complex_part(b: Builder, node: Node, z: Value) -> Value:
-    real, imaginary = shapes.unstack(b, z, 0)
-    return {"REAL": real, "IMAG": imaginary}.get(node.op_type) or spectra.magnitude(b, real, imaginary)

@@ -3,36 +3,19 @@
 from __future__ import annotations
 
 from ncc.compiler.builder import Builder
-from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import known_integer, known_number
 from ncc.compiler.frontends.recipes.ssd import lite_postprocess
 from ncc.compiler.frontends.recipes.suppression import require_hard, selected_boxes
 from ncc.compiler.frontends.recipes.variable_shapes import padded_to, size_of
-from ncc.compiler.frontends.tflite.flex import FLEXBUFFER_FAULTS
+from ncc.compiler.frontends.tflite.custom import numeric_options
 from ncc.compiler.frontends.tflite.reader import Node
 from ncc.compiler.frontends.tflite.registry import importer
 from ncc.compiler.graph import Value
 
-_MAX_OPTIONS = 64
-
 
 @importer("TFLite_Detection_PostProcess")
 def postprocess(b: Builder, node: Node, encodings: Value, scores: Value, anchors: Value) -> list[Value]:
-    return lite_postprocess(b, encodings, scores, anchors, _numeric_options(node))
-
-
-def _numeric_options(node: Node) -> dict[str, float]:
-    """Read a flexbuffer map, but nothing nested in it, which could be endless."""
-    from flatbuffers import flexbuffers
-
-    try:
-        options = flexbuffers.GetRoot(node.custom_options).AsMap
-        if len(options) > _MAX_OPTIONS:
-            raise ValueError
-        items = {options.Keys[index].AsKey: options.Values[index] for index in range(len(options))}
-        return {key: item.Value for key, item in items.items() if item.IsInt or item.IsFloat or item.IsBool}
-    except FLEXBUFFER_FAULTS:
-        raise NodeError("its options are damaged") from None
+    return lite_postprocess(b, encodings, scores, anchors, numeric_options(node))
 
 
 @importer("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")

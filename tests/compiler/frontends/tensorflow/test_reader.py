@@ -17,6 +17,7 @@ from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.tensorflow import import_model
 from ncc.compiler.frontends.tensorflow.reader import parse_message
 from ncc.compiler.frontends.tensorflow.schema import GraphDef
+from tests.compiler.frontends.stored_models import damaged
 from tests.compiler.frontends.tensorflow.references import CASES
 from tests.compiler.frontends.tensorflow.text_graphs import (
     load,
@@ -86,15 +87,6 @@ def test_large_weights_are_read_and_stay_views_of_a_binary_file(binary):
 
     np.testing.assert_array_equal(found, weights)
     assert np.shares_memory(found, np.frombuffer(data, np.uint8)) == binary
-
-
-def damaged(rng, data):
-    if rng.random() < 0.15:
-        return data[: rng.randrange(len(data))]
-    changed = bytearray(data)
-    for _ in range(rng.choice([1, 1, 2, 5])):
-        changed[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
-    return changed
 
 
 @pytest.mark.filterwarnings("ignore:invalid .*escape sequence")

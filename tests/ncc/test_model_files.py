@@ -1,0 +1,37 @@
+"""The commands on models that are made of several files, or of a folder."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.compiler.frontends.stored_models import unpack
+from tests.compiler.frontends.tensorflow.references import read_cases, tensors
+
+FRONTENDS = Path(__file__).parents[1] / "compiler" / "frontends"
+MODELS = {
+    "tflite": ("tflite/references.npz", "quantized_uint8"),
+    "checkpoint": ("checkpoint/references.npz", "resources"),
+    "saved_model": ("saved_model/references.npz", "keras"),
+    "keras": ("keras/references_3.npz", "json"),
+}
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def case(request):
+    archive, name = MODELS[request.param]
+    return read_cases(FRONTENDS / archive)[name]
+
+
+@pytest.mark.parametrize("command", ["compile", "inspect", "estimate", "check"])
+def test_every_command_takes_it(run, case, command, tmp_path):
+    outcome = run(command, str(unpack(case, tmp_path / "model")))
+    assert outcome.status == 0, outcome.err + outcome.out
+
+
+def test_the_output_never_overwrites_any_of_its_files(run, case, tmp_path):
+    model = unpack(case, tmp_path / "model")
+    for name, data in tensors(case, "file:").items():
+        outcome = run("compile", str(model), "-o", str(tmp_path / "model" / name))
+
+        assert (outcome.status, "would overwrite" in outcome.err) == (2, True), name
+        assert (tmp_path / "model" / name).read_bytes() == data.tobytes()
