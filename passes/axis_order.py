@@ -17,6 +17,7 @@ from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Op, Shape, Value
 from ncc.passes import views
 from ncc.passes.affine import Affine
+from ncc.passes.channels_last import TO_NHWC, ChannelsLast, EitherLayout
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 from ncc.passes.prices import Prices
 from ncc.passes.views import View
@@ -39,6 +40,7 @@ class _Region:
 
     perm: Perm | None = None
     has_matmul: bool = False
+    has_picture: bool = False  # and so can only be channels-last
     sources: dict[Value, None] = field(default_factory=dict)  # of the chains that start or end here
 
 
@@ -56,7 +58,7 @@ def choose_layouts(graph: Graph, options: PassOptions) -> Graph:
     problem = _Problem(graph, options.prices)
     problem.solve()
 
-    @rule(*_ANY_ORDER)
+    @rule(*_ANY_ORDER, EitherLayout)
     def reorder(b: Rewriter, op: Op, *operands: Value) -> Value | None:
         region = problem.regions.get(b.found)
         if region is None or region.perm is None:
@@ -77,6 +79,8 @@ def _ordered_operands(node: Value) -> tuple[Value, ...]:
     """Return the operands whose axes follow the node's, or none if the node needs its own order."""
     if isinstance(node.op, ops.Gather):
         return node.inputs[:1] if node.inputs[1].rank == 1 else ()
+    if isinstance(node.op, EitherLayout):
+        return node.inputs[:1]
     return node.inputs if isinstance(node.op, _ANY_ORDER) else ()
 
 
@@ -86,6 +90,8 @@ def _permuted(op: Op, perm: Perm) -> Op:
             return ops.Slice(tuple(ranges[axis] for axis in perm))
         case ops.Pad(widths):
             return replace(op, widths=tuple(widths[axis] for axis in perm))
+        case EitherLayout(inner):
+            return ChannelsLast(inner)
         case ops.Tile(repeats):
             return ops.Tile(tuple(repeats[axis] for axis in perm))
         case ops.Reduce() | ops.Standardize():
@@ -112,6 +118,7 @@ def _find_regions(graph: Graph) -> dict[Value, _Region]:
     regions = {node: by_leader.setdefault(leader(node), _Region()) for node in members}
     for node, region in regions.items():
         region.has_matmul |= isinstance(node.op, ops.MatMul)
+        region.has_picture |= isinstance(node.op, EitherLayout)
     return regions
 
 
@@ -181,6 +188,7 @@ class _Problem:
             perm
             for perm, _ in votes.most_common()
             if perm != region.perm and not (perm and region.has_matmul and min(perm[-2:]) < len(perm) - 2)
+            if perm in (None, TO_NHWC) or not region.has_picture
         ]
         return [(perm, perm in sinking) for perm in allowed[:_MOST_CANDIDATES]]
 

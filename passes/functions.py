@@ -46,7 +46,7 @@ def _near_zero(b: Builder, x: Value, radius: float, near: Value, far: Value) -> 
     return b.select(b.binary(BinaryFn.LESS, _abs(b, x), radius), near, far)
 
 
-def _with_sign(b: Builder, x: Value, magnitude: Value) -> Value:
+def with_sign(b: Builder, x: Value, magnitude: Value) -> Value:
     return b.select(b.binary(BinaryFn.LESS, x, 0), _power(b, magnitude, -1), magnitude)
 
 
@@ -78,7 +78,7 @@ def _asinh(b: Builder, x: Value) -> Value:
     large = b.emit(ops.Clip(1, math.inf), size)
     small = b.emit(ops.Clip(0, 1), size)
     root = _power(b, b.add(b.mul(small, small), _power(b, large, exponent=-2)), exponent=0.5)
-    far = _with_sign(b, x, b.add(_log(b, large), _log(b, b.add(small, root))))
+    far = with_sign(b, x, b.add(_log(b, large), _log(b, b.add(small, root))))
     return _near_zero(b, x, 0.4, _odd_polynomial(b, x, 1, -1 / 6, 3 / 40), far)
 
 
@@ -139,7 +139,7 @@ def _acos(b: Builder, x: Value) -> Value:
 
 
 def _asin(b: Builder, x: Value) -> Value:
-    far = _with_sign(b, x, _power(b, _acos_of_size(b, x), -1, _HALF_PI))
+    far = with_sign(b, x, _power(b, _acos_of_size(b, x), -1, _HALF_PI))
     return _near_zero(b, x, 0.45, _odd_polynomial(b, x, 1, 1 / 6, 0.085), far)
 
 
@@ -175,7 +175,7 @@ def lower_division(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Va
     if op.fn is BinaryFn.FLOOR_DIV:
         result = b.unary(UnaryFn.ROUND, b.div(b.sub(left, b.binary(BinaryFn.FLOOR_MOD, left, right)), right))
     elif op.fn is BinaryFn.TRUNC_MOD:
-        result = _with_sign(b, left, b.binary(BinaryFn.FLOOR_MOD, _abs(b, left), _abs(b, right)))
+        result = with_sign(b, left, b.binary(BinaryFn.FLOOR_MOD, _abs(b, left), _abs(b, right)))
     else:
         return None
     return activated(b, result, op.activation)

@@ -65,9 +65,10 @@ def plan(lowered: Lowered) -> Plan:
         for slot, free in zip(slots, _free_slices(scratch[Area.CMX], slots, target))
     )
     bss_bytes = max((tensor.offset + tensor.size_bytes for tensor in scratch[Area.BSS]), default=0)
+    sizes = constants_bytes, bss_bytes, target.shaves, target.slices
     return Plan(
         target,
-        Executable(program.inputs, program.outputs, stages, constants_bytes, bss_bytes, target.shaves, target.slices),
+        Executable(program.inputs, program.outputs, stages, *sizes, format=target.chip.format),
         tuple(StageOrigin(slot.host.step.origin, slot.guest.step.origin if slot.guest else None) for slot in slots),
         tuple(constants),
         tuple(scratch[Area.BSS]),
@@ -93,20 +94,20 @@ def _stage(slot: Slot, free_slices: int, addresses: _Addresses, target: Target) 
     guest = slot.guest and Stage(
         slot.guest.step.code, slot.guest.step.params, _buffers(slot.guest.step, addresses), shaves
     )
-    stage = Stage(host.code, host.params, _buffers(host, addresses), shaves, guest)
+    stage = target.chip.format.spelt(Stage(host.code, host.params, _buffers(host, addresses), shaves, guest))
     return in_shipped_form(stage) if host.code is Code.STATIC_SHAPE_NMS else stage
 
 
 def _buffers(step: Step, addresses: _Addresses) -> tuple[Buffer, ...]:
-    return tuple([_buffer(view, step.code, addresses) if view else ABSENT for view in step.buffers])
+    return tuple([_buffer(view, step, addresses) if view else ABSENT for view in step.buffers])
 
 
-def _buffer(view: View, code: Code, addresses: _Addresses) -> Buffer:
+def _buffer(view: View, step: Step, addresses: _Addresses) -> Buffer:
     dims, strides = view.shape[::-1], list(view.strides[::-1])
     # A window keeps its parent's strides. Outer ones that are never stepped along are written tight.
-    for position in range(3 if code is Code.ENGINE else 2, len(dims)):
+    for position in range(3 if step.code is Code.ENGINE else 2, len(dims)):
         if dims[position] == 1:
             strides[position] = strides[position - 1] * dims[position - 1]
     area, base = addresses[view.storage]
-    order = NHWC if code is Code.NORMALIZE and len(dims) == 4 else plain_order(len(dims))  # its only tested order
+    order = NHWC if step.channels_last and len(dims) == 4 else plain_order(len(dims))
     return Buffer(view.dtype, order, dims, tuple(strides), area, base + view.offset, view.storage.port)

@@ -16,6 +16,7 @@ from ncc.reports.wording import table
 if TYPE_CHECKING:
     from ncc.cli.parser import Subparsers
 
+STICK_TARGETS = ("ncs2", "ncs")
 DEVICE_HELP = "a stick from `ncc devices`, or sim for the simulator (default: the first free stick)"
 INPUT_HELP = "an .npz keyed by input names, an .npy, or a picture"
 
@@ -34,10 +35,14 @@ def add_commands(subparsers: Subparsers) -> None:
     install = firmware.add_subparsers(metavar="ACTION", required=True).add_parser(
         "install",
         help="fetch Intel's firmware and keep it in the user's cache",
-        description="Fetch Intel's OpenVINO wheel (29 MB) with pip, check its hash, and keep the firmware from it.\n"
-        "The wheel is not installed. The firmware is under Intel's licence.",
+        description="Fetch Intel's OpenVINO wheel (29 MB) with pip, or for the first stick its 2020.3.2 runtime\n"
+        "(23 MB), and keep the firmware from it if its hash is right. Nothing else is installed.\n"
+        "The firmware is under Intel's licence.",
     )
-    install.add_argument("--from", dest="source", type=Path, metavar="FILE", help="a wheel or an image that you have")
+    install.add_argument("--target", choices=STICK_TARGETS, help="ncs2 (default), or ncs for the first stick")
+    install.add_argument(
+        "--from", dest="source", type=Path, metavar="FILE", help="a wheel, an archive or an image that you have"
+    )
     install.set_defaults(run=_install_firmware)
 
     benchmark = subparsers.add_parser(
@@ -109,13 +114,21 @@ def _devices(arguments: argparse.Namespace) -> int:
 
 
 def _install_firmware(arguments: argparse.Namespace) -> int:
-    from ncc.runtime.usb.firmware_install import REQUIREMENT, install_from_file, install_from_index
+    from ncc.backends.myriad.targets import TARGETS
+    from ncc.runtime.usb.firmware_archive import ARCHIVE
+    from ncc.runtime.usb.firmware_install import REQUIREMENT, install_from_file, install_from_index, install_from_intel
 
     with terminal.progress() as progress:
-        progress(f"Fetching {REQUIREMENT} with pip")
-        firmware, licence = install_from_file(arguments.source) if arguments.source else install_from_index()
+        if arguments.source:
+            firmware, licence = install_from_file(arguments.source, arguments.target and TARGETS[arguments.target].chip)
+        elif arguments.target == "ncs":
+            progress(f"Fetching {ARCHIVE} from Intel")
+            firmware, licence = install_from_intel()
+        else:
+            progress(f"Fetching {REQUIREMENT} with pip")
+            firmware, licence = install_from_index()
     print(f"installed {firmware}")
-    terms = printable(str(licence)) if licence else "EULA.txt in the package that the image came from"
+    terms = printable(str(licence)) if licence else "see the licensing files of the package that the image came from"
     print(f"It is Intel's, and using it means accepting Intel's licence: {terms}")
     return 0
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ncc.cli import terminal
+from ncc.cli.device_commands import STICK_TARGETS
 from ncc.cli.outputs import check_output, is_standard_output, output_path
 from ncc.compiler.errors import DeviceError, DoesNotFitError, UsageError, printable
 from ncc.runtime.files import write_atomically
@@ -25,6 +26,7 @@ def add_commands(subparsers: Subparsers) -> None:
         "guesses, and write a report. The exit status is 3 if a result differs, and 1 if the stick fails.",
     )
     parser.add_argument("--device", metavar="NAME", help="a stick from `ncc devices` (default: the first free one)")
+    parser.add_argument("--target", choices=STICK_TARGETS, help="take a stick of this kind (default: its own kind)")
     parser.add_argument(
         "-o",
         "--output",
@@ -52,7 +54,7 @@ def _selftest(arguments: argparse.Namespace) -> int:
         raise UsageError(f"no case has {printable(arguments.only)!r} in its name", fix="try --only conv")
     check_output(arguments.output, None, "-o")
     with terminal.progress() as progress:
-        report = run_selftest(arguments.device, cases, guesses, progress)
+        report = run_selftest(arguments.device, cases, guesses, progress, arguments.target)
     write_atomically(arguments.output, report.to_json().encode() + b"\n")
     if not is_standard_output(arguments.output):
         terminal.show(str(report), good=report.passed)

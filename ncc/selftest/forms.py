@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ncc.backends.myriad.format import (
     ELTWISE_CODES,
+    NHWC,
     PLAIN_RELU,
     Area,
     Code,
@@ -34,6 +35,8 @@ def _traits(stage: Stage) -> Iterator[str]:
     if stage.code == Code.ENGINE:
         yield from _engine_traits(stage)
         return
+    if source.order == NHWC:
+        yield "channel-minor"
     if stage.code == Code.CONVERT:
         yield f"{source.dtype.name} to {result.dtype.name}"
     elif source.dtype != DataType.FP16:
@@ -43,7 +46,7 @@ def _traits(stage: Stage) -> Iterator[str]:
     match params:
         case p.PadParams():
             yield p.PadMode(params.mode).name.lower()
-        case p.ResampleParams() | p.InterpParams():
+        case p.ResampleParams() | p.InterpParams() | p.ShortResampleParams() | p.ShortInterpParams():
             yield p.Coordinates(params.coordinates).name.lower()
         case p.RoundParams():
             yield "ties away" if params.ties_away else "ties to even"

@@ -10,9 +10,20 @@ from dataclasses import replace
 
 from ncc._version import VERSION
 from ncc.backends.myriad.format import MYRIAD_2, decode
-from ncc.compiler.errors import DeviceError
+from ncc.backends.myriad.targets import TARGETS
+from ncc.compiler.errors import DeviceError, UsageError
 from ncc.pipeline import compile_graph
-from ncc.selftest import arithmetic, detection_cases, engine_cases, software_cases, timing, unproven
+from ncc.runtime.device import SIMULATOR
+from ncc.runtime.usb.listing import find_sticks
+from ncc.selftest import (
+    arithmetic,
+    channel_minor_cases,
+    detection_cases,
+    engine_cases,
+    software_cases,
+    timing,
+    unproven,
+)
 from ncc.selftest.assembly import Probe
 from ncc.selftest.bench import Bench, Guess, simulate
 from ncc.selftest.case import Case
@@ -20,12 +31,16 @@ from ncc.selftest.comparison import worst_difference
 from ncc.selftest.forms import forms_of
 from ncc.selftest.report import Answer, CaseResult, GuessResult, Selftest
 
-CASES = (*software_cases.CASES, *detection_cases.CASES, *engine_cases.CASES)
+CASES = (*software_cases.CASES, *channel_minor_cases.CASES, *detection_cases.CASES, *engine_cases.CASES)
 GUESSES = (*arithmetic.GUESSES, *timing.GUESSES, *unproven.GUESSES)
 
 
 def run_selftest(
-    name: str | None, cases: Sequence[Case], guesses: Sequence[Guess], progress: Callable[[str], None]
+    name: str | None,
+    cases: Sequence[Case],
+    guesses: Sequence[Guess],
+    progress: Callable[[str], None],
+    target: str | None = None,
 ) -> Selftest:
     """After a device error the stick is booted afresh. If that fails, or on Ctrl-C, the rest is not run."""
     results: list[CaseResult] = []
@@ -36,9 +51,9 @@ def run_selftest(
         progress("Booting the stick afresh; replug it if this lasts")
         bench.reboot()
 
-    with closing(Bench(name)) as bench:
+    with closing(Bench(name or _free_stick_for(target))) as bench:
         name, chip = bench.device.name, bench.device.chip
-        target = "ncs" if chip == MYRIAD_2.name else "ncs2"
+        target = _target_of(name, chip, target)
         if target == "ncs":
             cases, guesses = [case for case in cases if not case.needs_engine], []
         try:
@@ -71,6 +86,18 @@ def run_selftest(
         guesses=tuple(GuessResult(guess.name, guess.claim, answer) for guess, answer in zip(guesses, answers)),
         stopped_by=stopped_by,
     )
+
+
+def _free_stick_for(target: str | None) -> str | None:
+    """If there is none, any stick is opened, so that the error says what is wrong."""
+    return target and next((stick.name for stick in find_sticks() if stick.chip is TARGETS[target].chip), None)
+
+
+def _target_of(name: str, chip: str, wanted: str | None) -> str:
+    own = "ncs" if chip == MYRIAD_2.name else "ncs2"
+    if wanted not in (None, own) and name != SIMULATOR:
+        raise UsageError(f"stick {name} is a {chip}, which --target {wanted} does not suit", fix=f"use --target {own}")
+    return wanted or own
 
 
 def _run_case(bench: Bench, case: Case, target: str) -> CaseResult:

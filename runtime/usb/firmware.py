@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from ncc.backends.myriad.format import MYRIAD_2, MYRIAD_X, Chip
+from ncc.backends.myriad.format import FORMAT_6, MYRIAD_2, MYRIAD_X, Chip, Format
 from ncc.compiler.errors import printable
 from ncc.runtime.errors import FirmwareError
 from ncc.runtime.usb.events import DIALECT_A, DIALECT_B, Dialect
@@ -24,6 +24,7 @@ _RELEASES = {
     "effb0d75e6058fee17827b609404a85d50dcfb384e9fdd4e7dc6867ca09e498c": "2021.3.0",
     "214547e98c3418d591bf9e8c1c9839d75859c844d459459867bf078f8a3e4206": "2021.2",
 }
+_MYRIAD_2_RELEASES = {"0b068c61eaf25959b2e5b66f4ba8c4de4bf4215cdf02fce30ffdb6b9a7fe13d5": "2020.3.2"}
 # The command before which the DDR patch goes. It changed with the dialect, so it also tells an unknown image's.
 _MARKER_2021_4_2, _EARLIER_MARKER = bytes.fromhex("bad0e90070"), bytes.fromhex("ba78e90070")
 _MARKER_2022 = bytes.fromhex("baec000070")
@@ -31,7 +32,7 @@ _DDR_MARKERS = {_MARKER_2021_4_2: DIALECT_B, _EARLIER_MARKER: DIALECT_A, _MARKER
 _DDR_AUTOMATIC = bytes.fromhex("98000c207000")
 _WATCHDOG_ON = bytes.fromhex("980000208001")
 _JUMP = b"\xa4"
-_INSTALL = "run `ncc firmware install`"
+_INSTALL = {MYRIAD_X: "run `ncc firmware install`", MYRIAD_2: "run `ncc firmware install --target ncs`"}
 
 
 class Firmware(NamedTuple):
@@ -45,7 +46,18 @@ class Firmware(NamedTuple):
 
     @property
     def release(self) -> str | None:
-        return release_of(self.image)
+        return release_of(self.image, self.chip)
+
+    @property
+    def formats(self) -> tuple[Format, ...]:
+        """The formats worth offering it. ncc 0.1 cached any image for Myriad 2, and asked for one that runs 6.0."""
+        may_run_6 = self.chip is MYRIAD_2 and self.release is None and self.path.parent == cache_folder()
+        return (self.chip.format, FORMAT_6) if may_run_6 else (self.chip.format,)
+
+    @property
+    def has_async_dma(self) -> bool:
+        """Of the hosts for Myriad 2, only 2020.3.2's sends the command."""
+        return self.chip is MYRIAD_X or self.release is not None
 
     @property
     def dialect(self) -> Dialect:
@@ -70,8 +82,8 @@ def _insert(image: bytes, patch: bytes, before_last: bytes) -> bytes:
     return image if place < 0 else image[:place] + patch + image[place:]
 
 
-def release_of(image: bytes) -> str | None:
-    return _RELEASES.get(hashlib.sha256(image).hexdigest())
+def release_of(image: bytes, chip: Chip) -> str | None:
+    return (_MYRIAD_2_RELEASES if chip is MYRIAD_2 else _RELEASES).get(hashlib.sha256(image).hexdigest())
 
 
 def cache_folder() -> Path:
@@ -85,15 +97,11 @@ def find_firmware(chip: Chip) -> Firmware:
         return Firmware(chip, Path(override), read_image(Path(override), fix=f"correct or unset {OVERRIDE}"))
     path = cache_folder() / FILE_NAMES[chip]
     if not path.exists():
-        if chip is MYRIAD_2:
-            raise FirmwareError(
-                "a first-generation stick needs firmware that is in none of Intel's wheels",
-                fix=f"if you have an image that runs 6.0 blobs, run `ncc firmware install --from {path.name}`",
-            )
-        raise FirmwareError("the stick's firmware is not installed", fix=_INSTALL)
-    firmware = Firmware(chip, path, read_image(path, fix=_INSTALL))
+        stick = "first-generation stick" if chip is MYRIAD_2 else "stick"
+        raise FirmwareError(f"the {stick}'s firmware is not installed", fix=_INSTALL[chip])
+    firmware = Firmware(chip, path, read_image(path, fix=_INSTALL[chip]))
     if chip is MYRIAD_X and firmware.release is None:
-        raise FirmwareError(f"the firmware {printable(str(path))} is damaged: its hash is wrong", fix=_INSTALL)
+        raise FirmwareError(f"the firmware {printable(str(path))} is damaged: its hash is wrong", fix=_INSTALL[chip])
     return firmware
 
 

@@ -36,6 +36,13 @@ def choose_share(header: Header, chip: Chip, max_streams: int, free_bytes: int, 
     return next((share for share in shares if share.size_bytes <= free_bytes), shares[-1])
 
 
+def other_format(name: str, header: Header, chip: Chip) -> RefusedError:
+    return RefusedError(
+        f"the blob has format {header.format}, and the firmware of stick {name} ({chip.name}) runs {chip.format}",
+        fix=f"compile the model with --target {'ncs2' if chip.has_engine else 'ncs'}",
+    )
+
+
 def out_of_memory(name: str, share: Share, free_bytes: int) -> DeviceMemoryError:
     return DeviceMemoryError(
         f"stick {name} is out of memory: the network needs {_megabytes(share.size_bytes)} "

@@ -19,7 +19,7 @@ from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.usb.graph import Graph
 from ncc.runtime.usb.listing import find_sticks
 from ncc.runtime.usb.monitors import Monitors
-from ncc.runtime.usb.resources import Share, choose_share, out_of_memory
+from ncc.runtime.usb.resources import Share, choose_share, other_format, out_of_memory
 from ncc.runtime.usb.worker import Worker
 from ncc.runtime.usb.xlink import Link
 
@@ -55,6 +55,8 @@ class Stick:
 
     def load(self, blob: bytes, header: Header, streams: int | None) -> Graph:
         decode(blob)  # nobody knows what the firmware does with a damaged blob
+        if header.format not in self._formats:
+            raise other_format(self.name, header, self._chip)
         try:
             self._worker.call(lambda: self._find_room(header, streams))
         except RefusedError:
@@ -93,7 +95,7 @@ class Stick:
 
     def _open(self, name: str | None) -> None:
         booted = boot(name)
-        self._chip = booted.firmware.chip
+        self._chip, self._formats = booted.firmware.chip, booted.firmware.formats
         self.name, self.chip = booted.pipe.name, self._chip.name
         link = Link(booted.pipe, booted.firmware.dialect, on_failure=self._abandon_inferences)
         self._session = booted, link
@@ -102,7 +104,7 @@ class Stick:
         link.ping(DEADLINES.reappearance)
         # In dialect A, two streams that the two ends open at the same moment can get the same id.
         link.holds_within(lambda: False, DEADLINES.settling)
-        self._monitors = Monitors(link, has_async_dma=self._chip.has_engine)
+        self._monitors = Monitors(link, has_async_dma=booted.firmware.has_async_dma)
         self._watchdog.start()
 
     def _find_room(self, header: Header, streams: int | None) -> tuple[Share, int]:
@@ -128,6 +130,10 @@ class Stick:
                 used_before = max(self._monitors.used_bytes() - graph.opened_bytes, 0)
                 free_bytes = max(self.capabilities().memory_bytes - used_before, 0)
             raise out_of_memory(self.name, share, free_bytes) from None
+        except RefusedError:
+            if header.format is self._chip.format:
+                raise
+            raise other_format(self.name, header, self._chip) from None
         self._graphs += (graph,)
         return graph
 

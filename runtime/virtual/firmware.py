@@ -62,8 +62,6 @@ class Firmware:
                 return struct.pack("<I", self._graphs.used_bytes)
             case "WATCHDOG_PING":
                 self._last_ping = time.monotonic()
-            case "ENABLE_ASYNC_DMA" if not self._myriad_x:
-                raise ViolationError("no firmware for Myriad 2 is known to have ENABLE_ASYNC_DMA")
         return None
 
     def _inspect_packet(self, stream: str, packet: bytes) -> None:

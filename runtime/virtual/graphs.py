@@ -147,7 +147,7 @@ class GraphMonitor:
         header = _Header(*struct.unpack_from("<14I", packet, 52))
         if refusal:
             return refusal
-        if (header.magic, header.major, header.minor) != (9709, 6, 0):
+        if (header.magic, header.major, header.minor) != (9709, 6 if self._myriad_x else 5, 0):
             return _Status.UNSUPPORTED_NETWORK_ELEMENT
         if header.has_hardware_stage and not self._myriad_x:
             return _Status.UNSUPPORTED_NETWORK_ELEMENT

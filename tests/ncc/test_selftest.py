@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from ncc.backends import myriad
-from ncc.backends.myriad.format import decode
+from ncc.backends.myriad.format import Code, decode
+from ncc.backends.myriad.targets import TARGETS
 from ncc.compiler.evaluator import evaluate
 from ncc.pipeline import compile_graph
 from ncc.runtime import Device
@@ -22,8 +23,8 @@ from tests.runtime.standin import attach
 STAGE_MAKERS = ("selection", "program", "engine", "schedule")
 # On Myriad X, every convolution that fits in the device's memory runs on the engine.
 NOT_ON = {
-    "ncs": {"ENGINE", "STATIC_SHAPE_NMS", "ROI_ALIGN", "CTC_GREEDY_DECODER"},
-    "ncs2": {"CONV", "DEPTH_CONV", "FC", "BIAS", "BIAS_RELU", "BIAS_LEAKY_RELU"},
+    "ncs": {"ENGINE", "ARG_MAX"},
+    "ncs2": {"IM2COL_CONV", "CONV", "DEPTH_CONV", "FC", "BIAS", "BIAS_RELU", "BIAS_LEAKY_RELU"},
 }
 ENGINE_FORMS = {
     *(f"mode {mode}" for mode in range(5)),
@@ -78,6 +79,7 @@ def test_every_stage_that_the_backend_names_has_a_case(compiled, target):
     named = {name for path in sources for name in re.findall(r"\bCode\.([A-Z_0-9]+)\b", path.read_text())}
 
     assert len(named) > 50
+    named = {name for name in named if TARGETS[target].chip.format.has(Code[name])}
     assert named - forms_on(target, compiled) <= NOT_ON[target]
 
 
@@ -109,10 +111,13 @@ def test_a_sound_stick_passes(run):
 
 
 def test_a_first_generation_stick_gets_blobs_of_its_own(run):
-    with attach(VirtualStick(myriad_x=False)):
-        assert run("selftest", "--only", "conv").status == 0
+    with attach(VirtualStick(), VirtualStick(myriad_x=False)):
+        assert "--target ncs2" in run("selftest", "--target", "ncs", "--device", "1.5").err
+        assert run("selftest", "--only", "conv", "--target", "ncs").status == 0
 
-    assert "CONV" in {form for case in report()["cases"] for form in case["forms"]}
+    stages = "CONV DEPTH_CONV IM2COL_CONV BIAS MAX_POOL AVG_POOL GLOBAL_AVG_POOL RESAMPLE INTERP LRN MVN PRELU"
+    forms = {form for case in report()["cases"] for form in case["forms"]}
+    assert {f"{stage} channel-minor" for stage in stages.split()} <= forms
 
 
 @pytest.mark.parametrize("wrong", [np.nan, 100])

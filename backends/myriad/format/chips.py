@@ -24,8 +24,7 @@ class Chip:
     max_streams: int
     has_engine: bool
     format: Format  # the one that its firmware runs
-    is_channel_minor: bool = False  # the layout in which its owners have run convolutions
-    proven: ProvenSizes | None = None
+    proven: ProvenSizes | None = None  # only for a chip whose layers all run on the SHAVEs
 
     def share(self, streams: int) -> tuple[int, int]:
         """Return the most SHAVEs and slices that each of `streams` streams can have.
@@ -43,7 +42,6 @@ MYRIAD_2 = Chip(
     max_streams=3,
     has_engine=False,
     format=FORMAT_5,
-    is_channel_minor=True,
     proven=ProvenSizes(length=2048, product_side=10_000, product_elements=80_000),
 )
 MYRIAD_X = Chip("Myriad X", shaves=16, slices=19, max_streams=3, has_engine=True, format=FORMAT_6)

@@ -13,6 +13,7 @@ from ncc.backends.myriad.lowering import (
     engine_forms,
     engine_pools,
     fused_pools,
+    myriad2,
     pixel_blocks,
     ranks,
     residuals,
@@ -97,6 +98,7 @@ def _steps(target: Target, on_engine: bool, evidence: Evidence) -> Sequence[tupl
         # Last, since a layer that is cut into parts has other sums.
         ("scales", lambda graph, _: scale(graph, evidence, on_engine)),
         ("constants", fp16.check_constants),
+        *myriad2.steps_for(target.chip),
     )
 
 

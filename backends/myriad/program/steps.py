@@ -25,6 +25,7 @@ class Step(NamedTuple):
     inputs: tuple[View, ...]
     origin: Origin
     work: EngineWork | None = None  # of a hardware stage, as if its input were in DDR
+    channels_last: bool = False  # its buffers of rank 4 are NHWC
 
     @property
     def views(self) -> tuple[View, ...]:

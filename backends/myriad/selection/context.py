@@ -79,16 +79,19 @@ class Context:
     def compact_result(self, node: Value, shape: Shape | None = None) -> View:
         return self.result(node, lambda view: view.is_compact).without_gaps(shape)
 
-    def stage(self, code: Code, params: Any, output: View, *inputs: View) -> View:
+    def stage(self, code: Code, params: Any, output: View, *inputs: View, channels_last: bool = False) -> View:
         """Add a software stage with one result."""
-        self.stage_writing(code, params, [output], *inputs)
+        self.stage_writing(code, params, [output], *inputs, channels_last=channels_last)
         return output
 
-    def stage_writing(self, code: Code, params: Any, outputs: Sequence[View], *inputs: View) -> None:
+    def stage_writing(
+        self, code: Code, params: Any, outputs: Sequence[View], *inputs: View, channels_last: bool = False
+    ) -> None:
         """Add a software stage, whose roles say how its inputs and its outputs interleave. A temporary is an output."""
         written, read = iter(outputs), iter(inputs)
         buffers = tuple(next(written if role in WRITTEN_ROLES else read) for role in Stage(code, params, (), 0).roles)
-        self.layers.append(WholeLayer(Step(code, params, buffers, tuple(outputs), inputs, self.origin), self.target))
+        step = Step(code, params, buffers, tuple(outputs), inputs, self.origin, channels_last=channels_last)
+        self.layers.append(WholeLayer(step, self.target))
 
     def pointwise(self, kernel: Pointwise, output: View, *inputs: View) -> View:
         self.layers.append(PointwiseLayer(kernel, output, inputs, self.target))

@@ -14,6 +14,7 @@ from ncc.backends.myriad.selection.kernels import kernel_for
 from ncc.compiler import ops
 from ncc.compiler.errors import InternalError
 from ncc.compiler.graph import DType, Value
+from ncc.passes.channels_last import ChannelsLast, as_planar
 
 _SPARE_FOR_REFLECTION = {ops.PadMode.REFLECT: 1, ops.PadMode.SYMMETRIC: 0}
 
@@ -33,6 +34,8 @@ def _has_stage(node: Value, on_engine: bool) -> bool:
             return True
         case ops.DetectionOutput() | StaticNms() | ops.RegionYolo() | ops.RoiAlign() | ops.CtcDecode():
             return True
+        case ChannelsLast():
+            return _has_stage(as_planar(node), on_engine)
         case ops.Concat() | ops.Slice() | ops.Transpose():
             return node.rank <= MOST_TESTED_RANK
         case ops.Tile(repeats):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ncc.backends.myriad.format import TENSOR_ALIGNMENT, Area, Code, DataType, Stage, align
 from ncc.backends.myriad.format import detection_params as p
 from ncc.backends.myriad.lowering.suppression import StaticNms
@@ -36,8 +38,8 @@ def select_detection_output(c: Context, node: Value, op: ops.DetectionOutput) ->
         op.clip_before,
         op.clip_after,
     )
-    size_bytes = 20 * classes * priors + 4 * (classes + 1) + 10 * c.target.shaves * (priors + 8) + 512
-    outputs = [c.compact_result(node), c.temporary(size_bytes, DataType.U8)]
+    elements = 20 * classes * priors + 4 * (classes + 1) + 10 * c.target.shaves * (priors + 8) + 512
+    outputs = [c.compact_result(node), c.temporary(elements, c.target.chip.format.temporary_type)]
     c.stage_writing(Code.DETECTION_OUTPUT, params, outputs, *_compact_operands(c, node))
 
 
@@ -49,7 +51,7 @@ def select_static_nms(c: Context, node: Value, op: StaticNms, *joined: Value) ->
     boxes = node.inputs[1].size
     slices = _nms_slices(boxes)
     temporary = [] if slices and slices <= c.target.shaves else [c.temporary(28 * boxes + 128, DataType.FP16)]
-    thresholds = (c.constant([number], DataType.FP16) for number in (op.overlap, op.threshold))
+    thresholds = (c.constant(np.array([number]), DataType.FP16) for number in (op.overlap, op.threshold))
     inputs = (*_compact_operands(c, node), c.constant([op.limit], DataType.S32), *thresholds)
     c.stage_writing(Code.STATIC_SHAPE_NMS, p.NmsParams(0, len(temporary)), [table, shape, *temporary], *inputs)
 

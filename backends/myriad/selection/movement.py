@@ -9,10 +9,12 @@ from ncc.backends.myriad.format import params as p
 from ncc.backends.myriad.program.frames import ConstantFrame, MirrorFrame
 from ncc.backends.myriad.program.layers import WholeLayer
 from ncc.backends.myriad.program.movement import PermuteLayer, permute_step
+from ncc.backends.myriad.program.views import View
 from ncc.backends.myriad.selection.context import Context
 from ncc.backends.myriad.selection.destinations import concat_windows
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
+from ncc.passes.windows import with_item
 
 
 def select_reshape(c: Context, node: Value, op: ops.Reshape) -> None:
@@ -45,12 +47,23 @@ def select_slice(c: Context, node: Value, op: ops.Slice) -> None:
     if all(step == 1 for step in steps):
         c.views[node] = view
         return
+    if not c.target.chip.format.has(Code.STRIDED_SLICE):
+        _gather_steps(c, node, view, steps)
+        return
     # A set bit means that the bound is used. A backward slice runs to the start, which no end index can say.
     begins = [0 if step > 0 else size - 1 for step, size in zip(steps, view.shape)]
     ends = [size if step > 0 else 0 for step, size in zip(steps, view.shape)]
     masks = p.StridedSliceParams(2 ** len(steps) - 1, sum(1 << axis for axis, step in enumerate(steps) if step > 0))
     vectors = [c.constant(vector, DataType.S32) for vector in (begins, ends, steps)]
     c.stage(Code.STRIDED_SLICE, masks, c.result(node), view, *vectors)
+
+
+def _gather_steps(c: Context, node: Value, view: View, steps: list[int]) -> None:
+    *first, last = (axis for axis, step in enumerate(steps) if step != 1)
+    for axis in (*first, last):
+        indices = c.constant(range(view.shape[axis])[:: steps[axis]], DataType.S32)
+        shape = with_item(view.shape, axis, indices.size)
+        view = _gather(c, c.compact_result(node) if axis == last else c.scratch(shape), view, indices, axis)
 
 
 def select_transpose(c: Context, node: Value, op: ops.Transpose) -> None:
@@ -78,8 +91,12 @@ def select_tile(c: Context, node: Value, op: ops.Tile) -> None:
 
 
 def select_gather(c: Context, node: Value, op: ops.Gather) -> None:
-    data, indices = node.inputs
-    outer, inner = math.prod(data.shape[: op.axis]), math.prod(data.shape[op.axis + 1 :])
-    table = c.compact(c.view(data), (outer, data.shape[op.axis], inner))
-    chosen = c.compact(c.view(indices), (indices.size,))
-    c.stage(Code.GATHER, p.AxisParams(1), c.compact_result(node, (outer, indices.size, inner)), table, chosen)
+    data, indices = map(c.view, node.inputs)
+    _gather(c, c.compact_result(node), data, indices, op.axis)
+
+
+def _gather(c: Context, output: View, data: View, indices: View, axis: int) -> View:
+    outer, inner = math.prod(data.shape[:axis]), math.prod(data.shape[axis + 1 :])
+    table, chosen = c.compact(data, (outer, data.shape[axis], inner)), c.compact(indices, (indices.size,))
+    c.stage(Code.GATHER, p.AxisParams(1), output.without_gaps((outer, indices.size, inner)), table, chosen)
+    return output

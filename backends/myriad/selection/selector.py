@@ -10,7 +10,7 @@ from ncc.backends.myriad.lowering import Lowered
 from ncc.backends.myriad.lowering.shuffles import Shuffle
 from ncc.backends.myriad.lowering.suppression import StaticNms
 from ncc.backends.myriad.program.layers import Layer
-from ncc.backends.myriad.selection import detection, elementwise, movement, shuffles, software
+from ncc.backends.myriad.selection import channel_minor, detection, elementwise, movement, shuffles, software
 from ncc.backends.myriad.selection.context import Context, convertible
 from ncc.backends.myriad.selection.contract import check_contract
 from ncc.backends.myriad.selection.destinations import lay_out
@@ -19,6 +19,7 @@ from ncc.backends.myriad.selection.kernels import device_type, kernel_for, origi
 from ncc.backends.myriad.selection.ports import make_ports
 from ncc.backends.myriad.selection.tasks import Task, make_tasks
 from ncc.compiler import ops
+from ncc.passes.channels_last import ChannelsLast
 
 _SELECTORS: dict[type, Callable[..., None]] = {  # given the context, the node, its op, and any nodes joined to it
     ops.Cast: elementwise.select_cast,
@@ -31,11 +32,12 @@ _SELECTORS: dict[type, Callable[..., None]] = {  # given the context, the node, 
     ops.Tile: movement.select_tile,
     ops.Gather: movement.select_gather,
     ops.Conv: software.select_conv,
-    ops.Pool: software.select_pool,
-    ops.Resize: software.select_resize,
+    ops.Pool: software.select_resampling,
+    ops.Resize: software.select_resampling,
     ops.Lrn: software.select_lrn,
     ops.Mvn: software.select_mvn,
     ops.Normalize: software.select_normalize,
+    ChannelsLast: channel_minor.select_channel_minor,
     ops.MatMul: software.select_matmul,
     ops.Softmax: software.select_softmax,
     ops.Reduce: software.select_reduce,

@@ -6,12 +6,13 @@ blob's bytes, and shares no rule with the planner. docs/blob-format.md lists the
 
 from __future__ import annotations
 
-from ncc.backends.myriad.format import Chip, Code, Stage, decode, read_outline
+from ncc.backends.myriad.format import SPECS, Chip, Code, Stage, decode, read_outline
 from ncc.backends.myriad.verifier import (
     arithmetic,
     container,
     detection,
     engine,
+    first_stick,
     indexing,
     layers,
     movement,
@@ -74,6 +75,8 @@ def verify(blob: bytes, chip: Chip, *, strict: bool = True) -> list[Finding]:
 def _check_stage(audit: Audit, stage: Stage) -> None:
     for part in stage.parts:
         audit.stage = part
+        is_known = part.code not in SPECS or audit.executable.format.has(part.code)
+        audit.require(is_known, "format", f"format {audit.executable.format} has no such stage")
         audit.avoid(not part.is_described, "undescribed", "ncc knows no envelope for this stage")
         audit.avoid(part.has_run_time_dims, "run-time-dims", "its shapes are not known, and so not checked")
         if part.is_described:
@@ -81,6 +84,7 @@ def _check_stage(audit: Audit, stage: Stage) -> None:
             _RULES[part.code](audit, part)
             resources.check_aliasing(audit, part)
             proven.check(audit, part)
+            first_stick.check(audit, part)
     audit.stage = stage
     resources.check_shaves(audit, stage)
     resources.check_guest(audit, stage)

@@ -24,12 +24,12 @@ def port(name, shape, dtype=DataType.FP16, offset=0, order=None, strides=None):
     return BlobPort(name, offset, dtype, order or plain_order(len(dims)), dims, strides or compact_strides(dtype, dims))
 
 
-def relu_blob(shape=SHAPE, *, slope=0.0, order=None, bss_bytes=0, weights_bytes=0, shaves=7, slices=9, batch=1):
+def relu_blob(shape=SHAPE, *, slope=0.0, order=None, bss_bytes=0, weights_bytes=0, shaves=7, slices=9, batch=1, **more):
     """From `x` to `y`. With the defaults, this is the network of the recorded transcript."""
     x, y = port("x", shape, order=order), port("y", shape, order=order)
     buffers = Buffer(*x[2:], Area.INPUT, 0), Buffer(*y[2:], Area.OUTPUT, 0)
     stage = Stage(Code.LEAKY_RELU if slope else Code.RELU, ReluParams(False, slope), buffers, 2)
-    return encode(Executable((x,), (y,), (stage,), weights_bytes, bss_bytes, shaves, slices, batch), [])
+    return encode(Executable((x,), (y,), (stage,), weights_bytes, bss_bytes, shaves, slices, batch, **more), [])
 
 
 def frame(number, shape=SHAPE):

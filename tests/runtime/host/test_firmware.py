@@ -104,15 +104,6 @@ def test_a_damaged_cache_is_noticed_and_the_override_is_not_checked(wheel, monke
     assert find_firmware(MYRIAD_X).image == IMAGE[:-1]
 
 
-def test_a_first_generation_stick_needs_the_users_image(tmp_path):
-    with pytest.raises(FirmwareError, match="first-generation"):
-        find_firmware(MYRIAD_2)
-    (tmp_path / "usb-ma2450.mvcmd").write_bytes(b"MA2x" + IMAGE)
-
-    assert main(["firmware", "install", "--from", str(tmp_path / "usb-ma2450.mvcmd")]) == 0
-    assert (find_firmware(MYRIAD_2).image, find_firmware(MYRIAD_2).dialect.name) == (b"MA2x" + IMAGE, "A")
-
-
 @pytest.mark.parametrize(
     ("has_venv", "programs", "expected"),
     [(True, [], "pip-environment"), (False, ["pip3", "uv"], "/bin/pip3 download"), (False, ["uv"], "uv tool run pip")],

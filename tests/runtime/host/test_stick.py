@@ -135,16 +135,6 @@ def test_packets_above_a_mebibyte_go_both_ways():
         assert_relu_of_frames(network.stream(frame(n, shape) for n in range(3)), 3, shape)
 
 
-def test_a_first_generation_stick_gets_what_its_host_sent():
-    stick = VirtualStick(myriad_x=False)
-    with attach(stick), Device.open() as device:
-        network = device.load(relu_blob(shaves=12, slices=12))
-        assert (device.name, device.chip, network.streams) == ("1.5-ma2450", "Myriad 2", 1)
-
-    assert "BUFFER_ALLOCATE id=0 stream=FIFO0 elements=4 read=0 write=1" in commands(stick)
-    assert "ENABLE_ASYNC_DMA 1" not in commands(stick)
-
-
 def test_streams_follow_the_header_and_the_memory():
     with attach(VirtualStick(Faults(memory_bytes=10**6))), Device.open() as device:
         shares = [(16, 19), (7, 9), (4, 6), (2, 2)]
