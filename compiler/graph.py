@@ -45,10 +45,10 @@ _TYPE_BOUNDS = {
 
 
 class Statistics(NamedTuple):
-    """What a batch norm's result was like in training. An estimate: it may choose a scale, but never a rewrite."""
+    """The deviation of a batch norm's input and result in training. It may choose a scale, but never a rewrite."""
 
-    mean: Array
-    deviation: Array
+    before: Array
+    after: Array
 
 
 class Origin(NamedTuple):

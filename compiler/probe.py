@@ -106,6 +106,8 @@ def _convolved(op: ops.Conv, node: Value, x: Array, weights: Array, bias: Array)
 def filter_rows(weights: Array) -> tuple[Array, list[int]]:
     """Return each filter as a row, and the order of its axes there: that in memory, which saves a copy."""
     order = sorted(range(1, weights.ndim), key=lambda axis: -weights.strides[axis])
+    if abs(weights.strides[0]) < abs(weights.strides[order[0]]) and not weights.transpose(*order, 0).flags.c_contiguous:
+        weights = weights.copy("K")  # a slice of filters that lie side by side, which `reshape` would transpose slowly
     return weights.transpose(0, *order).reshape(len(weights), -1), order
 
 

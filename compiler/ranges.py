@@ -14,7 +14,7 @@ from ncc.compiler.bounds import Bounds
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.graph import Array, DType, Graph, Port, Value, ancestors
 from ncc.compiler.numerics import FP16_MAX
-from ncc.compiler.probe import extremes, peak, probe
+from ncc.compiler.probe import peak, probe
 
 Inputs = Mapping[str, Array]
 Peaks = Mapping[Value, float]  # the largest magnitude in each float value, before any fused activation, in graph order
@@ -22,6 +22,8 @@ Peaks = Mapping[Value, float]  # the largest magnitude in each float value, befo
 _PROBE_SHORTFALL = 2  # a whole picture peaks about this much higher than its miniature
 _SIXTEEN_BITS = Bounds(0, 2**15 - 1)  # assumed of an integer input
 _PEAK_OVER_RMS = 4
+_LEAST_CHANNELS = 8
+_SIGNIFICANT = 4  # Student's t
 
 
 class Evidence(NamedTuple):
@@ -36,6 +38,17 @@ class Excess(NamedTuple):
 
     node: str
     factor: float
+
+
+class Training(NamedTuple):
+    """About how large the inputs were in training.
+
+    `is_credible` says that the filters which answer most are those with the largest statistics, as training leaves
+    them. A model that was never trained has statistics too.
+    """
+
+    peak: float
+    is_credible: bool
 
 
 def first_norm(model: Graph) -> Graph | None:
@@ -56,18 +69,42 @@ def excess_over_training(model: Graph, inputs: Inputs) -> Excess | None:
     shaped = {port.name: inputs[port.name].reshape(port.value.shape) for port in model.inputs}
     moved = evaluate(start, shaped)[""] - evaluate(start, {name: np.zeros_like(x) for name, x in shaped.items()})[""]
     with np.errstate(all="ignore"):
-        return Excess(norm.name, float(_root_mean_square(moved) / _root_mean_square(norm.statistics.deviation)))
+        return Excess(norm.name, float(_root_mean_square(moved) / _root_mean_square(norm.statistics.after)))
 
 
 def _root_mean_square(x: Array) -> np.float64:
     return np.sqrt(np.mean(np.square(x, dtype=np.float64)))
 
 
-def trained_input_peak(model: Graph) -> float | None:
-    """Return about how large the inputs were in training, as the first layer's batch norm tells it."""
-    units = {port.name: extremes(port.value.shape, Bounds(0, 1)) for port in model.inputs}
-    excess = excess_over_training(model, units)
-    return _PEAK_OVER_RMS / excess.factor if excess and 0 < excess.factor < math.inf else None
+def training_of(start: Graph) -> Training | None:
+    """Read the inputs' range from `first_norm`, by how it answers a flat picture and a noisy one."""
+    norm = start.outputs[0].value
+    assert norm.statistics is not None
+    before, after = norm.statistics
+
+    def answer(bounds: Bounds) -> Array:
+        return dict(probe(start.nodes, {port.value: bounds for port in start.inputs}))[norm].astype(np.float64)
+
+    with np.errstate(all="ignore"):
+        dark, flat, noisy = map(answer, (Bounds(0, 0), Bounds(1, 1), Bounds(-1, 1)))
+        if after.ndim != dark.ndim or any(dim not in (1, have) for dim, have in zip(after.shape, dark.shape)):
+            return None
+        axes = tuple(axis for axis, dim in enumerate(after.shape) if dim == 1)
+        moved = np.sqrt(np.mean((flat - dark) ** 2 + (noisy - dark) ** 2, axes, keepdims=True) / 2)
+        excess, trained = np.log(moved / after).ravel(), np.log(np.broadcast_to(before, moved.shape)).ravel()
+        is_alive = np.isfinite(excess + trained)
+        if not is_alive.any():
+            return None
+        excess, trained = excess[is_alive], trained[is_alive]
+        return Training(_PEAK_OVER_RMS / math.exp(np.median(excess)), _agree(excess + trained, trained))
+
+
+def _agree(a: Array, b: Array) -> bool:
+    """Tell whether two series rise together, beyond what chance would give."""
+    if len(a) < _LEAST_CHANNELS:
+        return False
+    correlation = np.corrcoef(a, b)[0, 1]
+    return bool(correlation * math.sqrt(len(a) - 2) > _SIGNIFICANT * np.sqrt(abs(1 - correlation**2)))
 
 
 def unknown_inputs(graph: Graph) -> list[Value]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,7 @@ from ncc.compiler.bounds import Bounds
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, Graph, Value
 from ncc.compiler.numerics import FP16_MAX
-from ncc.compiler.probe import filter_rows
-from ncc.compiler.ranges import Evidence, Peaks, estimated_peaks, trained_input_peak, unknown_inputs
+from ncc.compiler.ranges import Evidence, Peaks, estimated_peaks, training_of, unknown_inputs
 from ncc.passes.calibration import calibrated
 from ncc.passes.kernels import parameters
 from ncc.passes.rebuilding import rebuild
@@ -22,63 +22,69 @@ from ncc.passes.rescaling import Rescaled, rescale, undone_gains
 
 _RAW_PIXELS = Bounds(0, 255)
 _NORMALISED_PEAK = 4.0
-# Sums this far past fp16 show that a model is not meant for raw pixels: beside statistics that say so too, and alone.
-_DOUBTFUL_SUM, _IMPOSSIBLE_SUM = 4 * FP16_MAX, 128 * FP16_MAX
+_CLEARLY_SMALLER = 8
+_IMPOSSIBLE_SUM = 128 * FP16_MAX  # shows, with no statistics to say so, that a model is not meant for raw pixels
 _MOST_SCALED_SUM = 2.0**13  # leaves room for an estimate that is 8 times too low
+_MOST_UNLIKELY_SUM = 2.0**15
 _MOST_SHIFT = 8  # as the vendor's
 _FAINTEST_FILTER_EXPONENT = -4  # each filter's largest weight is raised to this, where the layer's range allows
 _WEIGHTS_SAMPLED = 4096
-_FEW_PRODUCTS = 16
+_FEW_PRODUCTS = 32  # at results of about 1, so few lose no more on the engine than a result does in fp16
+_USUAL_PEAK = 4 * _RAW_PIXELS.high  # the estimate for a layer that has such results on inputs of about 1
+
+Room = Callable[[Value], int]  # the largest shift that a layer's range allows
 
 
 def scale(graph: Graph, evidence: Evidence, on_engine: bool) -> Graph:
-    graph, peaks = calibrated(graph, evidence.samples) if evidence.samples else _guessed(graph, evidence)
-    return _with_shifts(graph, peaks, is_guess=not evidence.samples) if on_engine else graph
+    if evidence.samples:
+        graph, peaks = calibrated(graph, evidence.samples)
+        room: Room = partial(_room, peaks=peaks)
+    else:
+        graph, room = _guessed(graph, evidence)
+    return _with_shifts(graph, room) if on_engine else graph
 
 
-def _guessed(graph: Graph, evidence: Evidence) -> Rescaled:
+def _guessed(graph: Graph, evidence: Evidence) -> tuple[Graph, Room]:
     """An input of unknown range may hold raw pixels, unless the model itself would overflow on them."""
 
     def assuming(bounds: Bounds) -> Rescaled:
         peaks = estimated_peaks(graph, bounds)
         return rescale(graph, peaks, undone_gains(graph, peaks))
 
-    on_pixels = assuming(_RAW_PIXELS)
-    largest = max((peak for value, peak in on_pixels.peaks.items() if isinstance(value.op, ops.Conv)), default=0)
-    if largest < _DOUBTFUL_SUM or len(unknown_inputs(graph)) != 1:
-        return on_pixels
-    peak = trained_input_peak(evidence.first_norm) if evidence.first_norm else None
-    if peak is None and largest > _IMPOSSIBLE_SUM:
-        peak = _NORMALISED_PEAK
-    return assuming(Bounds(-peak, peak)) if peak and peak < _RAW_PIXELS.high else on_pixels
+    unknown = unknown_inputs(graph)
+    rescaled, peaks = assuming(_RAW_PIXELS)
+    if not unknown:
+        return rescaled, partial(_room, peaks=peaks)
+    training = training_of(evidence.first_norm) if evidence.first_norm and len(graph.inputs) == 1 else None
+    expects_less = training is not None and training.is_credible and training.peak < _RAW_PIXELS.high / _CLEARLY_SMALLER
+    largest = max((peak for value, peak in peaks.items() if isinstance(value.op, ops.Conv)), default=0)
+    if len(unknown) > 1 or largest < (FP16_MAX if expects_less else _IMPOSSIBLE_SUM):
+        return rescaled, partial(_room_for_pixels, peaks=peaks, expects_less=expects_less)
+    peak = min(training.peak, _RAW_PIXELS.high) if training else _NORMALISED_PEAK
+    rescaled, peaks = assuming(Bounds(-peak, peak))
+    return rescaled, partial(_room, peaks=peaks)
 
 
-def _with_shifts(graph: Graph, peaks: Peaks, is_guess: bool) -> Graph:
+def _with_shifts(graph: Graph, room: Room) -> Graph:
     """Layers that share weights get one shift, so that they share them in the blob too."""
     shifts: dict[Value, int] = {}
     for node in graph.nodes:
         if isinstance(node.op, ops.Conv):
             weights = node.inputs[1]
-            if weights not in shifts:
-                shifts[weights] = _shift_for_weights(parameters(node)[0])
-            shifts[weights] = min(shifts[weights], _room(node, peaks))
-            if is_guess and _filters_an_input(node):
-                shifts[weights] = min(shifts[weights], _shift_for_few_products(node, peaks[node]))
+            wanted = shifts[weights] if weights in shifts else _shift_for_weights(parameters(node)[0])
+            shifts[weights] = min(wanted, room(node))
 
     def build(b: Builder, node: Value, new: Mapping[Value, Value]) -> Value | None:
         if not isinstance(node.op, ops.Conv):
             return None
-        return replace(
-            node, op=replace(node.op, shift=shifts[node.inputs[1]]), inputs=tuple(new[x] for x in node.inputs)
-        )
+        return b.emit(replace(node.op, shift=shifts[node.inputs[1]]), *(new[x] for x in node.inputs))
 
     return rebuild(graph, build) if any(shifts.values()) else graph
 
 
 def _shift_for_weights(kernel: Array) -> int:
     """Bring the typical weight to about 1, and no filter near the subnormals, but the largest not past fp16."""
-    filters, _ = filter_rows(kernel)
-    peaks = np.maximum(filters.max(1), -filters.min(1))
+    peaks = np.maximum(kernel.max((1, 2, 3)), -kernel.min((1, 2, 3)))
     if not 0 < peaks.max() < math.inf:
         return 0
     sampled = kernel.flat[:: kernel.size // _WEIGHTS_SAMPLED | 1]
@@ -91,27 +97,23 @@ def _exponents(numbers: Array) -> Array:
     return np.frexp(numbers[numbers != 0])[1] - 1
 
 
-def _room(layer: Value, peaks: Peaks) -> int:
+def _room(layer: Value, peaks: Peaks, most: float = _MOST_SCALED_SUM) -> int:
     """The sum and the bias overflow before the scale can bring them back. No input, at least, is beyond fp16."""
     beyond = max(peaks.get(layer.inputs[0], 0) / FP16_MAX, 1)
     largest = max(peaks[layer] / beyond if beyond < math.inf else beyond, float(np.abs(parameters(layer)[1]).max()))
-    return _clipped(math.log2(_MOST_SCALED_SUM) - math.log2(largest)) if largest else _MOST_SHIFT
+    return _clipped(math.log2(most) - math.log2(largest)) if largest else _MOST_SHIFT
 
 
-def _filters_an_input(layer: Value) -> bool:
-    """Tell a blur or an edge filter, which may meet a depth map in millimetres, from a layer of a network."""
-    while layer.op is not None:
-        is_small_filter = isinstance(layer.op, ops.Conv) and layer.inputs[1].shape[1] == 1 and not layer.op.activation
-        if not (is_small_filter or isinstance(layer.op, ops.Movement)):
-            return False
-        layer = layer.inputs[0]
-    return True
+def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool) -> int:
+    """Scale no further than an input of about 1 needs, since one may also be a depth in millimetres.
 
-
-def _shift_for_few_products(layer: Value, peak: float) -> int:
-    """Return the shift past which even an input of about 1 would lose less on the engine than by rounding to fp16."""
-    products = math.prod(layer.inputs[1].shape[1:])
-    return _clipped(math.log2(products / _FEW_PRODUCTS * 4 * _RAW_PIXELS.high / peak)) if 0 < peak < math.inf else 0
+    Long sums lose most on the engine. Where even raw pixels are unlikely, they get most of the room to spare.
+    """
+    products = math.log2(math.prod(layer.inputs[1].shape[1:]) / _FEW_PRODUCTS)
+    room = _room(layer, peaks)
+    if expects_less:
+        return max(room, min(_room(layer, peaks, _MOST_UNLIKELY_SUM), _clipped(products + 1)))
+    return min(room, _clipped(products + math.log2(_USUAL_PEAK) - math.log2(peaks[layer]))) if peaks[layer] else room
 
 
 def _clipped(shift: float) -> int:

@@ -59,9 +59,8 @@ def batch_norm(
     result = scale_and_shift(b, x, factor, shift)
     if result is x or result.op is None or factor.data is None or shift.data is None:
         return result
-    spread = b.mul(b.unary(UnaryFn.ABS, factor), b.unary(UnaryFn.SQRT, shaped(variance, "variance")))
-    centre = shaped(offset, "offset") if offset else b.constant(0.0)
-    return replace(result, statistics=Statistics(b.known(centre, "offset"), b.known(spread, "variance")))
+    before = b.known(b.unary(UnaryFn.SQRT, shaped(variance, "variance")), "variance")
+    return replace(result, statistics=Statistics(before, before * abs(factor.data)))
 
 
 def standardized(b: Builder, x: Value, axes: Iterable[int], epsilon: float, center: bool = True) -> Value:

@@ -1,0 +1,117 @@
+"""Weights are scaled far enough for the coarse engine, and never so far that raw pixels overflow."""
+
+import numpy as np
+import pytest
+
+from ncc.backends.myriad.format import read_outline
+from ncc.compiler import ops
+from ncc.compiler.evaluator import evaluate
+from ncc.compiler.frontends.recipes.normalization import batch_norm
+from ncc.pipeline import compile_graph
+from ncc.runtime.ports import input_area, output_area
+from ncc.runtime.simulator import COARSE_ENGINE, EXACT_ENGINE, EngineModel, Simulator
+from tests.backends.myriad.nets import Net
+from tests.ncc.models import distance
+
+SHAPE = (1, 3, 24, 24)
+RNG = np.random.default_rng(0)
+UNIT = RNG.standard_normal(SHAPE).astype(np.float32)
+PIXELS = {
+    "noise": RNG.integers(0, 256, SHAPE),
+    "white": np.full(SHAPE, 255),
+    "stripes": np.indices(SHAPE)[3] % 2 * 255,
+    "ramp": np.indices(SHAPE)[2] * 11,
+}
+
+
+def error(graph, x, engine=EXACT_ENGINE, **options):
+    blob = bytes(compile_graph(graph, **options))
+    outline, inputs = read_outline(blob), {"in0": np.float32(x)}
+    area = Simulator(blob, engine).run(bytes(input_area(outline).pack(inputs)))
+    return distance(output_area(outline).unpack(bytearray(area))["out0"], evaluate(graph, inputs)["out0"])
+
+
+def chain(net, x, depth, gain=1.4):
+    for _ in range(depth):
+        x = net.conv(x, 48, activation=ops.RELU, gain=gain)
+    return x
+
+
+def test_a_deep_chain_is_accurate_on_the_coarse_engine_and_more_so_with_a_sample():
+    net = Net()
+    graph = net.graph(chain(net, net.feed(*SHAPE), 8))
+    assert error(graph, UNIT, COARSE_ENGINE) < 0.015
+    assert error(graph, UNIT, COARSE_ENGINE, calibrate=UNIT[..., ::-1]) < 0.004
+
+
+def test_uneven_channels_need_only_the_first_scale():
+    net, gains = Net(), 2.0 ** RNG.integers(-12, 12, (1, 48, 1, 1))
+    x = net.emit(ops.RELU, net.mul(net.conv(net.feed(*SHAPE), 48), gains))
+    graph = net.graph(net.conv(net.div(x, gains), 8))
+    assert error(graph, UNIT, EngineModel(product_step=2.0**-14, first_scale_only=True)) < 0.01
+
+
+def averaging(net, x):
+    return net.emit(ops.Conv(), x, net.constant(np.full((8, x.shape[1], 7, 7), 0.02)), net.zeros((8,)))
+
+
+def detail(net, x):
+    return chain(net, net.sub(x, net.pool(x, 3, 1, ((1, 1), (1, 1)), ops.PoolFn.MEAN_WITH_PADS)), 2, gain=4)
+
+
+def gradient(net, x):
+    return chain(net, net.sub(net.slice(x, 3, 1, None), net.slice(x, 3, 0, -1)), 2, gain=4)
+
+
+def dark_parts(net, x):
+    return chain(net, net.emit(ops.RELU, net.sub(128, averaging(net, net.mul(x, 0.9)))), 2, gain=8)
+
+
+def with_untrained_statistics(net, x):
+    one, zero = net.constant(np.ones(48)), net.zeros((48,))
+    return chain(net, batch_norm(net, net.conv(x, 48), one, zero, zero, one, 1e-5), 2, gain=3)
+
+
+@pytest.mark.parametrize("make", [averaging, detail, gradient, dark_parts, with_untrained_statistics])
+def test_raw_pixels_never_overflow(make):
+    net = Net()
+    graph = net.graph(make(net, net.feed(*SHAPE)))
+    for x in (*PIXELS.values(), PIXELS["noise"] // 16):
+        assert error(graph, x) < 0.01
+
+
+def test_a_blur_takes_a_depth_map_in_millimetres():
+    net = Net()
+    graph = net.graph(
+        net.emit(ops.Conv(), net.feed(1, 1, 24, 24), net.constant(np.full((1, 1, 3, 3), 1 / 9)), net.zeros((1,)))
+    )
+    assert error(graph, RNG.uniform(30_000, 60_000, (1, 1, 24, 24))) < 0.002
+
+
+def test_a_small_matrix_takes_coordinates_in_the_thousands():
+    net = Net()
+    graph = net.graph(net.matmul(net.feed(40, 6), net.constant(RNG.uniform(0, 0.5, (6, 6)))))
+    assert error(graph, RNG.uniform(0, 16_000, (40, 6))) < 0.002
+
+
+@pytest.mark.parametrize("gains", [(1e3, 1e3, 1e-6), (1e-3, 1e-4, 1e7), (1e6, 1, 1e-6)])
+@pytest.mark.parametrize("target", ["ncs2", "ncs"])
+def test_a_gain_that_is_undone_two_layers_later_is_right_on_any_input(gains, target):
+    net = Net()
+    x, level = net.feed(*SHAPE), 1
+    for gain in gains:
+        level *= gain
+        weights = net.constant(net.rng.standard_normal((8, x.shape[1], 3, 3)) * gain / 6)
+        x = net.emit(ops.RELU, net.emit(ops.Conv(), x, weights, net.constant(net.numbers((8,), 0.2) * level)))
+    for inputs in (UNIT, PIXELS["noise"]):
+        assert error(net.graph(x), inputs, target=target) < 0.005
+
+
+def test_trained_statistics_show_that_the_input_is_small():
+    net = Net()
+    smooth = np.repeat(np.repeat(UNIT[..., ::8, ::8], 8, 2), 8, 3) / 50
+    first = net.conv(net.feed(*SHAPE), 48)
+    trained = evaluate(net.graph(first), {"in0": smooth})["out0"]
+    statistics = (net.constant(statistic(trained, (0, 2, 3))) for statistic in (np.mean, np.var))
+    x = batch_norm(net, first, None, None, *statistics, 0)
+    assert error(net.graph(chain(net, x, 6)), smooth, COARSE_ENGINE) < 0.01
