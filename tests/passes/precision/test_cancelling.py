@@ -1,0 +1,78 @@
+"""Differences of running sums, and variances from raw moments."""
+
+import numpy as np
+import pytest
+
+from tests.passes.precision.formulas import Formula, uniform, whole
+
+
+def integral_image(x):
+    s = x.Reshape([40, 100]).CumSum(0).CumSum(1).Pad([1, 1, 0, 0])
+    low, high = s.cut(0, 0, -3), s.cut(0, 3)
+    return high.cut(1, 3) - low.cut(1, 3) - high.cut(1, 0, -3) + low.cut(1, 0, -3)
+
+
+PLACES = np.array([0, 7, 300, 305, 1900, 1903])
+WINDOWS = {
+    "padded": lambda x, i: (c := x.CumSum(1)) - c.Pad([0, 7, 0, -7]),
+    "strided and scaled": lambda x, i: (c := x.CumSum(1).Transpose()).cut(0, 9, step=4) / 9 - c.cut(0, 0, -9, 4) / 9,
+    "exclusive": lambda x, i: x.CumSum(1).cut(1, 4) - x.CumSum(1, exclusive=1).cut(1, 0, -4),
+    "reversed": lambda x, i: (c := x.CumSum(1, reverse=1)).cut(1, 0, -4) - c.cut(1, 4),
+    "integral image": lambda x, i: integral_image(x),
+    "uneven": lambda x, i: (c := x.CumSum(1)).Gather(PLACES[::-1] % 9 + PLACES, axis=1) - c.Gather(PLACES + 3, axis=1),
+    "at run time": lambda x, i: (c := x.CumSum(1)).Gather(i.Add(6), axis=1) - c.Gather(i, axis=1),
+    "under a root": lambda x, i: ((c := ((x * 900) ** 2).CumSum(1)).cut(1, 16) - c.cut(1, 0, -16)).Sqrt(),
+}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_a_difference_of_running_sums_is_as_exact_as_its_window(name):
+    assert Formula(WINDOWS[name], uniform(0, 1, 2, 2000), PLACES).error() < 0.003
+
+
+BELL = np.array([1, 4, 6, 4, 1]) / 16
+DISC = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]]) / 5
+
+
+def blur(x, kernel, pad=0):
+    return x.Conv(np.tile(kernel, (2, 1, 1, 1)), group=2, pads=[pad] * 4)
+
+
+MEANS = {
+    "pool without its padding": lambda x: x.AveragePool(kernel_shape=[5, 5], pads=[2] * 4),
+    "blocks": lambda x: x.AveragePool(kernel_shape=[4, 4], strides=[4, 4]),
+    "reflected": lambda x: x.Pad([0, 0, 1, 1] * 2, mode="reflect").AveragePool(kernel_shape=[3, 3]),
+    "rows then columns": lambda x: blur(blur(x, BELL[None]), BELL[:, None]),
+    "not separable": lambda x: blur(x, DISC),
+    "sums": lambda x: blur(x, np.ones((3, 3))) / 9,
+    "running sums": lambda x: ((c := x.CumSum(3)).cut(3, 5) - c.cut(3, 0, -5)) / 5,
+    "whole planes": lambda x: x.sum(2, 3) / 192,
+}
+FLAT = [whole(192, 208, 1, 2, 12, 16, seed=seed) for seed in (1, 2)]
+
+
+@pytest.mark.parametrize("name", MEANS)
+def test_a_covariance_is_as_exact_as_with_the_means_subtracted_first(name):
+    mean = MEANS[name]
+    assert Formula(lambda x, y: mean(x * y) - mean(x) * mean(y), *FLAT).error() < 0.005
+
+
+def test_a_variance_is_exact_at_every_brightness_of_one_picture():
+    ramp, mean = FLAT[0] - 192 + np.arange(16, dtype=np.float32) * 15, MEANS["rows then columns"]
+    assert Formula(lambda x: (mean(x**2) - mean(x) ** 2).Relu().Sqrt(), ramp).error() < 0.003
+
+
+@pytest.mark.parametrize("white", [255, 255 / 256])
+def test_structural_similarity_of_a_joined_batch_with_dark_borders(white):
+    def similarity(x, y):
+        blurred = blur(x.Concat(y, x * x, y * y, x * y, axis=0), np.outer(BELL, BELL), pad=2)
+        a, b, xx, yy, xy = (blurred.cut(0, index, index + 1) for index in range(5))
+        floor = (0.03 * white) ** 2
+        return (2 * (xy - a * b) + floor) / (xx - a * a + yy - b * b + floor)
+
+    assert Formula(similarity, *(x * np.float32(white / 255) for x in FLAT)).error() < 0.006
+
+
+def test_means_over_different_windows_are_no_covariance():
+    first, second = MEANS["not separable"], MEANS["sums"]
+    assert Formula(lambda x: first(x * x) - second(x) ** 2, uniform(-1, 1, 1, 2, 12, 16)).error() < 0.003
