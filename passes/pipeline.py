@@ -32,7 +32,7 @@ from ncc.passes import (
     views,
 )
 from ncc.passes.driver import PassOptions, Rule, rewrite
-from ncc.passes.precision import positions, running_sums, variance, whole_numbers, wide_numbers
+from ncc.passes.precision import positions, running_sums, variance, weighted_variance, whole_numbers, wide_numbers
 
 Pass = Callable[[Graph, PassOptions], Graph]
 Observer = Callable[[str, Graph], None]
@@ -40,7 +40,12 @@ Observer = Callable[[str, Graph], None]
 TIDY = (*views.RULES, *simplify.RULES, *concat.RULES)
 _ARITHMETIC = (*affine.GATHERING, *activations.SIMPLIFYING)
 _REDUCTIONS = (pooling.global_pool_to_reduce, reductions.sum_to_mean)
-_RECOGNITION = (*recognition.RULES, *normalization.RECOGNIZING, pooling.merge_reductions)
+_RECOGNITION = (
+    weighted_variance.centre_weighted_moments,
+    *recognition.RULES,
+    *normalization.RECOGNIZING,
+    pooling.merge_reductions,
+)
 _WINDOWS = (*convolution.RULES, dense.matmul_to_conv, pooling.fold_pad_into_pool, pooling.lower_pool)
 _FOLDING = (*folding.RULES, *commuting.BEFORE_FOLDING, pooling.fold_pad_into_pool, dense.dense_on_map)
 _DECODERS = (upsample.upsample_inside_conv, convolution.lower_conv_transpose)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.tensorflow_references import graphs, images, operations
+from tools.tensorflow_references import graphs, images, moving_parts, operations
 from tools.tensorflow_references.recording import ARRAYS
 
 OUTPUT = Path(__file__).resolve().parents[1] / "tests/compiler/frontends/tensorflow/references.npz"
@@ -24,6 +24,7 @@ def main():
     operations.record_all(arguments.random)
     images.record_all(arguments.random)
     graphs.record_all()
+    moving_parts.record_all()
     np.savez_compressed(arguments.output, **ARRAYS)
 
 

@@ -16,7 +16,7 @@ from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import ReduceFn, UnaryFn
 from ncc.passes import views
 from ncc.passes.affine import Affine, terms
-from ncc.passes.precision.rebuilding import SATURATE, Rebuilder, is_move, stacked
+from ncc.passes.precision.following import SATURATE, Rebuilder, is_move, stacked
 from ncc.passes.windows import Window, windows
 
 _MOST_STEPS = 16
@@ -144,7 +144,8 @@ class Covariances:
     def of(self, average: Average, x: Value, y: Value) -> Value:
         b, mass = self._b, np.ones(average.source.shape, np.float32)
         is_blur = any(isinstance(step.op, ops.Conv | ops.Pool) for step in average.steps)
-        state = _State(*(_Mean(self._unit(own) if is_blur else None, b.broadcast(own, mass.shape)) for own in (x, y)))
+        first, second = (_Mean(self._unit(own) if is_blur else None, b.broadcast(own, mass.shape)) for own in (x, y))
+        state = _State(first, second)
         for step in average.steps:
             if isinstance(step.op, ops.Reduce):
                 state = self._reduced(state, step.op.axes, mass)

@@ -17,7 +17,7 @@ from ncc.compiler.numerics import FEWEST_GRID_PLACES, FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
 from ncc.passes.affine import ROUNDINGS, Affine
 from ncc.passes.driver import PassOptions
-from ncc.passes.precision.rebuilding import Rebuilder, is_move, moved
+from ncc.passes.precision.following import Rebuilder, is_move, moved
 
 _FLOOR, _CEIL = ops.Unary(UnaryFn.FLOOR), ops.Unary(UnaryFn.CEIL)
 _TO_INTEGER = ops.Cast(DType.INT)

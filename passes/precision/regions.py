@@ -18,7 +18,7 @@ from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes import views
 from ncc.passes.affine import Affine, scalar
-from ncc.passes.precision.rebuilding import SATURATE, is_move
+from ncc.passes.precision.following import SATURATE, is_move
 
 _LARGE_GAIN = 4.0
 _SMALL_GAIN = 2.0**-8

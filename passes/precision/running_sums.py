@@ -15,7 +15,7 @@ from ncc.compiler.numerics import FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes.affine import Affine, affine, scalar
 from ncc.passes.driver import PassOptions
-from ncc.passes.precision.rebuilding import Rebuilder, is_move
+from ncc.passes.precision.following import Rebuilder, is_move
 from ncc.passes.windows import check_table
 
 _MOST_STEP_BITS = 15

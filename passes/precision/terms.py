@@ -20,7 +20,7 @@ from ncc.compiler.graph import Value
 from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes.affine import scalar
-from ncc.passes.precision.rebuilding import SATURATE
+from ncc.passes.precision.following import SATURATE
 
 Weighted = Mapping[Value, float]
 
@@ -218,11 +218,13 @@ def _total_of_powers(b: Builder, terms: Sequence[Term]) -> Term | None:
     if p < 1 or (offset and not FP16_MIN_NORMAL <= root <= FP16_MAX):
         return None
     if p == 1:
-        weights = reduce(_merged, ({u: term.gain / gain} for u, term in zip(bases, terms)))
-        return term_of(b, _weighted_sum(b, weights, offset / gain)) * Term(gain)
+        halves: list[Weighted] = [{u: term.gain / gain} for u, term in zip(bases, terms)]
+        return term_of(b, _weighted_sum(b, reduce(_merged, halves), offset / gain)) * Term(gain)
     largest = reduce(partial(b.binary, BinaryFn.MAX), [_abs(b, u) for u in bases])
     unit = b.emit(ops.Clip(root, math.inf) if offset else _NORMAL, largest)
-    shares = [{_power(b, b.emit(ops.Clip(-1, 1), b.div(u, unit)), p): t.gain / gain} for u, t in zip(bases, terms)]
+    shares: list[Weighted] = [
+        {_power(b, b.emit(ops.Clip(-1, 1), b.div(u, unit)), p): t.gain / gain} for u, t in zip(bases, terms)
+    ]
     shares += [{_power(b, unit, -p, 1 / root): math.copysign(1, offset)}] if offset else []
     return term_of(b, _weighted_sum(b, reduce(_merged, shares))) * Term(gain, {unit: p})
 

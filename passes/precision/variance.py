@@ -17,7 +17,7 @@ from ncc.passes import views
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import PassOptions
 from ncc.passes.precision.averages import Average, Covariances, averages_into, is_averaging, is_step
-from ncc.passes.precision.rebuilding import Rebuilder
+from ncc.passes.precision.following import Rebuilder
 
 _Polynomial = dict[tuple[Value, ...], Array]  # the constant factor of each product of at most two tensors
 _SUMS = (ops.Binary(BinaryFn.ADD), ops.Binary(BinaryFn.SUB))

@@ -20,12 +20,12 @@ from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes.affine import ROUNDINGS, Affine, affine, terms
 from ncc.passes.driver import PassOptions
 from ncc.passes.fp16 import S32_MAX
-from ncc.passes.precision.rebuilding import Rebuilder, is_move
+from ncc.passes.precision.following import Rebuilder, is_move
 
 _EXACT = 2048
 _EXACT_IN_FLOAT32 = 2.0**24  # which a model that computes on an integer as a float must keep to
 _ROUNDS_TO_LARGEST = 2**16  # a number up to this is within one rounding of fp16's largest
-_LARGEST_DENOMINATOR = 2**20
+_DENOMINATOR_LIMITS = (2**4, 2**8, 2**12, 2**16, 2**20)  # tried in turn, so that the simplest fraction wins
 _MOST_FRACTIONS = 16  # different ones in a constant
 _DIVISIONS = (BinaryFn.FLOOR_DIV, BinaryFn.FLOOR_MOD, BinaryFn.TRUNC_MOD)
 _ON_FRACTIONS = {*_DIVISIONS, *ops.COMPARISONS, BinaryFn.ADD, BinaryFn.SUB, BinaryFn.MAX, BinaryFn.MIN}
@@ -72,24 +72,14 @@ def _denominator(*constants: Array) -> int | None:
     numbers = np.unique(np.concatenate([data[data % 1 != 0] for data in constants]))
     if numbers.size > _MOST_FRACTIONS or not np.isfinite(numbers).all():
         return None
-    fractions = [Fraction(number).limit_denominator(_LARGEST_DENOMINATOR) for number in numbers.tolist()]
-    fractions = [
-        next(
-            (
-                near
-                for most in (2**4, 2**8, 2**12, 2**16)
-                if abs((near := exact.limit_denominator(most)) - exact) <= abs(exact) / 2**22
-            ),
-            exact,
-        )
-        for exact in fractions
-    ]
-    common = math.lcm(*(fraction.denominator for fraction in fractions))
-    return (
-        common
-        if common <= _LARGEST_DENOMINATOR and np.allclose(np.array(fractions, float), numbers, 2**-22, 0)
-        else None
-    )
+    common = 1
+    for number in numbers.tolist():
+        nearest = (Fraction(number).limit_denominator(most) for most in _DENOMINATOR_LIMITS)
+        fraction = next((near for near in nearest if math.isclose(near, number, rel_tol=2**-22)), None)
+        if fraction is None:
+            return None
+        common = math.lcm(common, fraction.denominator)
+    return common if common <= _DENOMINATOR_LIMITS[-1] else None
 
 
 class _Follower:
@@ -148,15 +138,15 @@ class _Follower:
                 return self._on_fractions(
                     [x, *bounds.values()], lambda n, *ends: self._clipped(n, dict(zip(bounds, ends)))
                 )
-            case ops.Unary(UnaryFn.RELU | UnaryFn.ABS as fn):
-                return self._on_fractions([x], lambda n: b.unary(fn, n))
+            case ops.Unary(UnaryFn.RELU | UnaryFn.ABS) as unary:
+                return self._on_fractions([x], lambda n: b.emit(unary, n))
             case ops.Select():
                 return self._on_fractions(others, lambda left, right: b.select(b.copy_of(x), left, right))
             case ops.Concat(axis):
                 return self._on_fractions(node.inputs, lambda *parts: b.concat(parts, axis))
-            case ops.Reduce(fn, axes) if fn in (ReduceFn.SUM, ReduceFn.MAX, ReduceFn.MIN):
-                count = x.size // node.size if fn is ReduceFn.SUM else 1
-                return self._on_fractions([x], lambda n: b.reduce(fn, n, axes), count)
+            case ops.Reduce(ReduceFn.SUM | ReduceFn.MAX | ReduceFn.MIN as total, axes):
+                count = x.size // node.size if total is ReduceFn.SUM else 1
+                return self._on_fractions([x], lambda n: b.reduce(total, n, axes), count)
             case op if op and is_move(node) and (form := self._form(x)):
                 if form.scale.size == form.shift.size == 1:
                     integers = b.emit(op, form.integers, *map(b.copy_of, others))

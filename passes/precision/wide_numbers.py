@@ -13,7 +13,7 @@ from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes.affine import Affine, scalar
 from ncc.passes.driver import PassOptions
 from ncc.passes.precision import terms
-from ncc.passes.precision.rebuilding import Rebuilder, is_move, moved, stacked
+from ncc.passes.precision.following import Rebuilder, is_move, moved, stacked
 from ncc.passes.precision.regions import filter_gain, find_region, is_logarithm
 from ncc.passes.precision.terms import Term
 from ncc.passes.windows import windows
@@ -89,12 +89,8 @@ class _Follower:
                 return [terms.magnitude(b, self._term(x))]
             case ops.Unary(UnaryFn.SIGN):
                 return [terms.term_of(b, b.unary(UnaryFn.SIGN, terms.split(b, self._term(x))[0]))]
-            case ops.Cast() if x.bounds.peak <= FP16_MAX:
-                return [terms.term_of(b, b.cast(b.copy_of(x), DType.FLOAT))]
             case ops.Cast():
-                high = b.div(b.copy_of(x), _LIMB)
-                low = b.sub(b.copy_of(x), b.mul(high, _LIMB))
-                return [Term(gain, {b.cast(part, DType.FLOAT): 1}) for gain, part in ((_LIMB, high), (1, low))]
+                return self._integer(b.copy_of(x))
             case ops.Unary(UnaryFn.RELU):
                 return [self._clipped(x, 0, math.inf)]
             case ops.Clip(low, high):
@@ -104,10 +100,7 @@ class _Follower:
             case ops.Concat(axis):
                 return [self._picked(node.inputs, lambda parts: b.concat(parts, axis))]
             case ops.Reduce(ReduceFn.PROD, axes):
-                mantissa, exponent = (b.broadcast(part, x.shape) for part in terms.split(b, self._term(x)))
-                parts = (exponent, b.unary(UnaryFn.LOG, b.unary(UnaryFn.ABS, mantissa)))
-                sign = b.reduce(ReduceFn.PROD, b.unary(UnaryFn.SIGN, mantissa), axes)
-                return [Term(1.0, {sign: 1}, {b.reduce(ReduceFn.SUM, part, axes): 1 for part in parts})]
+                return [self._multiplied(x, axes)]
             case ops.Reduce(fn, axes):
                 return [self._reduced(self._term(x), x, fn, axes)]
         return [term.mapped(partial(moved, b, node)) for term in self._sum(x)] if is_move(node) else self._linear(node)
@@ -115,6 +108,19 @@ class _Follower:
     @staticmethod
     def _scaled(parts: Sequence[Term], factor: Term) -> list[Term]:
         return [term * factor for term in parts]
+
+    def _integer(self, n: Value) -> list[Term]:
+        b = self.b
+        high = b.div(n, _LIMB)
+        parts = {n: 1} if n.bounds.peak <= FP16_MAX else {high: _LIMB, b.sub(n, b.mul(high, _LIMB)): 1}
+        return [Term(gain, {b.cast(part, DType.FLOAT): 1}) for part, gain in parts.items()]
+
+    def _multiplied(self, x: Value, axes: Sequence[int]) -> Term:
+        b = self.b
+        mantissa, exponent = (b.broadcast(part, x.shape) for part in terms.split(b, self._term(x)))
+        logs = exponent, b.unary(UnaryFn.LOG, b.unary(UnaryFn.ABS, mantissa))
+        sign = b.reduce(ReduceFn.PROD, b.unary(UnaryFn.SIGN, mantissa), axes)
+        return Term(1.0, {sign: 1}, {b.reduce(ReduceFn.SUM, part, axes): 1 for part in logs})
 
     def _sigmoid(self, x: Value, sign: int) -> Term:
         return Term(exponents={self.b.unary(UnaryFn.SOFTPLUS, self.b.mul(x, -sign)): -1})

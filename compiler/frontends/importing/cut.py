@@ -211,7 +211,7 @@ def joined_errors(errors: Sequence[ModelError]) -> ModelError:
 def _with_named_sizes(shapes: Mapping[str, OpenShape], ports: Mapping[str, TensorSummary]) -> dict[str, OpenShape]:
     """Dimensions with one name have one size: the one that is given for any of them, or 1 for a batch."""
     given: dict[str, set[int]] = {}
-    batches, vague = set(), set()
+    batches, vague = set[str](), set[str]()
     for name, shape in shapes.items():
         labels = ports[name].size_names
         for label, size in zip(labels, shape or ()):

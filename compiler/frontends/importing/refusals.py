@@ -32,10 +32,8 @@ def keeps_state(what: str = "it keeps a state from one run to the next") -> Node
     return NodeError(f"{what}, which a blob cannot do", fix="make the state an input and an output of the model")
 
 
-def run_time_condition(condition: Value | None = None, obstacle: str = "a blob cannot loop") -> NodeError:
-    return NodeError(
-        f"its condition is computed at run time, and {obstacle}", fix=condition and setting_advice(condition)
-    )
+def run_time_condition(condition: Value, obstacle: str = "a blob cannot loop") -> NodeError:
+    return NodeError(f"its condition is computed at run time, and {obstacle}", fix=setting_advice(condition))
 
 
 def for_training() -> NodeError:

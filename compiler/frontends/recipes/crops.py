@@ -82,7 +82,8 @@ def cropped_by_masks(
             ]
             if any(bound and bound.unknowns for bound in bounds):
                 return None
-            items[entry] = slice(*(bound and int(bound.constant) for bound in bounds), item.step)
+            first, last = (int(bound.constant) if bound else None for bound in bounds)
+            items[entry] = slice(first, last, item.step)
         elif found := _along(b, x, axis, starts, ends, entry, item.step):
             x, items[entry] = found
         else:

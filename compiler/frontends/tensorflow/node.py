@@ -9,7 +9,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.frontends.importing.attributes import ITEM_FORMS, Attributes, Form, wrong_type
 from ncc.compiler.frontends.summary import OpenShape
 from ncc.compiler.frontends.tensorflow.schema import Message
-from ncc.compiler.frontends.tensorflow.tensors import decode_tensor, open_shape, type_name
+from ncc.compiler.frontends.tensorflow.tensors import decode_complex, decode_tensor, open_shape, type_name
 from ncc.compiler.graph import Value
 
 # Counts that the operands repeat, and hints for other devices.
@@ -69,6 +69,9 @@ class Node(Attributes):
 
     def tensor(self, b: Builder, key: str) -> Value:
         return decode_tensor(b, self._get(key, "tensor"), self._file)
+
+    def complex_tensor(self, b: Builder, key: str) -> tuple[Value, Value]:
+        return decode_complex(b, self._get(key, "tensor"), self._file)
 
     def tensor_shape(self, key: str) -> OpenShape:
         return open_shape(self.attributes[key].tensor.tensor_shape) if self.has(key, "tensor") else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ncc.compiler.builder import Builder
@@ -31,6 +31,8 @@ class Complex:
 
 Operand = Value | TensorList | Complex
 KIND_NAMES = {Value: "a real tensor", TensorList: "a list of tensors", Complex: "a complex tensor"}
+ON_COMPLEX: dict[str, Callable[..., Complex]] = {}  # the meanings that ops have when all their operands are complex
+_ON_EACH_PART = ("ExpandDims", "Reshape", "Slice", "Squeeze", "StridedSlice", "Transpose")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,15 @@ class TensorFlowImporter(Importer):
 
     def __call__(self, b: Builder, node: Node, operands: Sequence[Operand]) -> list[Operand]:
         self.fitted(operands)
+        if (
+            node.op in _ON_EACH_PART
+            and isinstance(z := operands[0], Complex)
+            and all(isinstance(x, Value) for x in operands[1:])
+        ):
+            ((real,), (imaginary,)) = (self.run(b, node, [part, *operands[1:]]) for part in (z.real, z.imaginary))
+            return [Complex(real, imaginary)]
+        if node.op in ON_COMPLEX and all(isinstance(operand, Complex) for operand in operands):
+            return [ON_COMPLEX[node.op](b, *operands)]
         for position, operand in enumerate(operands):
             if not isinstance(operand, kind := self.operand_kinds.get(position, Value)):
                 found, wanted = KIND_NAMES[type(operand)], KIND_NAMES[kind]

@@ -82,3 +82,14 @@ def _from_bits(values: Array, name: str) -> Array:
     if name == "bfloat16":
         return (values.astype(np.uint32) << 16).view(np.float32)
     return values.view("<f2") if name == "float16" else values
+
+
+def decode_complex(b: Builder, tensor: Message, file: bytes) -> tuple[Value, Value]:
+    """Return the real and imaginary parts of a complex64 constant."""
+    shape = b.input([dim.size for dim in tensor.tensor_shape.dim]).shape
+    content = memoryview(file)[tensor.file_start : tensor.file_stop] or tensor.tensor_content
+    pairs = (np.frombuffer(content, "<f4") if content else np.array(tensor.scomplex_val or [0, 0], "<f4")).reshape(
+        -1, 2
+    )
+    real, imaginary = (b.reshape(b.broadcast(b.constant(part), [math.prod(shape)]), shape) for part in pairs.T)
+    return real, imaginary

@@ -57,6 +57,17 @@ def test_a_covariance_is_as_exact_as_with_the_means_subtracted_first(name):
     assert Formula(lambda x, y: mean(x * y) - mean(x) * mean(y), *FLAT).error() < 0.005
 
 
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_variance_may_have_weights_that_are_computed(is_masked):
+    def variance(x, scores):
+        def mean(y):
+            return (y * scores).sum(3) / scores.sum(3) if is_masked else (scores.Softmax() * y).sum(3)
+
+        return mean(x**2) - mean(x) ** 2
+
+    assert Formula(variance, FLAT[0], uniform(0, 1, 1, 1, 12, 16)).error() < 0.005
+
+
 def test_a_variance_is_exact_at_every_brightness_of_one_picture():
     ramp, mean = FLAT[0] - 192 + np.arange(16, dtype=np.float32) * 15, MEANS["rows then columns"]
     assert Formula(lambda x: (mean(x**2) - mean(x) ** 2).Relu().Sqrt(), ramp).error() < 0.003

@@ -11,7 +11,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.recipes import activations, predicates, tensorflow_ops
 from ncc.compiler.frontends.recipes.activations import chosen, quotient_or_zero
-from ncc.compiler.frontends.recipes.shapes import per_channel
+from ncc.compiler.frontends.recipes.shapes import per_channel, split_by
 from ncc.compiler.frontends.tensorflow.importers.layout import channel_axis
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
@@ -183,3 +183,17 @@ def select(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Valu
 def cast(b: Builder, node: Node, x: Value) -> Value:
     node.accept("Truncate")  # moves a float by less than the rounding to fp16 does
     return tensorflow_ops.cast(b, x, storage_type(node.dtype("SrcT", "int64")), storage_type(node.dtype("DstT")))
+
+
+@importer("Xdivy", "Xlog1py")
+def unless_zero(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    result = b.div(x, y) if node.op == "Xdivy" else b.mul(x, b.unary(UnaryFn.LOG1P, y))
+    return chosen(b, b.binary(BinaryFn.EQUAL, x, 0), b.constant(0.0), result)
+
+
+@importer("Cross", may_wrap=True)
+def cross(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    def turned(vectors: Value, places: int) -> Value:
+        return b.concat(split_by(b, vectors, -1, [places, 3 - places])[::-1], -1)
+
+    return b.sub(b.mul(turned(x, 1), turned(y, 2)), b.mul(turned(x, 2), turned(y, 1)))

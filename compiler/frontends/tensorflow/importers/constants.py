@@ -14,13 +14,15 @@ from ncc.compiler.frontends.recipes import tensorflow_ops
 from ncc.compiler.frontends.recipes.shapes import counting
 from ncc.compiler.frontends.recipes.variable_shapes import filled_like, nonzero, shape_of, size_of
 from ncc.compiler.frontends.tensorflow.node import Node
-from ncc.compiler.frontends.tensorflow.registry import importer
+from ncc.compiler.frontends.tensorflow.registry import Complex, importer
 from ncc.compiler.graph import DType, Value
 
 
 @importer("Const", "HostConst")
-def const(b: Builder, node: Node) -> Value:
-    return node.tensor(b, "value")
+def const(b: Builder, node: Node) -> Value | Complex:
+    if node.dtype("dtype", "") != "complex64":
+        return node.tensor(b, "value")
+    return Complex(*node.complex_tensor(b, "value"))
 
 
 @importer("Shape")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import known_integers, require_rank
+from ncc.compiler.frontends.recipes.colours import from_hsv, to_hsv
 from ncc.compiler.frontends.recipes.image_resizing import crop_images
 from ncc.compiler.frontends.recipes.image_warping import crop_at_run_time, projected
 from ncc.compiler.frontends.recipes.pooling import max_pool
+from ncc.compiler.frontends.recipes.shapes import split_by
 from ncc.compiler.frontends.tensorflow.importers.layout import Layout
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
@@ -53,3 +56,21 @@ def dilation(b: Builder, node: Node, x: Value, element: Value) -> Value:
         raise NodeError("its filter is not flat", fix="use a filter with one value for each channel")
     kernel, strides, rates = element.shape[:2], layout.strides(), layout.spatial(node.integers("rates"), "rates")
     return b.add(layout.leave(max_pool(b, data, layout.window(data.shape[2:], kernel, strides, rates))), heights[0, 0])
+
+
+@importer("RGBToHSV")
+def rgb_to_hsv(b: Builder, node: Node, x: Value) -> Value:
+    return b.concat(to_hsv(b, x), -1)
+
+
+@importer("HSVToRGB")
+def hsv_to_rgb(b: Builder, node: Node, x: Value) -> Value:
+    return from_hsv(b, *split_by(b, x, -1, [1] * 3))
+
+
+@importer("AdjustHue", "AdjustSaturation")
+def adjust_colours(b: Builder, node: Node, x: Value, amount: Value) -> Value:
+    hue, saturation, value = to_hsv(b, x)
+    if node.op == "AdjustHue":
+        return from_hsv(b, b.add(hue, amount), saturation, value)
+    return from_hsv(b, hue, b.emit(ops.Clip(0, 1), b.mul(saturation, amount)), value)

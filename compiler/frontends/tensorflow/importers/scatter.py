@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ncc.compiler.builder import Builder
-from ncc.compiler.frontends.importing.operands import known_integers
+from ncc.compiler.frontends.importing.operands import known_integer, known_integers
 from ncc.compiler.frontends.recipes import tensorflow_ops
+from ncc.compiler.frontends.recipes.gather import one_hot
 from ncc.compiler.frontends.tensorflow.importers.unpooling import unpooled
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
@@ -35,3 +36,11 @@ def scatter_nd(b: Builder, node: Node, indices: Value, updates: Value, shape: Va
 def sparse_to_dense(b: Builder, node: Node, indices: Value, shape: Value, values: Value, default: Value) -> Value:
     node.accept("validate_indices")
     return tensorflow_ops.sparse_to_dense(b, indices, shape, values, default)
+
+
+@importer("UnsortedSegmentSum", may_wrap=True)
+def segment_sum(b: Builder, node: Node, x: Value, ids: Value, count: Value) -> Value:
+    """A negative id drops its row."""
+    members = one_hot(b, b.reshape(ids, [-1]), known_integer(b, count, "number of segments"), 0)
+    totals = b.matmul(b.cast(members, x.dtype), b.reshape(x, (ids.size, -1)))
+    return b.reshape(totals, (-1, *x.shape[ids.rank :]))

@@ -1,16 +1,14 @@
-"""Copying a graph while a pass follows its values in a form of its own."""
+"""What the passes share that follow values through a region in a form of their own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.errors import NodeError, UnsupportedError
 from ncc.compiler.graph import Graph, Op, Value
 from ncc.compiler.numerics import FP16_MAX
-from ncc.passes.driver import refusal
+from ncc.passes.rebuilding import rebuild
 from ncc.passes.windows import Window
 
 SATURATE = ops.Clip(-FP16_MAX, FP16_MAX)  # which also says that its operand is meant to fit
@@ -22,7 +20,7 @@ class Rebuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self._built: dict[tuple[Op, tuple[Value, ...]], Value] = {}
-        self._copies: dict[Value, Value] = {}
+        self._copies: Mapping[Value, Value] = {}
 
     def emit(self, op: Op, *inputs: Value) -> Value:
         if (op, inputs) not in self._built:
@@ -35,19 +33,13 @@ class Rebuilder(Builder):
 
     def rebuild(self, graph: Graph, visit: Callable[[Value], Value | None]) -> Graph:
         """`visit` is given each old node, operands first. It returns a replacement, or None to keep the node."""
-        for node in graph.nodes:
-            self.origins = node.origins
-            try:
-                result = visit(node)
-            except NodeError as error:
-                raise UnsupportedError([refusal(node, error)]) from None
-            if result is not None:
-                self._copies[node] = self.broadcast(result, node.shape)
-            elif (operands := tuple(map(self.copy_of, node.inputs))) != node.inputs:
-                self._copies[node] = replace(node, inputs=operands)
-        if not self._copies:
-            return graph
-        return replace(graph, outputs=tuple(replace(port, value=self.copy_of(port.value)) for port in graph.outputs))
+
+        def build(_: Builder, node: Value, copies: Mapping[Value, Value]) -> Value | None:
+            self.origins, self._copies = node.origins, copies
+            result = visit(node)
+            return result and self.broadcast(result, node.shape)
+
+        return rebuild(graph, build)
 
 
 def moved(b: Rebuilder, node: Value, part: Value) -> Value:
