@@ -75,7 +75,7 @@ class ModelFile:
         return path
 
     def weights_path(self, suffix: str) -> Path:
-        return self.weights or self.path.with_suffix(suffix)
+        return self.weights or self.path.with_suffix(suffix.upper() if self.path.suffix.isupper() else suffix)
 
     def weights_file(self, suffix: str) -> ModelFile:
         """Read the weights that the user names, or else those beside the model under the same stem."""

@@ -48,7 +48,7 @@ _TEXT_SIGNATURES: tuple[tuple[str, _Verdict], ...] = (
     (r"item\s*\{", ("a label map, not a graph", "give the frozen graph that it belongs to")),
     (r"\[net(work)?\]", ("a Darknet configuration", "convert the network to ONNX")),
     (r"ir_version\s*:|<\s*ir_version", ("an ONNX model in text form", "load it and write it with onnx.save")),
-    (r"(?m)(?s:.*)^\s*base_lr\s*:", ("a Caffe solver, not a network", "give the deploy .prototxt")),
+    (r"(?m)(?s:.*)^[ \t]*base_lr\b", ("a Caffe solver, not a network", "give the deploy .prototxt")),
 )
 _MODEL_SUFFIXES = (".pb", ".onnx", ".tflite", ".meta", ".h5", ".keras", ".xml", ".prototxt")
 _SAVED_MODEL_PARTS = ("keras_metadata.pb", "fingerprint.pb")

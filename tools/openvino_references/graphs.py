@@ -109,3 +109,4 @@ def _detection():
         scores = c.input(data=c.random.permutation(24).reshape(1, 2, 12).astype(np.float32) / 24)
         for descending in (True, False):
             c.keep(op("NonMaxSuppression", boxes, scores, 4, 0.3, 0.3, sort_result_descending=descending))
+        c.keep(op("NonMaxSuppression", boxes, scores, 9, 0.3, 0.6, opset=4, sort_result_descending=False))

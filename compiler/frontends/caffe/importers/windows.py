@@ -129,7 +129,7 @@ def interp(b: Builder, node: Layer, x: Value, like: Value | None = None) -> Valu
     if max(before, after) > 0:
         raise NodeError("its pads must not be positive")
     x = padded(b, x, [(0, 0), (0, 0), (before, after), (before, after)])
-    if like:
+    if like and node.flag("use_blob_size", True):
         size = list(like.shape[2:])
     elif node.has("shrink_factor") or node.has("zoom_factor"):
         shrink, zoom = node.integer("shrink_factor", 1), node.integer("zoom_factor", 1)
