@@ -90,6 +90,7 @@ def _wrong(path: Path, verdict: _Verdict) -> ModelError:
 def _folder_verdict(path: Path) -> _Verdict:
     names = sorted(child.name for child in itertools.islice(path.iterdir(), 10_000))
     models = [name for name in names if name.endswith(_MODEL_SUFFIXES) and name not in _SAVED_MODEL_PARTS]
+    models += [name for name in names if (path / name / "saved_model.pb").is_file()]  # a version, as for serving
     if models:
         return "a folder", f"give the model in it, such as {quoted(path / models[0])}"
     if any(name.endswith(".index") for name in names):

@@ -68,8 +68,15 @@ def summarize(file: ModelFile) -> ModelSummary:
         model.keep_only(outputs)
     version = proto.meta_info_def.tensorflow_version
     facts = [f"TensorFlow {version}"] * bool(version) + [f"signatures {listed(signatures)}"] * (len(signatures) != 1)
+    op_counts, unsupported = count_ops(model)
     return ModelSummary(
-        "saved_model", ", ".join(facts), *map(_described, signature), *count_ops(model), weight_bytes(model)
+        framework="saved_model",
+        version=", ".join(facts),
+        inputs=_described(signature.inputs),
+        outputs=_described(signature.outputs),
+        op_counts=op_counts,
+        unsupported=unsupported,
+        weight_bytes=weight_bytes(model),
     )
 
 

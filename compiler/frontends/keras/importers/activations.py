@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
@@ -56,7 +57,7 @@ _LAYERS = ("ReLU", "LeakyReLU", "ELU", "ThresholdedReLU", "Softmax")
 
 def activation(b: Builder, node: Node, key: str = "activation") -> Callable[[Value], Value]:
     """Return the function that an option names. It may also be a layer without weights."""
-    stored = node.stored(key) if node.has(key) else "linear"
+    stored: Any = node.stored(key) if node.has(key) else "linear"
     match stored:
         case {"class_name": str(kind), "config": dict(config)} if kind in _LAYERS and not is_foreign(stored):
             inner = Node(node.name, Layer(node.name, kind, config), Call([0], {}), (), node.is_keras_3)
@@ -66,9 +67,9 @@ def activation(b: Builder, node: Node, key: str = "activation") -> Callable[[Val
             stored = name
     functions = FUNCTIONS_OF_KERAS_3 if node.is_keras_3 else FUNCTIONS
     if not isinstance(stored, str) or stored not in functions:
-        name = stored.get("config") if isinstance(stored, dict) else stored
+        shown = stored.get("config") if isinstance(stored, dict) else stored
         raise NodeError(
-            f"its {key} '{printable(str(name)[:80])}' is a custom function, or one that ncc does not know",
+            f"its {key} '{printable(str(shown)[:80])}' is a custom function, or one that ncc does not know",
             fix="export the model as a SavedModel",
         )
     return lambda x: functions[stored](b, x)
