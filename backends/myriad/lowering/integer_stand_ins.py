@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ncc.compiler import ops
+from ncc.compiler.bounds import Bounds
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import BinaryFn
@@ -26,29 +27,29 @@ def replace_integer_binary(b: Rewriter, op: ops.Binary, left: Value, right: Valu
         case BinaryFn.EQUAL:
             return b.binary(BinaryFn.AND, _at_least(b, left, right), _at_least(b, right, left))
         case BinaryFn.DIV:
-            return _quotient(b, left, right)
+            return _quotient(b, left, right, *(x.bounds for x in b.found.inputs))  # stand-ins prove less
     return None
 
 
-def _negative_sign(b: Builder, x: Value) -> Value:
+def _negative_sign(b: Builder, x: Value, bounds: Bounds) -> Value:
     """Return the factor that makes a number negative."""
-    if x.bounds.low >= 0:
+    if bounds.low >= 0:
         return b.constant(-1)
     return b.select(_at_least(b, x, 0), b.constant(-1), 1)
 
 
-def _quotient(b: Builder, left: Value, right: Value) -> Value:
+def _quotient(b: Builder, left: Value, right: Value, left_bounds: Bounds, right_bounds: Bounds) -> Value:
     """Long division, with as many bits as the bounds leave possible.
 
     It works on negative numbers, since the least integer has no opposite.
     """
     least_divisor = 1 if right.data is None else max(int(abs(right.data).min()), 1)
-    bits = (int(min(left.bounds.peak, -S32_MIN)) // least_divisor).bit_length()
-    signs = _negative_sign(b, left), _negative_sign(b, right)
+    bits = (int(min(left_bounds.peak, -S32_MIN)) // least_divisor).bit_length()
+    signs = _negative_sign(b, left, left_bounds), _negative_sign(b, right, right_bounds)
     rest, divisor = b.mul(left, signs[0]), b.mul(right, signs[1])
     quotient = b.constant(0)
     for bit in reversed(range(max(bits, 1))):
-        step, fits = _shifted(b, divisor, bit, right.bounds.peak)
+        step, fits = _shifted(b, divisor, bit, right_bounds.peak)
         is_set = _at_least(b, step, rest)
         is_set = b.binary(BinaryFn.AND, is_set, fits) if fits else is_set
         taken = b.select(is_set, b.constant(-1), 0)

@@ -59,11 +59,12 @@ def select_slice(c: Context, node: Value, op: ops.Slice) -> None:
 
 
 def _gather_steps(c: Context, node: Value, view: View, steps: list[int]) -> None:
-    *first, last = (axis for axis, step in enumerate(steps) if step != 1)
-    for axis in (*first, last):
+    axes = [axis for axis, step in enumerate(steps) if step != 1]
+    for axis in axes:
         indices = c.constant(range(view.shape[axis])[:: steps[axis]], DataType.S32)
         shape = with_item(view.shape, axis, indices.size)
-        view = _gather(c, c.compact_result(node) if axis == last else c.scratch(shape), view, indices, axis)
+        output = c.compact_result(node) if axis == axes[-1] else c.scratch(shape, view.dtype)
+        view = _gather(c, output, view, indices, axis)
 
 
 def select_transpose(c: Context, node: Value, op: ops.Transpose) -> None:
