@@ -104,7 +104,7 @@ def check_model(
                 verdict = judge.judge(_shaped(sample, model), results)
             except InputError as error:
                 raise InputError(f"{sample.name}: {error.message}") from None
-            summary.add(sample, *verdict, troubles, shortfalls(of_blob))
+            summary.add(sample, verdict, troubles, shortfalls(of_blob))
     return summary.report(is_seeded=given is None)
 
 

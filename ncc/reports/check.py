@@ -57,6 +57,7 @@ class Check(Report):
     failed: tuple[str, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    reached_nms_bound: bool  # on the worst sample
 
     def __str__(self) -> str:
         subject = self.input if self.samples == 1 else f"{self.samples:,} samples, of which the worst is {self.input}"
@@ -76,6 +77,8 @@ class Check(Report):
                 f" on all {self.samples:,} samples" * (self.samples > 1)
             )
         where = f" on {self.input}" * (self.samples > 1)
+        if self.reached_nms_bound and self.failed:
+            return f"Failed{where}: suppression reached a bound, so the detections are not all the model's"
         if self.layers and self.failed:
             return f"Failed{where}: {_headline(self.layers[0])}"
         worst = max(self.outputs, key=lambda output: (not output.passed, output.error / output.limit))
@@ -128,6 +131,8 @@ class Check(Report):
             return [f"Note, harmless on this input: {_headline(trouble)}" for trouble in self.layers]
         if not self.failed:
             return ["Give --input with data that the model responds to, and its --mean and --scale or --preprocess."]
+        if self.reached_nms_bound:
+            return ["Raise the bound as the warning says, and check again."]
         if self.layers:
             return ["Layers in trouble", *(line for trouble in self.layers for line in _explain(trouble))]
         wrong = [output for output in self.outputs if output.error > output.limit]

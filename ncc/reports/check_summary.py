@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ncc.blob import Blob
 from ncc.reports.check import Check, OutputError
 from ncc.reports.feeding import byte_warnings, constant_warnings
-from ncc.reports.judging import Finding
+from ncc.reports.judging import Finding, Verdict
 from ncc.reports.precision import LayerTrouble, Trouble
 from ncc.reports.seeded_input import left_out_by_seeds
 from ncc.reports.wording import counted, percent, quoted
@@ -20,10 +20,13 @@ class _Judged(NamedTuple):
     findings: Mapping[str, Finding]
     overflows: bool  # in the model as written, and still after folding
     troubles: Mapping[Trouble, LayerTrouble]
+    reached_nms_bound: bool
+    is_cut_short: bool
 
     @property
     def passed(self) -> bool:
-        return all(finding.passed for finding in self.findings.values()) and not self.overflows
+        lost_rows = self.reached_nms_bound and self.is_cut_short
+        return all(finding.passed for finding in self.findings.values()) and not self.overflows and not lost_rows
 
 
 class Summary:
@@ -37,15 +40,13 @@ class Summary:
         self._unmatched: dict[str, None] = {}
 
     def add(
-        self,
-        sample: Sample,
-        findings: Mapping[str, Finding],
-        overflows: bool,
-        troubles: Mapping[Trouble, LayerTrouble],
-        shortfalls: Sequence[str],
+        self, sample: Sample, verdict: Verdict, troubles: Mapping[Trouble, LayerTrouble], shortfalls: Sequence[str]
     ) -> None:
         self._warnings |= dict.fromkeys(f"on {sample.name}, {shortfall}" for shortfall in shortfalls)
-        self._judged.append(_Judged(sample.name, findings, overflows and "overflow" in troubles, troubles))
+        overflows = verdict.overflows and "overflow" in troubles
+        self._judged.append(
+            _Judged(sample.name, verdict.findings, overflows, troubles, bool(shortfalls), verdict.is_cut_short)
+        )
         self._unmatched |= dict.fromkeys(sample.unmatched)
         if sample.picture:
             self._fed[sample.name] = str(sample.picture)
@@ -72,6 +73,7 @@ class Summary:
             layers=tuple(worst.troubles[kind] for kind in kinds if kind in worst.troubles),
             notes=(*notes, *(left_out_by_seeds(self._inputs) if is_seeded else ())),
             warnings=tuple(self._warnings),
+            reached_nms_bound=worst.reached_nms_bound,
         )
 
     def _output(self, name: str, findings: Sequence[Finding], tested_peaks: Sequence[float]) -> OutputError:

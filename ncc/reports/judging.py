@@ -67,6 +67,12 @@ class Finding:
         return self.error <= self.limit and self.framework_passed
 
 
+class Verdict(NamedTuple):
+    findings: dict[str, Finding]
+    overflows: bool  # a layer of the model passes the range of fp16
+    is_cut_short: bool  # float32 filled all the rows that ncc gave a suppression, and so may lack some of the model's
+
+
 class Judge:
     """`model` is the graph as imported and preprocessed, so that a fault in a pass shows too."""
 
@@ -78,10 +84,10 @@ class Judge:
         indices = (anatomy.indices for anatomy in self._anatomies.values())
         self._kept = self._choices.operands.union(self._suppressions, *indices)
         floats = [port for port in model.outputs if port.value.dtype is DType.FLOAT]
-        self._classifiers = {port.name for port in floats if _is_list_of_classes(port, len(floats) == 1)}
+        fixed = [port for port in floats if port.name + SHAPE_SUFFIX not in self._anatomies]
+        self._classifiers = {port.name for port in fixed if _is_list_of_classes(port, len(floats) == 1)}
 
-    def judge(self, inputs: Mapping[str, Array], results: Results) -> tuple[dict[str, Finding], bool]:
-        """Return a finding for each output, and whether a layer of the model passes the range of fp16."""
+    def judge(self, inputs: Mapping[str, Array], results: Results) -> Verdict:
         expected, values, overflows = self._reference(inputs)
         parts = {name: anatomy.parts(expected[name], values) for name, anatomy in self._anatomies.items()}
         findings = partial(self._findings, expected, parts, results)
@@ -97,7 +103,7 @@ class Judge:
         if self._suppressions and not any(_keeps_a_row(node, values[node]) for node in self._suppressions):
             # Padding is all that there is, though a blob that finds more is still wrong.
             best |= {name: replace(best[name], peak=-1, is_tested=False) for name in self._choices.outputs}
-        return best, overflows
+        return Verdict(best, overflows, any(_fills_a_cut(node, values[node]) for node in self._suppressions))
 
     def _is_sound(self, findings: Mapping[str, Finding]) -> bool:
         return all(findings[name].passed for name in self._choices.outputs)
@@ -181,6 +187,11 @@ class Judge:
 def _keeps_a_row(suppression: Value, result: Array) -> bool:
     """A list of detections ends at -1, and the fields of `Suppress` are 0 in the rows that it does not use."""
     return bool(result.flat[0] != -1 if isinstance(suppression.op, ops.DetectionOutput) else result.any())
+
+
+def _fills_a_cut(suppression: Value, result: Array) -> bool:
+    op = suppression.op
+    return isinstance(op, ops.Suppress) and op.is_cut and op.field is ops.RowField.USED and result.sum() >= op.limit
 
 
 def _share_off(found: Array, expected: Array, slack: int) -> Array:

@@ -44,7 +44,7 @@ def verdict(outputs, x, change):
     exact = evaluate(graph, {"x": x})
     found = {name: array.copy() for name, array in exact.items()}
     change(*found.values())
-    findings, _ = Judge(graph).judge({"x": x}, Results(found, exact, None, {}))
+    findings = Judge(graph).judge({"x": x}, Results(found, exact, None, {})).findings
     return all(finding.passed for finding in findings.values())
 
 

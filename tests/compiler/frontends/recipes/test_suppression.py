@@ -211,7 +211,11 @@ def test_compile_run_and_check_all_name_the_bound(crowd, tmp_path, capsys):
         ["check", model, "--input", sample],
     ):
         main(words)
-        assert capsys.readouterr().err.count("--nms-candidates") == 1
+        printed = capsys.readouterr()
+        assert printed.err.count("--nms-candidates") == 1
+
+    assert printed.out.startswith("Failed: suppression reached a bound")
+    assert main([*words, "--nms-candidates", "600"]) == 0
 
 
 @pytest.mark.parametrize("target", TARGETS)
