@@ -154,12 +154,14 @@ def _is_plain_sum(node: Value) -> bool:
     computed = [x for x in node.inputs if x.data is None]
     if len(computed) > 1:
         return isinstance(node.op, ops.MatMul)
-    if isinstance(node.op, ops.Conv) and (computed[0] is not node.inputs[0] or node.inputs[2].bounds.peak):
+    if isinstance(node.op, ops.Conv) and (computed[0] is not node.inputs[0] or node.inputs[2].bounds.low < 0):
         return False
     if not 0 < filter_gain(node) < math.inf:
         return False
     if all(x.bounds.low >= 0 for x in node.inputs if x.data is not None):
         return True
+    if isinstance(node.op, ops.Conv) and node.inputs[2].bounds.peak:
+        return False
     is_first = not any(isinstance(x.op, ops.Conv | ops.MatMul) for x in ancestors(computed))
     return is_first and filter_gain(node) > _FILTER_BANK_GAIN
 

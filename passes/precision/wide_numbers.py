@@ -180,6 +180,9 @@ class _Follower:
         b, op, x = self.b, node.op, node.inputs[0]
         assert op is not None
         match op:
+            case ops.Conv() if node.inputs[2].bounds.peak:
+                bias = b.reshape(node.inputs[2], (1, -1, *[1] * (node.rank - 2)))
+                return [self._product(node, op), terms.term_of(b, bias)]
             case ops.MatMul() | ops.Conv():
                 return [self._product(node, op)]
             case ops.Pad(widths, value=value):
@@ -209,6 +212,7 @@ class _Follower:
 
     def _product(self, node: Value, op: Op) -> Term:
         b, (left, right, *bias) = self.b, node.inputs
+        bias = [b.zeros(each.shape) for each in bias]
         if left.data is None and right.data is None:
             peak = max(math.sqrt(_LARGEST_SUM / left.shape[-1]), 1)
             rows, row_unit = self._levelled(self._term(left), left, [-1], peak)

@@ -37,6 +37,13 @@ def test_powers_may_overflow_or_underflow(name, size):
     assert Formula(POWERS[name], *(uniform(-size / 2, size, 6, 32, seed=seed) for seed in (1, 2))).error() < TOLERANCE
 
 
+def test_a_weighted_sum_of_squares_may_have_a_bias():
+    weights, bias = uniform(0, 0.1, 8, 8, 1, 1), uniform(0.5, 1, 8)
+    for size in (2000, 3):
+        divisive = Formula(lambda x: x / (x * x).Conv(weights, bias).Sqrt(), uniform(-size, size, 1, 8, 6, 6))
+        assert divisive.error() < TOLERANCE
+
+
 def test_each_row_has_a_scale_of_its_own():
     rows = uniform(1, 2, 6, 32) * 2.0 ** np.arange(-12, 14, 5, dtype=np.float32)[:, None]
     assert Formula(POWERS["cosine"], rows, rows[::-1] * np.sign(uniform(-1, 4, 6, 32))).error() < TOLERANCE
