@@ -43,9 +43,12 @@ def probe(nodes: Sequence[Value], inputs: Mapping[Value, Bounds]) -> Iterator[tu
 
 
 def extremes(shape: Shape, bounds: Bounds, seed: int = 0) -> Array:
-    """Scatter the two bounds. More are high than low: a bright picture is the worst for a filter that averages."""
+    """Scatter the two bounds, and a few values between, where a product such as `x * (1 - x)` peaks.
+
+    More are high than low: a bright picture is the worst for a filter that averages.
+    """
     counter = np.arange(1, math.prod(shape) + 1, dtype=np.float64) + 1000 * seed
-    return np.where(np.sin(counter * counter) > -0.4, bounds.high, bounds.low).reshape(shape)
+    return np.interp(np.sin(counter * counter), (-0.6, -0.1), (bounds.low, bounds.high)).reshape(shape)
 
 
 def _miniature(node: Value, operands: list[Array]) -> Array:

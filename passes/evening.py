@@ -54,13 +54,15 @@ def even_channels(graph: Graph, options: PassOptions) -> Graph:
         kernel, bias = parameters(node)
         if node in input_factors:
             kernel = _times_columns(node, kernel, input_factors[node])
+        x, is_changed = new[node.inputs[0]], node in input_factors
+        if (units := _units_of_features(node, kernel)) is not None:
+            x, kernel, is_changed = b.mul(x, units), kernel / units, True
         exponents, readers = _exponents(graph, outputs, node, _sizes(kernel, bias))
         if not exponents.any():
-            is_changed = node in input_factors
-            return b.emit(node.op, new[node.inputs[0]], b.constant(kernel), node.inputs[2]) if is_changed else None
+            return b.emit(node.op, x, b.constant(kernel), node.inputs[2]) if is_changed else None
         factors = np.ldexp(np.float32(1), exponents)
         constants = b.constant(kernel * factors[:, None, None, None]), b.constant(bias * factors)
-        evened = b.emit(node.op, new[node.inputs[0]], *constants)
+        evened = b.emit(node.op, x, *constants)
         if not readers.commute:
             return affine(b, evened, 1 / factors.reshape(1, -1, 1, 1))
         for conv, first in readers.convs:
@@ -74,6 +76,33 @@ def even_channels(graph: Graph, options: PassOptions) -> Graph:
 def _is_layer(node: Value) -> bool:
     is_plain = isinstance(node.op, ops.Conv) and node.op.activation is None and node.rank == 4
     return is_plain and all(x.data is not None for x in node.inputs[1:])
+
+
+def _units_of_features(layer: Value, kernel: Array) -> Array | None:
+    """Return factors for the channels that a first layer reads, if some have weights too faint for fp16.
+
+    Those are no dead channels, but features in small units, such as an income beside an age.
+    """
+    is_dense = kernel.shape[1] == layer.inputs[0].shape[1]
+    if not is_dense or not _is_first(layer):
+        return None
+    columns = np.maximum(kernel.max((0, 2, 3)), -kernel.min((0, 2, 3)))
+    is_faint = (columns > _DEAD) & (columns < min(_FAINT, columns.max() / _UNEVEN))
+    if not is_faint.any():
+        return None
+    exponents = np.frexp(columns / min(columns.max(), 1))[1].clip(-_MOST_STAGE_EXPONENT, 0)
+    return np.ldexp(np.float32(1), exponents * is_faint).reshape(1, -1, 1, 1)
+
+
+def _is_first(layer: Value) -> bool:
+    """Tell whether the layer reads a network's input, perhaps beside other things, with no layer between."""
+    pending = [layer.inputs[0]]
+    for _ in range(_MOST_NODES):
+        pending = [x for x in pending if x.data is None and not isinstance(x.op, ops.Conv | ops.MatMul)]
+        if any(x.op is None for x in pending):
+            return True
+        pending = list(dict.fromkeys(x for value in pending for x in value.inputs))
+    return False
 
 
 def _sizes(kernel: Array, bias: Array) -> Array:

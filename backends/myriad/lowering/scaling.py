@@ -31,6 +31,8 @@ _FAINTEST_FILTER_EXPONENT = -4  # each filter's largest weight is raised to this
 _WEIGHTS_SAMPLED = 4096
 _FEW_PRODUCTS = 32  # at results of about 1, so few lose no more on the engine than a result does in fp16
 _USUAL_PEAK = 4 * _RAW_PIXELS.high  # the estimate for a layer that has such results on inputs of about 1
+_MOST_SUM_IF_MEASURED = 2.0**9  # leaves room for inputs of 15 bits
+_SPARE_ROUNDINGS = 32  # what a whole network may lose on the engine to make that room, in roundings to fp16
 
 Room = Callable[[Value], int]  # the largest shift that a layer's range allows
 
@@ -59,10 +61,21 @@ def _guessed(graph: Graph, evidence: Evidence) -> tuple[Graph, Room]:
     expects_less = training is not None and training.is_credible and training.peak < _RAW_PIXELS.high / _CLEARLY_SMALLER
     largest = max((peak for value, peak in peaks.items() if isinstance(value.op, ops.Conv)), default=0)
     if len(unknown) > 1 or largest < (FP16_MAX if expects_less else _IMPOSSIBLE_SUM):
-        return rescaled, partial(_room_for_pixels, peaks=peaks, expects_less=expects_less)
+        slack = 0 if all(map(_has_colours, unknown)) else _slack(graph)
+        return rescaled, partial(_room_for_pixels, peaks=peaks, expects_less=expects_less, slack=slack)
     peak = min(training.peak, _RAW_PIXELS.high) if training else _NORMALISED_PEAK
     rescaled, peaks = assuming(Bounds(-peak, peak))
     return rescaled, partial(_room, peaks=peaks)
+
+
+def _has_colours(x: Value) -> bool:
+    return x.rank == 4 and 3 in (x.shape[1], x.shape[3]) and sorted(x.shape)[-2] > 3
+
+
+def _slack(graph: Graph) -> int:
+    """Return how many bits each layer can spare, which is more where there are few layers to lose them."""
+    layers = sum(isinstance(node.op, ops.Conv) for node in graph.nodes)
+    return _clipped(math.log2(_SPARE_ROUNDINGS / max(layers, 2)))
 
 
 def _with_shifts(graph: Graph, room: Room) -> Graph:
@@ -104,16 +117,20 @@ def _room(layer: Value, peaks: Peaks, most: float = _MOST_SCALED_SUM) -> int:
     return _clipped(math.log2(most) - math.log2(largest)) if largest else _MOST_SHIFT
 
 
-def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool) -> int:
+def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool, slack: int) -> int:
     """Scale no further than an input of about 1 needs, since one may also be a depth in millimetres.
 
     Long sums lose most on the engine. Where even raw pixels are unlikely, they get most of the room to spare.
+    A measurement, unlike a colour, often passes 255, and up to `slack` bits are given up for it.
     """
     products = math.log2(math.prod(layer.inputs[1].shape[1:]) / _FEW_PRODUCTS)
     room = _room(layer, peaks)
     if expects_less:
         return max(room, min(_room(layer, peaks, _MOST_UNLIKELY_SUM), _clipped(products + 1)))
-    return min(room, _clipped(products + math.log2(_USUAL_PEAK) - math.log2(peaks[layer]))) if peaks[layer] else room
+    if not peaks[layer]:
+        return room
+    needed = _clipped(products + math.log2(_USUAL_PEAK) - math.log2(peaks[layer]))
+    return min(room, needed, max(needed - slack, _room(layer, peaks, _MOST_SUM_IF_MEASURED)))
 
 
 def _clipped(shift: float) -> int:

@@ -72,7 +72,11 @@ def with_untrained_statistics(net, x):
     return chain(net, batch_norm(net, net.conv(x, 48), one, zero, zero, one, 1e-5), 2, gain=3)
 
 
-@pytest.mark.parametrize("make", [averaging, detail, gradient, dark_parts, with_untrained_statistics])
+def middle_tones(net, x):
+    return chain(net, net.mul(net.mul(x, 1 / 32), net.sub(255, x)), 2)
+
+
+@pytest.mark.parametrize("make", [averaging, detail, gradient, dark_parts, middle_tones, with_untrained_statistics])
 def test_raw_pixels_never_overflow(make):
     net = Net()
     graph = net.graph(make(net, net.feed(*SHAPE)))
@@ -92,6 +96,24 @@ def test_a_small_matrix_takes_coordinates_in_the_thousands():
     net = Net()
     graph = net.graph(net.matmul(net.feed(40, 6), net.constant(RNG.uniform(0, 0.5, (6, 6)))))
     assert error(graph, RNG.uniform(0, 16_000, (40, 6))) < 0.002
+
+
+def test_a_small_network_takes_a_depth_map_in_millimetres():
+    net = Net()
+    graph = net.graph(chain(net, net.feed(1, 1, 24, 24), 3))
+    assert error(graph, PIXELS["ramp"][:, :1] * 40) < 0.002
+    assert error(graph, UNIT[:, :1], COARSE_ENGINE) < 0.015
+
+
+@pytest.mark.parametrize("target", ["ncs2", "ncs"])
+@pytest.mark.parametrize("is_folded", [False, True])
+def test_features_may_come_in_any_units(is_folded, target):
+    net, units = Net(), np.float32([1, 30_000, 0.01, 2000, 5, 80, 0.5, 20_000])
+    x, weights = net.feed(20, 8), net.numbers((8, 32), 0.1)
+    hidden = net.matmul(x, net.constant(weights / units[:, None])) if is_folded else net.div(x, units)
+    hidden = hidden if is_folded else net.matmul(hidden, net.constant(weights))
+    graph = net.graph(net.matmul(net.emit(ops.RELU, hidden), net.constant(net.numbers((32, 4), 0.2))))
+    assert error(graph, RNG.uniform(0, 2, (20, 8)) * units, target=target) < 0.002
 
 
 @pytest.mark.parametrize("gains", [(1e3, 1e3, 1e-6), (1e-3, 1e-4, 1e7), (1e6, 1, 1e-6)])
