@@ -73,3 +73,9 @@ def stacked(b: Builder, x: Value, slides: Sequence[Window], pad_value: float = 0
     for window in slides:
         seen = [tap for part in seen for tap in window.taps(b, part, pad_value)]
     return b.concat([b.reshape(tap, (1, *tap.shape)) for tap in seen], 0)
+
+
+def unmoved(x: Value) -> Value:
+    while is_move(x):
+        x = x.inputs[0]
+    return x

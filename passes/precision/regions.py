@@ -18,7 +18,7 @@ from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes import views
 from ncc.passes.affine import Affine, scalar
-from ncc.passes.precision.following import SATURATE, is_move
+from ncc.passes.precision.following import SATURATE, is_move, unmoved
 
 _LARGE_GAIN = 4.0
 _SMALL_GAIN = 2.0**-8
@@ -93,8 +93,7 @@ def _brings_back(node: Value) -> bool:
 
 
 def _is_power(x: Value, above: float, below: float) -> bool:
-    while is_move(x):
-        x = x.inputs[0]
+    x = unmoved(x)
     if x.op == ops.Binary(BinaryFn.SQUARED_DIFF) or (x.op == ops.Binary(BinaryFn.MUL) and x.inputs[0] is x.inputs[1]):
         return above < 2 < below
     if x.op == ops.Binary(BinaryFn.DIV) and x.inputs[0].data is not None:

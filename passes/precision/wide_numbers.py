@@ -13,7 +13,7 @@ from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes.affine import Affine, scalar
 from ncc.passes.driver import PassOptions
 from ncc.passes.precision import terms
-from ncc.passes.precision.following import Rebuilder, is_move, moved, stacked
+from ncc.passes.precision.following import Rebuilder, is_move, moved, stacked, unmoved
 from ncc.passes.precision.regions import filter_gain, find_region, is_logarithm
 from ncc.passes.precision.terms import Term
 from ncc.passes.windows import windows
@@ -55,6 +55,10 @@ class _Follower:
 
     def _sum(self, x: Value) -> list[Term]:
         return self._sums.get(x) or [terms.term_of(self.b, self.b.copy_of(x))]
+
+    def _unrounded(self, x: Value) -> list[Term]:
+        """Terms that may cancel are best not rescaled, which rounds them. A root or a ratio need not be: it fits."""
+        return [terms.term_of(self.b, self.b.copy_of(x))] if unmoved(x) in self._ends else self._sum(x)
 
     def _term(self, x: Value) -> Term:
         term = terms.total(self.b, self._sum(x))
@@ -129,10 +133,8 @@ class _Follower:
         b = self.b
         if fn is BinaryFn.ADD:
             return self._sum(left) + self._sum(right)
-        if fn is BinaryFn.SQUARED_DIFF and left not in self._sums and right not in self._sums:
-            return [terms.term_of(b, b.sub(b.copy_of(left), b.copy_of(right))) ** 2]
         if fn in (BinaryFn.SUB, BinaryFn.SQUARED_DIFF):
-            difference = self._sum(left) + self._scaled(self._sum(right), Term(-1.0))
+            difference = self._unrounded(left) + self._scaled(self._unrounded(right), Term(-1.0))
             return difference if fn is BinaryFn.SUB else [terms.total(b, difference) ** 2]
         first, second = self._term(left), self._term(right)
         if fn in (BinaryFn.MUL, BinaryFn.DIV):
