@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
 from ncc.backends.myriad.format import Code
 from ncc.compiler import ops
-from ncc.compiler.graph import Graph, Op, Shape, Value
+from ncc.compiler.graph import Array, DType, Graph, Op, Shape, Value
 from ncc.passes import dense, views
 from ncc.passes.axis_order import choose_layouts
 from ncc.passes.channels_last import TO_NCHW, TO_NHWC, ChannelsLast, EitherLayout
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 
 _FEW_PAIRS = 256  # of an input and an output channel
+
+
+@dataclass(frozen=True)
+class LateBias(Op):
+    """The stage that ends a convolution, apart from it. Operands: an NHWC picture, and the bias."""
+
+    activation: ops.Activation | None
+
+    def infer(self, *inputs: Value) -> tuple[Shape, DType]:
+        return inputs[0].shape, inputs[0].dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        biased = inputs[0] + inputs[1]
+        return self.activation.evaluate(biased) if self.activation else biased
 
 
 def is_dense_layer(op: ops.Conv, x: Shape, weights: Shape) -> bool:
@@ -35,7 +51,7 @@ def make_channel_minor(graph: Graph, options: PassOptions) -> Graph:
     """Every convolution takes that layout. Other ops on pictures take the one that spares transposes."""
     graph = rewrite(graph, [_convolve_channels_last, _offer_either_layout, *views.RULES], options)
     graph = choose_layouts(graph, options)
-    return rewrite(graph, [_stay_planar, dense.dense_on_map, *views.RULES], options)
+    return rewrite(graph, [_stay_planar, _pool_before_bias, dense.dense_on_map, *views.RULES], options)
 
 
 @rule(ops.Conv)
@@ -48,6 +64,24 @@ def _convolve_channels_last(b: Rewriter, op: ops.Conv, x: Value, weights: Value,
 @rule(ops.Pool, ops.Resize, ops.Lrn, ops.Mvn, ops.PRelu, ops.ScaleShift)
 def _offer_either_layout(b: Rewriter, op: Op, *operands: Value) -> Value:
     return b.emit(EitherLayout(op), *operands)
+
+
+@rule(ChannelsLast)
+def _pool_before_bias(b: Rewriter, op: ChannelsLast, x: Value, *_: Value) -> Value | None:
+    """A bias and a ReLU keep the order of numbers, so they can wait for the smaller result of a max pool."""
+    match op.op, x:
+        case ops.Pool(ops.PoolFn.MAX), Value(ChannelsLast(ops.Conv() as conv), [source, weights, bias]):
+            activation = conv.activation
+        case _:
+            return None
+    is_idle = activation is None and not b.known(bias, "bias").any()
+    folds_over = isinstance(activation, ops.LeakyRelu) and activation.slope < 0
+    if is_idle or folds_over or not b.used_once(x) or b.node.size >= x.size:
+        return None
+    origins, b.origins = b.origins, x.origins
+    sums = b.emit(ChannelsLast(replace(conv, activation=None)), source, weights, b.zeros(bias.shape))
+    b.origins = origins
+    return b.emit(LateBias(activation), b.emit(op, sums), bias)
 
 
 @rule(EitherLayout)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ncc.backends.myriad.format import Code, DataType
-from ncc.backends.myriad.lowering.channel_minor import channel_minor_kernel
+from ncc.backends.myriad.lowering.channel_minor import LateBias, channel_minor_kernel
 from ncc.backends.myriad.program.pointwise import LONGEST_ROW_BEFORE_GAP, Pointwise
 from ncc.backends.myriad.program.views import View
 from ncc.backends.myriad.selection.context import Context, batch_items, convertible
@@ -31,13 +31,20 @@ def select_channel_minor(c: Context, node: Value, op: ChannelsLast) -> None:
             c.stage(*picture_stage(op.op), written, read, channels_last=True)
 
 
+def select_late_bias(c: Context, node: Value, op: LateBias) -> None:
+    x, bias = node.inputs
+    kernel = bias_kernel(c, op.activation, bias)
+    assert kernel is not None
+    _select_per_channel(c, node, kernel, c.view(x))
+
+
 def _select_conv(c: Context, node: Value, op: ops.Conv, source: View) -> None:
     _, weights, bias = node.inputs
     assert weights.data is not None
     outputs, inputs, *size = weights.shape
     code, order = channel_minor_kernel(op, weights.shape)
     packed = c.constant(weights.data.transpose(order), DataType.FP16, (outputs, inputs, math.prod(size)))
-    last = bias_kernel(c, op, bias)
+    last = bias_kernel(c, op.activation, bias)
     output = c.scratch(node.shape) if last else c.compact_result(node)
     for written, read in zip(batch_items(output), batch_items(source)):
         columns = written.size // outputs * inputs * math.prod(size)

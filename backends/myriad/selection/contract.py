@@ -7,6 +7,7 @@ from ncc.backends.myriad.engine.forms import conv_geometry, prefers_shaves
 from ncc.backends.myriad.engine.tiling import can_tile
 from ncc.backends.myriad.format import MAX_RANK
 from ncc.backends.myriad.lowering import Lowered
+from ncc.backends.myriad.lowering.channel_minor import LateBias
 from ncc.backends.myriad.lowering.ranks import MOST_TESTED_RANK
 from ncc.backends.myriad.lowering.shuffles import Shuffle
 from ncc.backends.myriad.lowering.suppression import StaticNms
@@ -30,7 +31,7 @@ def _has_stage(node: Value, on_engine: bool) -> bool:
     on_floats = x.dtype is DType.FLOAT
     has_constants = all(other.data is not None for other in others)
     match node.op:
-        case ops.Reshape() | ops.Gather() | ops.Cast() | Shuffle():
+        case ops.Reshape() | ops.Gather() | ops.Cast() | Shuffle() | LateBias():
             return True
         case ops.DetectionOutput() | StaticNms() | ops.RegionYolo() | ops.RoiAlign() | ops.CtcDecode():
             return True

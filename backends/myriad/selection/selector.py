@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ncc.backends.myriad.format import Area, BlobPort
 from ncc.backends.myriad.lowering import Lowered
+from ncc.backends.myriad.lowering.channel_minor import LateBias
 from ncc.backends.myriad.lowering.shuffles import Shuffle
 from ncc.backends.myriad.lowering.suppression import StaticNms
 from ncc.backends.myriad.program.layers import Layer
@@ -38,6 +39,7 @@ _SELECTORS: dict[type, Callable[..., None]] = {  # given the context, the node, 
     ops.Mvn: software.select_mvn,
     ops.Normalize: software.select_normalize,
     ChannelsLast: channel_minor.select_channel_minor,
+    LateBias: channel_minor.select_late_bias,
     ops.MatMul: software.select_matmul,
     ops.Softmax: software.select_softmax,
     ops.Reduce: software.select_reduce,

@@ -37,7 +37,7 @@ _BY_VALUE = 1  # TopK's sort order
 def select_conv(c: Context, node: Value, op: ops.Conv) -> None:
     x, weights, bias = node.inputs
     assert weights.data is not None
-    last = bias_kernel(c, op, bias)
+    last = bias_kernel(c, op.activation, bias)
     if op.groups > 1 and c.target.chip.has_engine:  # it takes any strides, and so the rows of its neighbours
         source = c.view(x)
         output = (
@@ -71,12 +71,12 @@ def conv_params(op: ops.Conv, weights: Value) -> p.ConvParams:
     return p.ConvParams._make((*weights.shape[:1:-1], *op.strides[::-1], left, top, *op.dilations[::-1]))
 
 
-def bias_kernel(c: Context, op: ops.Conv, bias: Value) -> Pointwise | None:
+def bias_kernel(c: Context, activation: ops.Activation | None, bias: Value) -> Pointwise | None:
     """Return the stage that follows a convolution, if it needs one."""
     assert bias.data is not None
-    if isinstance(op.activation, ops.LeakyRelu):
-        return Pointwise(Code.BIAS_LEAKY_RELU, p.ReluParams(1, op.activation.slope), c.origin, (bias.data,))
-    if op.activation:
+    if isinstance(activation, ops.LeakyRelu):
+        return Pointwise(Code.BIAS_LEAKY_RELU, p.ReluParams(1, activation.slope), c.origin, (bias.data,))
+    if activation:
         return Pointwise(Code.BIAS_RELU, p.ReluParams(1), c.origin, (bias.data,))
     return Pointwise(Code.BIAS, p.NoParams(), c.origin, (bias.data,)) if bias.data.any() else None
 

@@ -153,6 +153,22 @@ def test_a_network_is_transposed_once_and_its_dense_layer_takes_the_map_as_it_li
     assert (found.count(Code.PERMUTE), found.count(Code.GLOBAL_AVG_POOL)) == (1, 1)
 
 
+@pytest.mark.parametrize(
+    ("activation", "fn", "position"),
+    [
+        (ops.RELU, PoolFn.MAX, 2),
+        (ops.LeakyRelu(0.1), PoolFn.MAX, 2),
+        (None, PoolFn.MAX, 2),
+        (ops.LeakyRelu(-1), PoolFn.MAX, 3),
+        (ops.RELU, PoolFn.MEAN, 3),
+    ],
+)
+def test_a_pool_goes_before_the_bias_only_if_that_changes_nothing(activation, fn, position):
+    net = Net()
+    y = net.pool(net.conv(net.feed(1, 3, 9, 9), 4, activation=activation), 3, 2, ((1, 1), (1, 1)), fn)
+    assert codes(net.check(y, target="ncs"))[position] in (Code.MAX_POOL, Code.AVG_POOL)
+
+
 def test_a_pool_alone_is_not_transposed():
     net = Net()
     assert codes(net.check(net.pool(net.feed(1, 3, 8, 8), 2, 2), target="ncs")) == [Code.MAX_POOL]
