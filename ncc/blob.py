@@ -18,7 +18,7 @@ _CHUNK_BYTES = 2**20
 
 
 class Blob:
-    """The bytes of a format 6.0 blob, and its ports. `Device.load` takes it, and so does `bytes`."""
+    """The bytes of a blob, and its ports. `Device.load` takes it, and so does `bytes`."""
 
     def __init__(self, data: bytes | bytearray | memoryview) -> None:
         if not isinstance(data, bytes | bytearray | memoryview):
