@@ -13,6 +13,7 @@ def record_all():
     _recurrent()
     _bodies()
     _detection()
+    _ssds()
 
 
 def _matrices(c, gates, *outer, extra=0):
@@ -110,3 +111,20 @@ def _detection():
         for descending in (True, False):
             c.keep(op("NonMaxSuppression", boxes, scores, 4, 0.3, 0.3, sort_result_descending=descending))
         c.keep(op("NonMaxSuppression", boxes, scores, 9, 0.3, 0.6, opset=4, sort_result_descending=False))
+
+
+def _ssds():
+    usual = {"keep_top_k": [12], "top_k": 6, "nms_threshold": 0.3, "confidence_threshold": 0.3, "normalized": True}
+    usual |= {"code_type": "caffe.PriorBoxParameter.CENTER_SIZE", "share_location": True, "background_label_id": 0}
+    variants = {
+        "plain": {"clip_after_nms": True},
+        "corners": {"code_type": "caffe.PriorBoxParameter.CORNER", "background_label_id": 2, "clip_before_nms": True},
+        "by_class": {"share_location": False, "keep_top_k": [-1]},
+        "best_class": {"decrease_label_id": True},
+    }
+    for name, variant in variants.items():
+        with Case(f"ssd_{name}") as c:
+            offsets = c.input(1, 144 if name == "by_class" else 48)
+            scores = c.input(data=c.random.permutation(36).reshape(1, 36).astype(np.float32) / 37)
+            priors = op("PriorBox", [2, 3], [20, 30], min_size=[8.0], max_size=[20.0], offset=0.5, variance=[0.1])
+            c.keep(op("DetectionOutput", offsets, scores, op("Unsqueeze", priors, 0), **usual | variant))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import cycle
 
 from ncc.compiler.errors import ModelError, NodeError, printable
 from ncc.compiler.frontends.caffe.caffemodel import Caffemodel
@@ -45,7 +46,6 @@ class NetReader:
     def _read(self, net: Options) -> Topology[Layer, Weight]:
         self.is_old = net.has("layers")
         inputs = [TensorSummary(name, shape, "float32") for name, shape in _declared_inputs(net)]
-        self.aliases["input"] = [port.name for port in inputs]  # as Caffe names the layer that it makes of them
         state = Options(next(iter(net.messages("state")), {}))
         messages = [Options(each) for field in ("layers", "layer") for each in net.messages(field)]
         net.accept(*_NET_SETTINGS)
@@ -58,6 +58,7 @@ class NetReader:
                 self._place = f"the layer {quoted(layer.name)}"
                 inputs += (TensorSummary(top, shape, "float32") for top, shape in _source_shapes(layer))
                 self.aliases.setdefault(layer.name, list(layer.outputs))
+        self.aliases.setdefault("input", [port.name for port in inputs])  # Caffe's name for a layer that it adds
         self.tops = {port.name: port.name for port in inputs}
         self.latest = dict(self.tops)
         layers = [layer for layer in layers if not _is_source(layer)]
@@ -147,4 +148,4 @@ def _source_shapes(layer: Layer) -> Iterator[tuple[str, OpenShape]]:
     shapes = [_open(Options(shape).integers("dim", ())) for shape in layer.messages("shape")]
     if len(shapes) not in (0, 1, len(layer.outputs)):
         raise NodeError(f"it has {len(shapes)} shapes for {len(layer.outputs)} tops")
-    return zip(layer.outputs, (shapes or [None]) * len(layer.outputs))
+    return zip(layer.outputs, cycle(shapes or [None]))

@@ -40,7 +40,7 @@ class IrWalk(PlainWalk[Layer]):
     def run_body(self, owner: Layer, body: Body, given: Mapping[str, Value]) -> dict[str, Value]:
         """Return every tensor that the body's results need, given its inputs and any that are built already."""
         inner = replace(self, graph=body.graph, values=dict(given), owner=owner)
-        outputs = [port.name for port in body.graph.outputs]
+        outputs = list(body.tensors.values())
         inner.run(outputs)
         self.progress.builder.origins = (self.origin(owner),)
         return {name: value for name in [*outputs, *inner.values] if (value := inner.lookup(name))}

@@ -57,7 +57,7 @@ class IrNetwork(PlainNetwork[Layer]):
         net = read_document(file)
         self._reader = GraphReader(file, net, WeightsFile(file), typed_names)
         super().__init__(self._reader.graph)
-        self.version, self.metadata = f"IR {net.get('version')}", metadata_of(net)
+        self.version, self.metadata = f"version {net.get('version')}", metadata_of(net)
 
     def walk(self) -> IrWalk:
         return IrWalk(self.graph, {}, Progress(), self)

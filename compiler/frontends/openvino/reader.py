@@ -90,7 +90,10 @@ class GraphReader:
     def _name_tensors(self, preferred: Collection[str]) -> dict[_Output, str]:
         """A tensor's own name comes before any layer's, and a name that is taken gains the ids of its port."""
         hints: dict[_Output, list[str]] = {}
+        suffixes: dict[Element, str] = {}
         for key, layer in self._layers.items():
+            if len(siblings := layer.findall("output/port")) > 1:
+                suffixes.update({port: f".{number}" for number, port in enumerate(siblings)})
             for source in self._feeds(key) if layer.get("type") == "Result" else ():
                 hints.setdefault(source, _output_names(layer))
         tensors: dict[_Output, str] = {}
@@ -102,8 +105,7 @@ class GraphReader:
                 stated = [] if layer.get("type") == "Parameter" else hints.get(output, [])
                 name = min(names, key=lambda each: (each not in preferred, each not in stated, each != own))
             else:
-                siblings = layer.findall("output/port")
-                name = f"{own}.{siblings.index(port)}" if len(siblings) > 1 else own
+                name = own + suffixes.get(port, "")
             tensors[output] = name if name and name not in taken else f"{name}#{output.layer}.{output.port}"
             taken.add(tensors[output])
         return tensors

@@ -52,16 +52,16 @@ class WeightsFile:
 
     def __init__(self, model: ModelFile) -> None:
         self._model = model
-        self._sizes: dict[int, int] = {}  # by offset, since equal constants are stored once
+        self._spans: set[tuple[int, int]] = set()  # offsets and sizes; equal constants are stored once
         self._decoded: dict[_Place, Array] = {}
 
     def constant(self, name: str, shape: Shape, spelling: str, offset: int, size_bytes: int) -> Weight:
         element = _ELEMENTS.get(spelling.strip().lower())
-        too_large = len(shape) > limits.MAX_TENSOR_RANK or math.prod(filter(None, shape)) > limits.MAX_TENSOR_ELEMENTS
-        fits = element is None or 0 in shape or size_bytes == ceil_div(math.prod(shape) * element.bits, 8)
-        if too_large or not fits or min(offset, size_bytes) < 0:
+        is_sane = len(shape) <= limits.MAX_TENSOR_RANK and math.prod(filter(None, shape)) <= limits.MAX_TENSOR_ELEMENTS
+        needed = ceil_div(math.prod(shape) * element.bits, 8) if is_sane and element else 0
+        if not is_sane or needed not in (0, size_bytes) or min(offset, size_bytes) < 0:
             raise self._model.damaged(KIND, f"the shape and the size of the constant {quoted(name)} do not agree")
-        self._sizes[offset] = max(size_bytes, self._sizes.get(offset, 0))
+        self._spans.add((offset, size_bytes))
 
         def read() -> Array:
             if element is None:
@@ -81,8 +81,8 @@ class WeightsFile:
     @cached_property
     def _data(self) -> bytes:
         """The file has no header, so its size is the only sign that it belongs to this network."""
-        needed = max(offset + size for offset, size in self._sizes.items())
-        if sum(self._sizes.values()) > 2 * needed:
+        needed = max(offset + size for offset, size in self._spans)
+        if sum(size for _, size in self._spans) > 2 * needed:
             raise self._model.damaged(KIND, "its constants overlap")
         file = self._model.weights_file(SUFFIX)
         sizes = f"it has {len(file.data):,} bytes, and {self._model.name} describes {needed:,}"

@@ -140,7 +140,9 @@ def slice_scatter(
 @importer("StridedSlice")
 def strided_slice(b: Builder, node: Layer, x: Value, begin: Value, end: Value, strides: Value | None = None) -> Value:
     steps = known_integers(b, strides, "strides", begin.size) if strides else [1] * begin.size
-    masks = [sum(bool(bit) << place for place, bit in enumerate(node.integers(name, ()))) for name in _MASKS]
+    masks = [
+        sum(bool(bit) << place for place, bit in enumerate(node.integers(name, ())[: begin.size])) for name in _MASKS
+    ]
     return tensorflow_ops.strided_slice(b, x, begin, end, steps, masks)
 
 

@@ -2,10 +2,6 @@
 
 import numpy as np
 
-from ncc.compiler.evaluator import evaluate
-from ncc.compiler.frontends.formats import load_model, open_model
-from ncc.compiler.frontends.request import ImportRequest
-
 
 def varint(number):
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
@@ -41,13 +37,3 @@ def save(folder, *parts, **weights):
     if weights:
         (folder / "net.caffemodel").write_bytes(caffemodel(**weights))
     return folder / "net.prototxt"
-
-
-def imported(path, **request):
-    return load_model(open_model(path), ImportRequest(**request)).graph
-
-
-def run(path, data, **request):
-    graph = imported(path, **request)
-    results = evaluate(graph, {graph.inputs[0].name: np.reshape(np.float32(data), graph.inputs[0].value.shape)})
-    return {name: result.ravel().tolist() for name, result in results.items()}

@@ -6,7 +6,8 @@ import pytest
 import ncc
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, UnsupportedError
-from tests.compiler.frontends.caffe.models import blob, caffemodel, declared, field, imported, layer, run, save
+from tests.compiler.frontends.caffe.models import blob, caffemodel, declared, field, layer, save
+from tests.compiler.frontends.loading import imported, run
 
 IN_PLACE = (
     declared(1, 2),

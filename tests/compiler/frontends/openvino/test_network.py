@@ -8,7 +8,7 @@ from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, UnsupportedError
 from ncc.compiler.frontends.formats import load_model, open_model
 from ncc.compiler.frontends.request import ImportRequest
-from tests.compiler.frontends.caffe.models import imported, run
+from tests.compiler.frontends.loading import imported, run
 from tests.compiler.frontends.openvino.models import Ir
 
 
