@@ -21,8 +21,8 @@ _TARGETS = {"ncs2": "the Neural Compute Stick 2 (NCS2)", "ncs": "the first Neura
 _REFUSALS = {
     "-ec": ("ncc always places a concatenation's parts where they belong, and cannot be told not to", "leave it out"),
     "--tf-ssd-config": (
-        "ncc builds no SSD post-processing into a graph",
-        "stop at the box and class tensors with -on, and decode them on the host",
+        "ncc takes an SSD's post-processing from the graph itself",
+        "leave it out, and leave out -on or name the detections with it",
     ),
     "--accuracy_adjust": ("ncc scales the weights of hardware layers by itself", "leave it out, and run mvNCCheck"),
 }
