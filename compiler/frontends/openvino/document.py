@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -28,6 +29,13 @@ def read_document(file: ModelFile) -> Element:
             fix="compile the model that it was made from, or take the IR of OpenVINO 2020 or later",
         )
     return net
+
+
+def year_of(net: Element) -> int:
+    """Return the year of the release of OpenVINO that wrote the file, or 0."""
+    release = net.find("rt_info/Runtime_version")
+    found = re.match(r"20[0-9]{2}", "" if release is None else release.get("value", ""))
+    return int(found[0]) if found else 0
 
 
 def metadata_of(net: Element) -> dict[str, str]:

@@ -20,7 +20,7 @@ from ncc.compiler.frontends.importing.topology import Stored
 from ncc.compiler.frontends.importing.walk import Progress
 from ncc.compiler.frontends.model_file import LoadedModel, ModelFile
 from ncc.compiler.frontends.openvino.bodies import WITH_BODIES, IrWalk
-from ncc.compiler.frontends.openvino.document import metadata_of, read_document
+from ncc.compiler.frontends.openvino.document import metadata_of, read_document, year_of
 from ncc.compiler.frontends.openvino.layer import IMPORTERS, Layer
 from ncc.compiler.frontends.openvino.reader import GraphReader, recorded_shape
 from ncc.compiler.frontends.openvino.weights import SUFFIX, WeightsFile
@@ -55,7 +55,7 @@ class IrNetwork(PlainNetwork[Layer]):
 
     def __init__(self, file: ModelFile, typed_names: Collection[str] = ()) -> None:
         net = read_document(file)
-        self._reader = GraphReader(file, net, WeightsFile(file), typed_names)
+        self._reader = GraphReader(file, net, WeightsFile(file, year_of(net)), typed_names)
         super().__init__(self._reader.graph)
         self.version, self.metadata = f"version {net.get('version')}", metadata_of(net)
 

@@ -18,10 +18,11 @@ from ncc.compiler.graph import Array, Shape
 from ncc.compiler.numerics import ceil_div
 
 SUFFIX = ".bin"
+_LOW_HALF_FIRST = 2024  # the first year whose releases all pack 4-bit numbers so
 
 
 class _Element(NamedTuple):
-    dtype: str  # in NumPy's spelling; bits are unpacked to bytes
+    dtype: str  # in NumPy's spelling; a packed type is unpacked to bytes
     bits: int
 
 
@@ -32,6 +33,8 @@ _ELEMENTS = {
     **dict.fromkeys(("boolean", "bool"), _Element("bool", 8)),
     **dict.fromkeys(("u1", "bin"), _Element("uint8", 1)),
     "bf16": _Element("bfloat16", 16),
+    "i4": _Element("int8", 4),
+    "u4": _Element("uint8", 4),
 }
 
 
@@ -48,10 +51,10 @@ class _Place(NamedTuple):
 
 
 class WeightsFile:
-    """Hands out the constants, and reads the file when the first is needed."""
+    """Hands out the constants, and reads the file when the first is needed. `year` is that of its writer."""
 
-    def __init__(self, model: ModelFile) -> None:
-        self._model = model
+    def __init__(self, model: ModelFile, year: int) -> None:
+        self._model, self._year = model, year
         self._spans: set[tuple[int, int]] = set()  # offsets and sizes; equal constants are stored once
         self._decoded: dict[_Place, Array] = {}
 
@@ -66,6 +69,11 @@ class WeightsFile:
         def read() -> Array:
             if element is None:
                 raise NodeError(f"its constant {quoted(name)} is of type {printable(spelling)}, which ncc cannot read")
+            if element.bits == 4 and self._year < _LOW_HALF_FIRST:
+                raise NodeError(
+                    f"its constant {quoted(name)} has 4 bits a number, in an order that changed in OpenVINO 2023",
+                    fix=f"convert the model again with OpenVINO {_LOW_HALF_FIRST} or later",
+                )
             if 0 in shape:
                 return np.zeros(shape)
             return self._read(_Place(offset, size_bytes, element))[: math.prod(shape)].reshape(shape)
@@ -102,6 +110,8 @@ class WeightsFile:
 def _decode(stored: Array, element: _Element) -> Array:
     if element.bits == 1:
         return np.unpackbits(stored, bitorder="little")  # as BinaryConvolution, their only reader, takes them
+    if element.bits == 4:
+        return np.stack([stored << 4, stored], 1).ravel().view(element.dtype) >> 4
     if element.dtype == "bfloat16":
         return (stored.view("<u2").astype(np.uint32) << 16).view(np.float32)
     if element.dtype == "bool":

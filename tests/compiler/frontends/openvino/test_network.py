@@ -113,6 +113,17 @@ def test_a_layer_that_is_not_understood_is_named_with_a_cut(tmp_path, op_type, s
         imported(ir.save(tmp_path, subject))
 
 
+def test_four_bit_weights_are_read_only_where_their_order_is_known(tmp_path):
+    ir = Ir()
+    ir.weights, packed = b"\xf2\x07", ir.layer("Const", element_type="i4", shape=3, offset=0, size=2)
+    total = ir.layer("Add", ir.input("3"), ir.layer("Convert", packed, destination_type="f32"), name="y")
+    with pytest.raises(UnsupportedError, match="4 bits"):
+        imported(ir.save(tmp_path, total))
+
+    ir.tail = '<rt_info><Runtime_version value="2024.1.0-15008"/></rt_info>'
+    assert run(ir.save(tmp_path), [0, 0, 0]) == {"y": [2, -1, 7]}
+
+
 def test_arithmetic_that_could_wrap_round_is_refused(tmp_path):
     ir = Ir()
     total = ir.layer("Add", ir.input("2", "u8"), ir.constant([200, 1], np.uint8), precision="U8")
