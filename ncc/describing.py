@@ -14,7 +14,7 @@ from ncc.compiler.graph import DType, Graph, PortType
 from ncc.compiler.graph import Port as GraphPort
 from ncc.keywords import option_name
 from ncc.options import Options
-from ncc.passes.input_steps import assign_steps
+from ncc.passes.input_steps import assign_steps, is_signed_picture
 from ncc.presets import Preset
 from ncc.runtime.pictures import geometry_of
 from ncc.runtime.ports import Port
@@ -53,6 +53,7 @@ def describe_inputs(model: Graph, metadata: Mapping[str, str], options: Options)
             port.value.dtype is DType.BOOL,
             byte_pairs=steps.input_type is PortType.U16,
             whole_floats=steps.input_type is PortType.S32,
+            signed_bytes=is_signed_picture(port) and not steps.input_type,
         )
         for port, steps in assigned.items()
     }

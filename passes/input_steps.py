@@ -106,7 +106,7 @@ class _Roles:
 
     def __init__(self, ports: Sequence[Port], own: Mapping[Port, Preprocessing]) -> None:
         self._ports = ports
-        numeric = [port for port in ports if port.value.dtype in (DType.FLOAT, DType.UINT8)]
+        numeric = [port for port in ports if port.value.dtype in (DType.FLOAT, DType.UINT8) or is_signed_picture(port)]
         maps = [port for port in numeric if port.value.rank == 4]
         self._maps = dict.fromkeys([port for port in maps if channels(port) <= _MOST_IMAGE_CHANNELS] or maps)
         verdicts = {port: self._is_picture(port, own.get(port)) if len(ports) > 1 else True for port in numeric}
@@ -124,7 +124,7 @@ class _Roles:
             return True if has_picture_name and port.value.rank == 3 else False if self._maps else None
         if own and own.input_type:
             return own.input_type is PortType.U8 or has_picture_name
-        return has_picture_name or port.value.dtype is DType.UINT8 or None
+        return has_picture_name or port.value.dtype is not DType.FLOAT or None
 
     def takers(self, step: str, value: Any, named: Collection[Port]) -> list[Port]:
         """Return the inputs that an option without a name is for."""
@@ -220,6 +220,11 @@ def _is_mask(node: Value) -> bool:
     """Tell whether the node asks which elements are a certain whole number."""
     is_equality = node.op in (ops.Cast(DType.BOOL), ops.Binary(BinaryFn.EQUAL), ops.Binary(BinaryFn.NOT_EQUAL))
     return is_equality and all(x.data is not None and x.bounds.whole for x in node.inputs[1:])
+
+
+def is_signed_picture(port: Port) -> bool:
+    """Whether the model takes a picture as int8, in which black is -128, as a quantised one may."""
+    return port.value.rank == 4 and port.value.promised == Bounds.of_type("int8")
 
 
 def channel_axis(port: Port) -> int:

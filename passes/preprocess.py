@@ -11,7 +11,7 @@ import numpy as np
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.graph import SHAPE_SUFFIX, DType, Graph, Origin, Port, PortType, Value
-from ncc.passes.input_steps import Preprocessing, assign_steps, channel_axis, port_named
+from ncc.passes.input_steps import Preprocessing, assign_steps, channel_axis, is_signed_picture, port_named
 
 _SENT_TYPES = {
     PortType.U8: DType.UINT8,
@@ -46,7 +46,10 @@ def _feed(port: Port, steps: Preprocessing) -> tuple[Port, Value]:
     if channels_last != port.channels_last:
         to_model = (0, 3, 1, 2) if channels_last else (0, 2, 3, 1)
     raw, sent = _received(b, [model.shape[axis] for axis in np.argsort(to_model)], steps.input_type, model)
-    x = b.transpose(b.cast(sent, model.dtype), to_model)
+    x = b.cast(sent, model.dtype)
+    if steps.input_type is PortType.U8 and is_signed_picture(port):
+        x = b.sub(x, 128)
+    x = b.transpose(x, to_model)
     # The swap comes last, next to the convolution whose weights can take it, so the vectors are swapped to match.
     order = slice(None, None, -1 if steps.swap_rb else 1)
     vector_shape = [-1 if axis == channel_axis(port) else 1 for axis in range(model.rank)]

@@ -105,7 +105,7 @@ def fit_picture(
     for keyword, value, choices in (("input_order", order, ColourOrder), ("resize", rule, ResizeRule)):
         if value not in get_args(choices):
             raise UsageError(f"{keyword} must be {' or '.join(map(repr, get_args(choices)))}, not {value!r}")
-    return _prepare(port, picture, order, rule)
+    return _prepare(port, picture, order, rule, -128 if said.signed_bytes else 0)
 
 
 def geometry_of(port: Port) -> Geometry | None:
@@ -130,7 +130,7 @@ def _named(ports: Sequence[Port], name: str | None) -> Port:
     raise InputError(f"there is no input {printable(repr(name))}; the network has {', '.join(map(str, ports))}")
 
 
-def _prepare(port: Port, source: PictureSource, order: ColourOrder, rule: ResizeRule) -> PreparedPicture:
+def _prepare(port: Port, source: PictureSource, order: ColourOrder, rule: ResizeRule, black: int) -> PreparedPicture:
     geometry = geometry_of(port)
     opened = open_picture(source, geometry and _DRAFT_MARGIN * max(geometry.height, geometry.width))
     if geometry is None:
@@ -148,10 +148,12 @@ def _prepare(port: Port, source: PictureSource, order: ColourOrder, rule: Resize
     if is_planar:
         pixels = pixels.transpose(2, 0, 1)
     array = np.broadcast_to(pixels if len(port.shape) > 2 else pixels[0], port.shape).copy()
+    if black:
+        array = array.astype(np.int32) + black
 
     colours = "grey" if channels == 1 else order.upper() + "A" * (channels == 4)
     steps = [
-        f"as {colours} from 0 to 255",
+        f"as {colours} from {black} to {black + 255}",
         opened.remark,
         "laid on white" * (is_flattened and opened.image.getchannel("A").getextrema() != (255, 255)),
         f"{RESIZED[rule]} from {opened.size[0]}x{opened.size[1]} to {width}x{height}"

@@ -26,6 +26,8 @@ def feeding_lines(description: Description) -> list[str]:
             lines.append(f"  {quoted(name)} takes 16-bit numbers as two bytes each, the low one first")
         if said.whole_floats:
             lines.append(f"  {quoted(name)} takes integers, since the model only casts it to them")
+        if said.signed_bytes:
+            lines.append(f"  {quoted(name)} takes int8 codes, -128 to 127; with --input-type u8 it takes 0 to 255")
         if said.mean or said.scale or said.swap_rb:
             lines.append(f"  of {quoted(name)}, the model sees {_formula(said)}")
     return lines

@@ -15,6 +15,7 @@ from ncc.reports.wording import quoted
 from ncc.runtime.ports import Port
 from ncc.runtime.samples import Sample
 
+_SIGNED_BYTES = (-128, 127)
 _DETAIL_PIXELS = (64, 16, 4)
 _MOST_NORMALIZED_SPREAD = 10
 _GLYPH_CELLS, _CELL_PIXELS = (5, 3), 3
@@ -53,6 +54,8 @@ def _units(ports: Sequence[Port]) -> list[tuple[Port, Array]]:
 
 
 def _range(said: InputDescription, excess: Excess | None) -> tuple[float, float]:
+    if said.signed_bytes:
+        return _SIGNED_BYTES
     if stated := (*said.mean, *said.scale):
         return 0, 255 if max(map(abs, stated)) > 2 else 1
     # A model that expects values this small has had them normalised, which centres them too.
@@ -65,7 +68,9 @@ def _range(said: InputDescription, excess: Excess | None) -> tuple[float, float]
 def _stretched(unit: Array, port: Port, low: float, high: float) -> Array:
     if port.dtype.kind == "f":
         return (low + (high - low) * unit).astype(port.dtype)
-    return (unit * (255 if port.dtype == np.uint8 else 1)).round().astype(port.dtype)
+    if (low, high) != _SIGNED_BYTES:
+        low, high = 0, 255 if port.dtype == np.uint8 else 1
+    return (low + (high - low) * unit).round().astype(port.dtype)
 
 
 def _picture(random: np.random.Generator, port: Port) -> Array:

@@ -2,8 +2,12 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import ncc
+from ncc.runtime import Device
+from ncc.runtime.pictures import prepare_picture
 from tests.compiler.frontends.stored_models import unpack
 from tests.compiler.frontends.tensorflow.references import read_cases, tensors
 
@@ -35,3 +39,16 @@ def test_the_output_never_overwrites_any_of_its_files(run, case, tmp_path):
 
         assert (outcome.status, "would overwrite" in outcome.err) == (2, True), name
         assert (tmp_path / "model" / name).read_bytes() == data.tobytes()
+
+
+@pytest.mark.parametrize("options", [{}, {"input_type": "u8"}, {"target": "oak", "input_order": "rgb"}])
+def test_a_picture_reaches_an_int8_model_as_its_codes(options, tmp_path):
+    case = read_cases(FRONTENDS / MODELS["tflite"][0])["quantized_int8"]
+    blob = ncc.compile(unpack(case, tmp_path), **options)
+
+    picture = prepare_picture(blob, (case["in:image"][0].astype(int) + 128).astype(np.uint8))
+    with Device.open("sim") as device:
+        scores = device.load(blob).infer(picture.array)["scores"]
+
+    assert blob.inputs[0].dtype == (np.uint8 if options else np.int32)
+    np.testing.assert_allclose(scores, case["out:scores"], atol=0.03)

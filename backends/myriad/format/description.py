@@ -31,6 +31,7 @@ class InputDescription:
     boolean: bool = False  # the port takes 0 and 1, for false and true
     byte_pairs: bool = False  # the port's last axis holds 16-bit numbers as two bytes each, the low one first
     whole_floats: bool = False  # the port holds integers, where the model takes floats and only casts them
+    signed_bytes: bool = False  # the port takes a picture as numbers from -128 to 127
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def _input(fields: Mapping[str, Any]) -> InputDescription:
     if order not in (None, *get_args(ColourOrder)) or resize not in (None, *get_args(ResizeRule)):
         raise ValueError(order, resize)
     mean, scale = (_list_of(fields.get(key, []), int | float) for key in ("mean", "scale"))
-    flags = {key: bool(fields.get(key)) for key in ("swap_rb", "boolean", "byte_pairs", "whole_floats")}
+    flags = {key: bool(fields.get(key)) for key in ("swap_rb", "boolean", "byte_pairs", "whole_floats", "signed_bytes")}
     return InputDescription(order, resize, mean=mean, scale=scale, **flags)
 
 
