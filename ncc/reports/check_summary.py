@@ -71,7 +71,7 @@ class Summary:
             failed=tuple(each.name for each in judged if not each.passed),
             outputs=outputs,
             layers=tuple(worst.troubles[kind] for kind in kinds if kind in worst.troubles),
-            notes=(*notes, *(left_out_by_seeds(self._inputs) if is_seeded else ())),
+            notes=(*notes, *(left_out_by_seeds(self._inputs, self._description) if is_seeded else ())),
             warnings=tuple(self._warnings),
             reached_nms_bound=worst.reached_nms_bound,
         )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ncc.backends.myriad.format.description import InputDescription
+from ncc.backends.myriad.format.description import Description, InputDescription
 from ncc.blob import Blob
 from ncc.compiler.graph import Array, Graph
 from ncc.compiler.ranges import Excess, excess_over_training
@@ -38,7 +38,8 @@ def seeded_samples(blob: Blob, excess: Excess | None) -> list[Sample]:
     return [Sample(name, inputs)]
 
 
-def left_out_by_seeds(ports: Sequence[Port]) -> list[str]:
+def left_out_by_seeds(inputs: Sequence[Port], description: Description) -> list[str]:
+    ports = [port for port in inputs if not description.input(port.name).signed_bytes]
     notes = ["a seeded input tries neither real data nor values outside its range: give --input to cover them"]
     if integers := [quoted(port.name) for port in ports if port.dtype.kind == "i"]:
         notes.append(f"{', '.join(integers)} got only 0 or 1, so large integers, which wrap at 32 bits, went untried")
