@@ -49,7 +49,7 @@ def _beside_a_conv(work: Callable[[Sketch, Value], Value]) -> Callable[[Sketch],
     def build(s: Sketch) -> list[Value]:
         x = s.conv(s.floats(1, 32, 32, 32), 32, pad=1, then=RELU)
         beside, y = work(s, s.conv(x, 8, 1)), s.conv(s.conv(x, 32, pad=1, then=RELU), 32, pad=1)
-        return [beside, s.unary(UnaryFn.TANH, y)]  # a blob's only SHAVE stage would run alone
+        return [beside, s.emit(ops.Softmax(1), y)]  # one of a blob's SHAVE stages must run alone, and this one does
 
     return build
 

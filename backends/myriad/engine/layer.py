@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ncc.backends.myriad.cost.biases import BAND_BYTES, SECONDS_PER_TILE_BYTE
+from ncc.backends.myriad.cost.biases import BAND_BYTES, MOST_TILE_SHARE, SECONDS_PER_TILE_BYTE
 from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.engine.axes import Cut, column_spans, spans
 from ncc.backends.myriad.engine.descriptors import Convolution, Pooling
@@ -71,7 +71,6 @@ class EngineLayer(Layer):
         self._tail = Tail(
             tuple(kernel.code for kernel in kernels),
             self.shaves,
-            any(kernel.has_post_op for kernel in kernels[-1:]),
             any(kernel.is_activation for kernel in kernels[-1:]),
             any(kernel.vectors for kernel in kernels),
             any(kernel.vectors for kernel in kernels)
@@ -79,6 +78,7 @@ class EngineLayer(Layer):
         )
         self.gains_by_pairs = bool(tail) and output.size >= _LEAST_PAIRED_ELEMENTS
         self._has_host_after = False
+        self._costs: dict[tuple[int, Pace, bool], Cost] = {}
         self._tiler = tiler(self.geometry)
         self._most_output_bytes = most_output_bytes(target.slices)
         self._data_bytes = target.cmx_bytes - SLICE_BYTES * self.shaves
@@ -105,10 +105,37 @@ class EngineLayer(Layer):
         first, stop = self.geometry.rows.cut(*span).outputs
         return (first, stop) if self._in_place and stop <= self.rows else span
 
+    def least_seconds(self) -> tuple[float, float]:
+        block, columns = self._tiler.blocks[0], self.output.shape[3]
+        junk_rows = self.geometry.rows.typical_cut(1).made - 1
+        each = min(block.tile_seconds for block in self._tiler.blocks) + block.pixel_seconds * columns * junk_rows
+        tail = (
+            sum(YARDSTICK.element_seconds(code) for code in self._tail.codes) * self.output.size / max(self.shaves, 1)
+        )
+        once = block.pixel_seconds * self.rows * columns
+        return (once, each) if once > tail else (tail, YARDSTICK.alone(SoftwareWork(Code.COPY, 0)))
+
     def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
-        is_planes = output_in_cmx or rows == self.rows
+        """Bands of many heights are asked about. Tiles are searched for at powers of two, and the rest interpolated."""
+        lower = 1 << (rows.bit_length() - 1)
+        if rows in (lower, self.rows):
+            return self._searched_cost(rows, pace, output_in_cmx)
+        upper = min(2 * lower, self.rows)
+        below, above = (self._searched_cost(each, pace, output_in_cmx) for each in (lower, upper))
+        if bool(below.tile_bytes) != bool(above.tile_bytes) or above.seconds * lower > below.seconds * upper:
+            return self._searched_cost(rows, pace, output_in_cmx)  # something stops fitting between the two
+        return below.towards(above, (rows - lower) / (upper - lower))
+
+    def _searched_cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
+        key = rows, pace, output_in_cmx
+        if key not in self._costs:
+            self._costs[key] = self._search(*key)
+        return self._costs[key]
+
+    def _search(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
+        is_planes = output_in_cmx or pace is Pace.WHOLE
         plane_bytes = self.output.strides[1] if pace is Pace.WHOLE else self.output.strides[2] * (rows + 2)
-        around = self._around(self._data_bytes // 2, pace, output_in_cmx, is_planes, plane_bytes)
+        around = self._around(int(self._data_bytes * MOST_TILE_SHARE), pace, output_in_cmx, is_planes, plane_bytes)
         around = around._replace(seconds_per_byte=SECONDS_PER_TILE_BYTE)
         tiling = self._tiler.choose(rows, around)
         if pace is Pace.WHOLE:

@@ -28,7 +28,6 @@ class Tail(NamedTuple):
 
     codes: tuple[Code, ...] = ()
     shaves: int = 0
-    ends_in_post_op: bool = False  # which needs a compact result
     ends_in_activation: bool = False  # which needs whole planes, or short ones
     needs_rows: bool = False  # it takes two more copies, unless the tile covers whole rows
     meets_ddr: bool = False  # it has an operand there, and so gets in the way of the engine's own reading
@@ -299,9 +298,7 @@ def _tail(
     tail = around.tail
     ddr_bytes = 2 * elements if around.result_in_ddr else 0
     is_short = is_rows and elements <= channels * LONGEST_ROW_BEFORE_GAP
-    copies = int(
-        not tail.codes or (not is_planes and (tail.ends_in_post_op or (tail.ends_in_activation and not is_short)))
-    )
+    copies = int(not tail.codes or (tail.ends_in_activation and not (is_planes or is_short)))
     guests = []
     for position, code in enumerate(tail.codes, 1):
         is_last = position == len(tail.codes) and not copies

@@ -24,11 +24,10 @@ from ncc.backends.myriad.lowering.row_folding import (
     on_folded,
     pictures_of,
     regrouped_seconds,
+    tail_before_reshape,
 )
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Op, Shape, Value
-from ncc.passes import views
-from ncc.passes.affine import is_per_channel
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 from ncc.passes.prices import Prices
 
@@ -44,26 +43,15 @@ def fold_rows(graph: Graph, options: PassOptions) -> Graph:
 
     @rule(Op)
     def run_folded(b: Rewriter, op: Op, *operands: Value) -> Value | None:
-        return on_folded(b, b.node, factors[b.found]) if b.found in factors else None
+        return on_folded(b, b.node, factors[b.found], best_grouping(b.found)) if b.found in factors else None
 
-    return rewrite(graph, [run_folded, _tail_before_reshape], options) if factors else graph
+    return rewrite(graph, [run_folded, tail_before_reshape], options) if factors else graph
 
 
 def _gains_by_regrouping(node: Value) -> bool:
-    if not isinstance(node.op, ops.Conv) or not can_fold(node) or not (grouping := best_grouping(node)):
+    if not (grouping := best_grouping(node)):
         return False
     return regrouped_seconds(node, 1) - regrouped_seconds(node, grouping) > LEAST_REGROUPING_SECONDS
-
-
-@rule(ops.Activation, ops.PRelu)
-def _tail_before_reshape(b: Rewriter, op: Op, x: Value, *slopes: Value) -> Value | None:
-    """Keep an activation next to a regrouped convolution."""
-    if not isinstance(x.op, ops.Reshape) or not isinstance(x.inputs[0].op, ops.Conv) or not b.used_once(x, *x.inputs):
-        return None
-    carried = [views.carry(slope.data, [x], backwards=True) if slope.data is not None else None for slope in slopes]
-    if not all(slope is not None and is_per_channel(slope) for slope in carried):
-        return None
-    return b.redo(x, b.emit(op, *x.inputs, *(b.constant(slope) for slope in carried if slope is not None)))
 
 
 def choose_factors(graph: Graph, prices: Prices) -> dict[Value, int]:

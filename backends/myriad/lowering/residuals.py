@@ -39,7 +39,7 @@ def add_inside_conv(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> V
         apart += price_of_conv(b.prices, term)
         (more_weights, more_bias), term = parameters(term), term.inputs[0]
     else:
-        more_weights, more_bias = None, np.float32(0)
+        more_weights, more_bias = None, np.zeros_like(bias)
 
     batch, outputs, height, width = conv.shape
     inputs = source.shape[1] + term.shape[1]

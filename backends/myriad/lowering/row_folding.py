@@ -15,10 +15,13 @@ import numpy as np
 from ncc.backends.myriad.cost.biases import BAND_BYTES, LEAST_FOLDING_GAIN
 from ncc.backends.myriad.cost.prices import banded_convolution
 from ncc.backends.myriad.lowering.lowered import ELEMENTWISE_OPS
+from ncc.backends.myriad.lowering.tails import has_room_in_tail
 from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, DType, Op, Value
+from ncc.passes.affine import Affine
+from ncc.passes.driver import Rewriter, rule
 from ncc.passes.kernels import is_pointwise, parameters
 
 FACTORS = (2, 3, 4)
@@ -57,7 +60,7 @@ def can_fold(node: Value) -> bool:
         case ops.Slice(ranges):
             (x,) = node.inputs
             return ranges[1].step == 1 and x.shape[0] == 1 and ranges[2] == range(x.shape[2]) and ranges[3].step == 1
-    return isinstance(node.op, (*ELEMENTWISE_OPS, ops.ScaleShift)) and all(
+    return isinstance(node.op, (*ELEMENTWISE_OPS, Affine)) and all(
         x.dtype is DType.FLOAT
         and (x.shape[:3] == node.shape[:3] or x.shape[2:] == (1, 1) or (x.data is not None and x.shape[2] == 1))
         for x in node.inputs
@@ -81,11 +84,17 @@ def folded_window(conv: Value, factor: int) -> FoldedWindow:
 def best_grouping(conv: Value) -> int | None:
     """Return the factor at which a pointwise layer runs fastest, if it is free to choose one whatever its layout.
 
-    It does not care which pixels share a channel, so a reshape will do. No band passes one, so it must be small.
+    It does not care which pixels share a channel, so a reshape will do. No band passes one, so the layer must be
+    small, or follow a reshape already.
     """
+    if not isinstance(conv.op, ops.Conv) or not is_picture(conv) or not is_pointwise(conv):
+        return None
     _, inputs, height, width = conv.inputs[0].shape
     outputs = conv.shape[1]
-    if not is_pointwise(conv) or max(inputs, outputs) * height * aligned_pitch(width) > BAND_BYTES:
+    is_whole = max(inputs, outputs) * height * aligned_pitch(width) <= BAND_BYTES or isinstance(
+        conv.inputs[0].op, ops.Reshape
+    )
+    if not is_whole:
         return None
     return min((factor for factor in (1, *FACTORS) if not height % factor), key=partial(regrouped_seconds, conv))
 
@@ -116,14 +125,14 @@ def unfold(b: Builder, x: Value, factor: int) -> Value:
     return b.reshape(moved, (1, channels // factor, -1, width))
 
 
-def on_folded(b: Builder, node: Value, factor: int) -> Value:
+def on_folded(b: Builder, node: Value, factor: int, grouping: int | None) -> Value:
     """Build the node on folded operands, and return its result in the usual layout."""
     op = node.op
     assert op is not None
     if ignores_row_order(node):
         (x,) = node.inputs
         return b.emit(op, b.reshape(fold(b, x, factor), x.shape))
-    if isinstance(op, ops.Conv) and (grouping := best_grouping(node)):
+    if isinstance(op, ops.Conv) and grouping:
         return unfold(b, _regrouped_conv(b, node, op, factor, grouping), factor)
     if isinstance(op, ops.Conv):
         return unfold(b, _folded_conv(b, node, op, factor), factor)
@@ -178,3 +187,31 @@ def _folded_kernel(weights: Array, stride: int, lead: int, blocks: int, factor: 
         tall[:, phase, :, first : first + rows] = weights
     by_phase = tall.reshape(outputs * factor, inputs, blocks, factor, columns).swapaxes(2, 3)
     return by_phase.reshape(outputs * factor, inputs * factor, blocks, columns)
+
+
+@rule(*ELEMENTWISE_OPS, Affine)
+def tail_before_reshape(b: Rewriter, op: Op, *operands: Value) -> Value | None:
+    """Keep elementwise ops next to a regrouped convolution, by regrouping their other operands too."""
+    result = next((x for x in operands if x.shape == b.node.shape and _is_regrouped(b, x)), None)
+    if result is None or b.node.dtype is not DType.FLOAT:
+        return None
+    (source,) = result.inputs
+    regrouped = []
+    for x in operands:
+        if x.shape == result.shape:
+            regrouped.append(source if x is result else b.reshape(x, source.shape))
+        elif x.data is not None and x.shape[2:] == (1, 1):
+            rows = np.broadcast_to(x.data, (*result.shape[:3], 1)).reshape(*source.shape[:3], 1)
+            if (rows != rows[:, :, :1]).any():
+                return None
+            regrouped.append(x if x.size == 1 and not isinstance(op, ops.PRelu) else b.constant(rows[:, :, :1]))
+        else:
+            return None
+    return b.redo(result, b.emit(op, *regrouped))
+
+
+def _is_regrouped(b: Rewriter, x: Value) -> bool:
+    if not isinstance(x.op, ops.Reshape) or not is_picture(x) or not b.used_once(x):
+        return False
+    (source,) = x.inputs
+    return source.rank == 4 and source.shape[::3] == x.shape[::3] and has_room_in_tail(b, source)

@@ -17,11 +17,11 @@ _LONGEST_TAIL = 3
 def share_among_pieces(b: Rewriter, op: Op, *operands: Value) -> Value | None:
     """After a join of channels an op runs alone on the whole. On one branch it can run beside the next branch."""
     joined = next((x for x in operands if x.op == ops.Concat(1) and x.shape == b.node.shape and b.used_once(x)), None)
-    if joined is None or any(x.op == joined.op and x is not joined for x in operands):
+    if joined is None:
         return None
     if not all(piece.size >= _LEAST_PIECE_ELEMENTS for piece in joined.inputs):
         return None
-    if not any(_has_room_in_tail(b, piece) for piece in joined.inputs):
+    if not any(has_room_in_tail(b, piece) for piece in joined.inputs):
         return None
     pieces, first = [], 0
     for piece in joined.inputs:
@@ -32,11 +32,11 @@ def share_among_pieces(b: Rewriter, op: Op, *operands: Value) -> Value | None:
     return b.redo(joined, *pieces)
 
 
-def _has_room_in_tail(b: Rewriter, x: Value, length: int = _LONGEST_TAIL) -> bool:
+def has_room_in_tail(b: Rewriter, x: Value, length: int = _LONGEST_TAIL) -> bool:
     if not length or not b.used_once(x):
         return False
     if isinstance(x.op, (*ELEMENTWISE_OPS, Affine)):
-        return any(_has_room_in_tail(b, operand, length - 1) for operand in x.inputs)
+        return any(has_room_in_tail(b, operand, length - 1) for operand in x.inputs)
     return isinstance(x.op, ops.Conv)
 
 

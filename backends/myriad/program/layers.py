@@ -62,9 +62,17 @@ class Cost(NamedTuple):
     tile_bytes: int = 0  # the CMX to set aside for its own tiles
     slack: Slack = Slack()
 
+    def towards(self, other: Cost, share: float) -> Cost:
+        seconds, fetch_seconds, tile_bytes, *slack = [
+            mine + share * (theirs - mine) for mine, theirs in zip((*self[:3], *self.slack), (*other[:3], *other.slack))
+        ]
+        return Cost(seconds, fetch_seconds, int(tile_bytes), Slack(*slack))
+
     def with_copies(self, count: int, seconds: float) -> Cost:
-        *idle, guests, lone_seconds = self.slack
-        return self._replace(seconds=self.seconds + seconds, slack=Slack(*idle, guests + count, lone_seconds + seconds))
+        hosts, host_seconds, guests, lone_seconds = self.slack
+        return self._replace(
+            seconds=self.seconds + seconds, slack=Slack(hosts, host_seconds, guests + count, lone_seconds + seconds)
+        )
 
 
 class Room(NamedTuple):
@@ -101,6 +109,10 @@ class Layer:
     def written_rows(self, span: Span) -> Span:
         """Return the rows that the layer would like room for, which may add junk to the span."""
         return span
+
+    def least_seconds(self) -> tuple[float, float]:
+        """Return what the layer is sure to cost in any run: once, and again for each band."""
+        return 0, 0
 
     def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
         raise NotImplementedError

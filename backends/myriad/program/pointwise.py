@@ -59,8 +59,7 @@ class Pointwise:
         if self.is_activation:
             described = _with_channel_planes(views) if self.vectors else _with_tight_planes(views)
             return described if described and _activation_can_write(described[0]) else None
-        compact = _with_compact_output(views) if self.has_post_op else views
-        return compact and _of_low_rank(compact)
+        return _of_low_rank(_with_compact_output(views) if self.has_post_op else views)
 
     def _through_copies(self, output: View, inputs: Sequence[View], room: Room, first_channel: int) -> list[Step]:
         """Write a storage of its own, with the output's pitch if that lets the copy join the rows."""
@@ -130,11 +129,11 @@ def _widened(views: list[View]) -> list[View] | None:
     return widened
 
 
-def _with_compact_output(views: list[View]) -> list[View] | None:
-    """The vendor gives an eltwise stage a post-op only when its output is compact."""
+def _with_compact_output(views: list[View]) -> list[View]:
+    """A post-op writes a window in a few of the vendor's blobs, and a compact output in all the others."""
     candidates = views if views[0].is_compact else _widened(views)
     if candidates is None or not candidates[0].is_compact:
-        return None
+        return views
     output, *inputs = candidates
     return [output.without_gaps(), *inputs]
 
@@ -183,7 +182,7 @@ class PointwiseLayer(SoftwareLayer):
 
     def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
         cost = super().cost(rows, pace, output_in_cmx)
-        if rows == self.rows or output_in_cmx or not (self.kernel.has_post_op or self.kernel.is_activation):
+        if rows == self.rows or output_in_cmx or not self.kernel.is_activation:
             return cost
         size_bytes = self.output.data_bytes * rows // self.rows
         copy_seconds = YARDSTICK.alone(SoftwareWork(Code.COPY, size_bytes, size_bytes))

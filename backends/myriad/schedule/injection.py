@@ -15,8 +15,7 @@ from ncc.backends.myriad.schedule.jobs import Job, Order, order_of
 from ncc.backends.myriad.schedule.occupancy import Occupancy
 from ncc.backends.myriad.targets import Target
 
-_REACH = 24  # how far a job may run ahead of its turn
-_HOSTS_TRIED = 3
+_REACH = 12  # how far a job may run ahead of its turn
 
 
 class Slot(NamedTuple):
@@ -96,21 +95,22 @@ class _Pairing:
         if not guests or self._is_barrier[window[0]]:
             return None
         hosts = [index for index in window if is_host[index]]
-        for host in [index for index in hosts if not waits_for[index]][:_HOSTS_TRIED]:
-            following = next((index for index in hosts if index != host), host)
-            urgent = self._needed_by(following) if 2 * len(hosts) > len(window) else set()
-            # Only the first host in line may spend itself on a guest whose turn has not come.
-            choices = [
-                (guest in urgent, gain, -guest)
-                for guest in guests
-                if (host == hosts[0] or guest < hosts[0]) and (gain := self._gain(host, guest)) > 0
-            ]
-            for _, gain, negated in sorted(choices, reverse=True):
-                if self._cmx.has_room((host, -negated), window):
-                    return host, -negated
-                # A job that holds CMX may be all that stands in the way, and would gain less from the host.
-                if (older := guests[0]) < -negated and self._gain(host, older) < gain / 2 and self._cmx.frees(older):
-                    return (older,) if older == window[0] or self._cmx.has_room((older,), window) else None
+        host = next((index for index in hosts if not waits_for[index]), None)
+        if host is None:
+            return None
+        following = next((index for index in hosts if index != host), host)
+        urgent = self._needed_by(following) if 2 * len(hosts) > len(window) else set()
+        # Only the first host in line may spend itself on a guest whose turn has not come.
+        gains = {guest: self._gain(host, guest) for guest in guests if host == hosts[0] or guest < hosts[0]}
+        oldest = guests[0]
+        for guest in sorted(gains, key=lambda guest: (guest not in urgent, -gains[guest])):
+            if gains[guest] <= 0:
+                continue
+            if self._cmx.has_room((host, guest), window):
+                return host, guest
+            # A job that holds CMX may be all that stands in the way, and would gain less from the host.
+            if gains[oldest] < gains[guest] / 2 and self._cmx.frees(oldest):
+                return (oldest,) if oldest == window[0] or self._cmx.has_room((oldest,), window) else None
         return None
 
     def _single(self) -> int:
@@ -121,7 +121,8 @@ class _Pairing:
         return needed if needed == window[0] or self._cmx.has_room((needed,), window) else window[0]
 
     def _needed_by(self, index: int) -> set[int]:
-        needed, pending = set(), [index]
+        needed: set[int] = set()
+        pending = [index]
         while pending:
             fresh = self._waits_for[pending.pop()] - needed
             needed |= fresh

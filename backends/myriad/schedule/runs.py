@@ -8,6 +8,7 @@ the SHAVEs work on one while the engine works on the other.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from operator import add
 from typing import NamedTuple
 
@@ -25,12 +26,8 @@ from ncc.backends.myriad.schedule.lifetimes import Lifetime, lifetimes_of
 from ncc.compiler.numerics import ceil_div
 
 _LONGEST_RUN = 12  # keeps the search linear; whole tensors can still stay in CMX between runs
-_BAND_COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 44, 64, 96, 128, 192, 256, 384, 512)
-_TRIED = {
-    Pace.WHOLE: (1,),
-    Pace.BANDS: _BAND_COUNTS,
-    Pace.PAIRS: tuple(count for count in _BAND_COUNTS if count % 2 == 0),
-}
+_COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 44, 64, 96, 128, 192, 256, 384, 512)
+_BAND_COUNTS = {Pace.BANDS: _COUNTS, Pace.PAIRS: tuple(count for count in _COUNTS if count % 2 == 0)}
 _MOST_FOREIGN_ROWS = 16  # of a storage outside a view of it, such as a padded picture's border
 
 
@@ -86,6 +83,8 @@ class RunSearch:
         self._small_bytes = cmx_bytes * SMALL_SHARE
         self._writes_rows = [writes_rows(layer) for layer in layers]
         self._shaves = [layer.shaves for layer in layers]
+        floors = [layer.least_seconds() for layer in layers]
+        self._least_once, self._least_each = ([0, *accumulate(column)] for column in zip(*floors))
         self._samples: dict[tuple[int, int, bool, Pace], _Sample] = {}
         self.lifetimes = lifetimes_of(
             [view.storage for view in layer.views if view.storage.may_enter_cmx] for layer in layers
@@ -95,37 +94,52 @@ class RunSearch:
         """`budget` is the CMX that data and SHAVEs may take together during each layer."""
         empty = Ledger.of(budget, self._shaves)
         # For the layers before each `stop`: their least seconds, and their last run.
-        best: list[tuple[float, Run]] = [(0, Run(0, 0, 1, Pace.WHOLE))]
+        seconds, last_runs = [0.0], [Run(0, 0, 1, Pace.WHOLE)]
         for stop in range(1, len(self._layers) + 1):
-            choices = []
-            is_crowded = False
-            for pace, counts in _TRIED.items():
-                if (pace is Pace.BANDS and not is_crowded) or (pace is Pace.PAIRS and not self._may_pair(stop)):
-                    continue
-                for bands in counts:
-                    costs, is_crowded = self._costs(stop, bands, pace, empty)
-                    # A run of one layer needs no bands: its own tiles do the same.
-                    useful = costs[1:] if bands > 1 else costs
-                    choices += [(best[first][0] + cost, first, bands, pace) for first, cost in useful]
-                    if not is_crowded:  # more bands would only compute more rows twice
-                        break
-            seconds, first, bands, pace = min(choices)
-            best.append((seconds, Run(first, stop, bands, pace)))
+            least, run = self._best_ending(stop, seconds, empty)
+            seconds.append(least)
+            last_runs.append(run)
         runs, stop = [], len(self._layers)
         while stop:
-            runs.append(best[stop][1])
+            runs.append(last_runs[stop])
             stop = runs[-1].first
         return runs[::-1]
 
-    def _may_pair(self, stop: int) -> bool:
-        return any(layer.gains_by_pairs for layer in self._layers[max(stop - 3, 0) : stop])
+    def _best_ending(self, stop: int, before: Sequence[float], empty: Ledger) -> tuple[float, Run]:
+        reach = range(max(stop - _LONGEST_RUN, 0), stop)
+        costs, is_crowded = self._costs(reach, 1, Pace.WHOLE, empty)
+        best = min([(before[first] + cost, Run(first, stop, 1, Pace.WHOLE)) for first, cost in costs])
+        paces = [Pace.BANDS] * is_crowded + [Pace.PAIRS] * any(
+            layer.gains_by_pairs for layer in self._layers[max(stop - 3, 0) : stop]
+        )
+        for pace in paces:
+            covered = stop - 1  # a run of one layer needs no bands: its own tiles do the same
+            for bands in _BAND_COUNTS[pace]:
+                hopeful = self._hopeful(range(reach.start, covered), stop, bands, before, best[0])
+                if hopeful is None:
+                    break
+                costs, is_crowded = self._costs(range(hopeful, stop), bands, pace, empty)
+                best = min(
+                    [best, *[(before[first] + cost, Run(first, stop, bands, pace)) for first, cost in costs[1:]]]
+                )
+                covered = min(covered, stop - len(costs))  # more bands would only compute more of their rows twice
+                if not is_crowded:
+                    break
+        return best
 
-    def _costs(self, stop: int, bands: int, pace: Pace, empty: Ledger) -> tuple[list[tuple[int, float]], bool]:
-        """Grow a run backwards from `stop`. Return the cost from each first layer, and whether CMX ended it."""
+    def _hopeful(self, firsts: range, stop: int, bands: int, before: Sequence[float], to_beat: float) -> int | None:
+        """Return the earliest layer from which a run could be quicker, if nothing in it had to wait."""
+        once, each = self._least_once, self._least_each
+        for first in firsts:
+            if before[first] + once[stop] - once[first] + bands * (each[stop] - each[first]) < to_beat:
+                return first
+        return None
+
+    def _costs(self, reach: range, bands: int, pace: Pace, empty: Ledger) -> tuple[list[tuple[int, float]], bool]:
+        """Grow a run backwards from its end. Return the cost from each first layer, and whether CMX ended it."""
         costs: list[tuple[int, float]] = []
         total = hosts = host_seconds = guests = guest_seconds = 0.0
-        reach = range(max(stop - _LONGEST_RUN, 0), stop)
-        ledger = empty.copy_of(reach)
+        stop, ledger = reach.stop, empty.copy_of(reach)
         needed_rows: dict[Storage, int] = {}  # the most that a layer of the run reads for one band
         held_rows: dict[Storage, int] = {}  # the height of a band's buffer
         traffic: dict[Storage, float] = {}  # seconds in `total` that are saved if the storage stays in CMX

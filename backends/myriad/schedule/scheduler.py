@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ncc.backends.myriad.allocator import Block, allocate_within_limits
+from ncc.backends.myriad.cost.biases import FRAGMENTED_SHARE
 from ncc.backends.myriad.engine.layer import EngineLayer
 from ncc.backends.myriad.format import Code
 from ncc.backends.myriad.program.layers import Band, Layer, Room
@@ -23,7 +24,6 @@ from ncc.backends.myriad.schedule.slicing import with_sliced_copies
 from ncc.backends.myriad.targets import SLICE_BYTES, Target
 from ncc.compiler.errors import InternalError
 
-_SLACK_SHARE = 32  # of CMX, left for fragmentation
 _ATTEMPTS = 12
 _PAIRINGS = 3
 _CHEAP_SPILL_SHARE = 100  # of all blocks' bytes may go to BSS, rather than cause another attempt
@@ -40,7 +40,7 @@ def schedule(layers: Sequence[Layer], target: Target) -> Schedule:
     for layer, following in pairwise(layers):
         if isinstance(layer, EngineLayer):
             layer.precede(following)
-    slack_bytes = target.cmx_bytes // _SLACK_SHARE
+    slack_bytes = int(target.cmx_bytes * FRAGMENTED_SHARE)
     budget = [target.cmx_bytes - slack_bytes] * len(layers)
     search = RunSearch(layers, target.cmx_bytes)
     for attempt in range(_ATTEMPTS):
@@ -106,4 +106,4 @@ def _place_in_cmx(slots: Sequence[Slot], target: Target) -> tuple[dict[Storage, 
         elif storage in engine_outputs or (spills_much and block.size <= block.limit):
             # The engine cannot write to BSS. Any other block can go there, but many are worth another attempt.
             is_crowded[block.first : block.last + 1] = True
-    return offsets, {job.layer for index in np.flatnonzero(is_crowded) for job in slots[index].jobs}
+    return offsets, {job.layer for index in np.flatnonzero(is_crowded).tolist() for job in slots[index].jobs}
