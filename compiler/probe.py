@@ -86,9 +86,8 @@ def _miniature(node: Value, operands: list[Array]) -> Array:
         case ops.MatMul():
             return _product(node, *operands)
         case ops.Gather(axis):
-            return np.take(
-                _whole_along(x, source, axis), _at_most(operands[1], _small(operands[1].shape)), axis, mode="wrap"
-            )
+            indices = _at_most(operands[1], _small(operands[1].shape)) % source.shape[axis]
+            return x.take(indices * x.shape[axis] // source.shape[axis], axis)
     return _elementwise(node, operands) if isinstance(op, _ELEMENTWISE) else _at_full_size(node, operands)
 
 
@@ -210,9 +209,9 @@ def _reshaped(x: Array, old: Shape, new: Shape) -> Array:
 
 
 def _at_full_size(node: Value, operands: list[Array]) -> Array:
-    """An op that is too large for that is taken to pass its first operand's numbers on, in some order."""
-    assert node.op is not None
-    if max(value.size for value in (node, *node.inputs)) > _MOST_ELEMENTS:
+    """An op that is too large, or that reads positions, is taken to pass its first operand on in some order."""
+    is_small = max(value.size for value in (node, *node.inputs)) <= _MOST_ELEMENTS
+    if not is_small or not isinstance(node.op, ops.Movement | ops.TopK | ops.Lrn):
         return np.resize(operands[0], _small(node.shape))
     result = node.op.evaluate(*(_fitted(np.nan_to_num(x), of.shape) for x, of in zip(operands, node.inputs)))
     return _fitted(result, _small(node.shape))

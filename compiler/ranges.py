@@ -26,11 +26,16 @@ _LEAST_CHANNELS = 8
 _SIGNIFICANT = 4  # Student's t
 
 
+class Calibration(NamedTuple):
+    samples: Callable[[], Iterable[Inputs]]  # called for each pass over them
+    model: Graph  # before any rewrite, with the blob's ports
+
+
 class Evidence(NamedTuple):
-    """What is known of a model's inputs beyond their types. `samples` is called for each pass over them."""
+    """What is known of a model's inputs beyond their types."""
 
     first_norm: Graph | None = None
-    samples: Callable[[], Iterable[Inputs]] | None = None
+    calibration: Calibration | None = None
 
 
 class Excess(NamedTuple):

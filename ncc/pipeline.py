@@ -25,7 +25,7 @@ from ncc.compiler.errors import DoesNotFitError, InternalError, ModelError, NccE
 from ncc.compiler.frontends.formats import load_model, open_model
 from ncc.compiler.frontends.model_file import ModelFile, quoted
 from ncc.compiler.graph import Graph, Port
-from ncc.compiler.ranges import Evidence, first_norm
+from ncc.compiler.ranges import Calibration, Evidence, first_norm
 from ncc.describing import describe_inputs, suited_to
 from ncc.keywords import Keywords
 from ncc.options import Options
@@ -56,6 +56,7 @@ class Facts:
     habits: Preset | None = None  # how the family of its head is usually fed
     shortcuts: tuple[Shortcut, ...] = ()  # where suppression can differ from the model's; known once it is planned
     first_norm: Graph | None = None  # the first layer alone, whose statistics show the range of the inputs
+    reference: Graph | None = None  # the whole model before any rewrite, kept only to calibrate
 
 
 class Model(NamedTuple):
@@ -170,7 +171,8 @@ class Pipeline:
         graph = add_preprocessing(model.graph, options.preprocessing)
         if "output_type" in options.given:
             graph = with_byte_outputs(graph, options.given["output_type"])
-        return Model(graph, replace(facts, description=description, first_norm=first_norm(graph)))
+        reference = graph if "calibrate" in options.given else None
+        return Model(graph, replace(facts, description=description, first_norm=first_norm(graph), reference=reference))
 
     def optimize(self, model: Model) -> Model:
         """Preprocess, and run the passes. The result suits any share of the target's chip."""
@@ -195,12 +197,13 @@ class Pipeline:
         return Planned(optimized.graph, facts, planned, ddr)
 
     def _evidence(self, model: Model) -> Evidence:
-        if "calibrate" not in self.options.given:
+        if "calibrate" not in self.options.given or model.facts.reference is None:
             return Evidence(model.facts.first_norm)
         from ncc.calibrating import calibration_inputs
 
         given = self.options.given["calibrate"]
-        return Evidence(samples=calibration_inputs(given, model.graph, model.facts.description, self.progress))
+        samples = calibration_inputs(given, model.graph, model.facts.description, self.progress)
+        return Evidence(calibration=Calibration(samples, model.facts.reference))
 
     def emit(self, planned: Planned) -> Compiled:
         facts, target, ddr, origins = planned.facts, planned.plan.target, planned.ddr, planned.plan.origins

@@ -21,6 +21,7 @@ _LARGE, _SMALL = 2.0**14, 2.0**-9  # a measured peak beyond these is rescaled...
 _LARGE_GOAL, _SMALL_GOAL = 2.0**12, 1.0  # ...to these
 _OUT_OF_LINE = 2.0**8  # times the values on both sides, from which a gain counts as undone later
 _SETTLED = 32.0  # beyond this, to either side, each function below is constant or the identity in fp16
+_MOST_STEP = 14
 _SATURATING = {ops.Unary(fn) for fn in (UnaryFn.SIGMOID, UnaryFn.TANH, UnaryFn.ERF)}
 _RELU_LIKE = {ops.Unary(fn) for fn in (UnaryFn.HSWISH, UnaryFn.MISH, UnaryFn.GELU, UnaryFn.SOFTPLUS)}
 _SAME_UNITS = (BinaryFn.ADD, BinaryFn.SUB, BinaryFn.MAX, BinaryFn.MIN)
@@ -234,5 +235,8 @@ class _Rescaler:
 
 def _settled(b: Builder, x: Value, held: int) -> Value:
     """Return the true value of x, clipped where no function that reads it here changes any more."""
-    bound = math.ldexp(_SETTLED, held)
-    return b.emit(ops.Power(2.0**-held), b.emit(ops.Clip(-bound, bound), x))
+    while held < 0:  # in steps, so that each bound is a normal fp16 number
+        step = min(-held, _MOST_STEP)
+        bound = math.ldexp(_SETTLED, -step)
+        x, held = b.emit(ops.Power(2.0**step), b.emit(ops.Clip(-bound, bound), x)), held + step
+    return x

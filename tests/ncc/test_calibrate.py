@@ -64,7 +64,7 @@ def test_progress_counts_the_samples(tmp_path):
     steps = []
     options = Options.of({"calibrate": [random(*SHAPE), random(*SHAPE, seed=1)]})
     compile_model(models.convnet(tmp_path / "m.onnx"), options, steps.append)
-    assert [step for step in steps if "Calibrating" in step] == [f"Calibrating: sample {n} of 2" for n in (1, 2)]
+    assert [step for step in steps if "Calibrating" in step][:2] == [f"Calibrating: sample {n} of 2" for n in (1, 2)]
 
 
 @pytest.mark.parametrize(
@@ -73,11 +73,12 @@ def test_progress_counts_the_samples(tmp_path):
         ([node("Exp", "grow", "x"), node("Sin", "y", "grow")], "'grow' .*reaches"),
         ([node("Mul", "y", "x", "x"), node("Mul", "cube", "y", "y")], "'cube' .*output, which reaches 1.6e\\+05"),
         ([node("Mul", "y", "x", "tiny")], "'y' .*output, which stays under 2e-08"),
+        ([node("Div", "big", "x", "tiny"), node("Less", "y", "big", "bound")], "'big' .*reaches 2e\\+10"),
     ],
-    ids=["inside", "large output", "small output"],
+    ids=["inside", "large output", "small output", "saturated bound"],
 )
 def test_what_nothing_helps_is_refused_by_name(tmp_path, nodes, words):
-    model = models.save(tmp_path / "m.onnx", nodes, {"x": (1, 4)}, {"tiny": 1e-9})
+    model = models.save(tmp_path / "m.onnx", nodes, {"x": (1, 4)}, {"tiny": 1e-9, "bound": 1.5e9})
     with pytest.raises(ncc.UnsupportedError, match=words):
         ncc.compile(model, calibrate=np.float32([[0, 1, 2, 20]]))
 

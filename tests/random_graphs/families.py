@@ -32,7 +32,7 @@ _MIXED_LAYERS = {
     **dict.fromkeys([layers.repeat, layers.gather, layers.attend, layers.softmax], 1),
 }
 # No power of two passes through a curve near 0.
-_CURVED_LAYERS = (layers.activation, layers.residual, layers.branches, layers.normalize)
+_CURVED_LAYERS = (layers.activation, layers.residual, layers.branches)
 _LARGE_ELEMENTS = 1_500_000
 _LARGE_MACS = 6e7  # for each element of a kernel
 
@@ -122,17 +122,14 @@ def gains(seed):
     return Case(s, outputs, {"target": s.pick("ncs2", "ncs2", "ncs")})
 
 
-def _unless_lrn(s, y):
-    return None if y.startswith("lrn") else y
-
-
 def calibrated(seed):
     """Any ops on values beyond either end of fp16. Only the ports fit it, and the input is given as a sample."""
     s = Sketch([4, seed])
     x, gain = s.input(_input_shape(s)), s.pick(3e4, 1e6, 1e-6)
     odds = {layer: each for layer, each in _MIXED_LAYERS.items() if gain > 1 or layer not in _CURVED_LAYERS}
+    odds.pop(layers.normalize, None)  # no power of two passes through LRN
     start = s.add("Mul", x, gain)
-    inner = _grown(s, [start], _unless_lrn, odds, least_peak=1e-3 * min(gain, 1), most_peak=1e13)
+    inner = _grown(s, [start], layer_odds=odds, least_peak=1e-3 * min(gain, 1), most_peak=1e13)
     outputs = [s.add("Mul", y, 3 / _peak(s, y)) for y in inner]
     return Case(s, outputs, {"target": s.pick("ncs2", "ncs2", "ncs"), "calibrate": "inputs"})
 

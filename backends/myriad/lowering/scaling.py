@@ -38,8 +38,8 @@ Room = Callable[[Value], int]  # the largest shift that a layer's range allows
 
 
 def scale(graph: Graph, evidence: Evidence, on_engine: bool) -> Graph:
-    if evidence.samples:
-        graph, peaks = calibrated(graph, evidence.samples)
+    if evidence.calibration:
+        graph, peaks = calibrated(graph, evidence.calibration)
         room: Room = partial(_room, peaks=peaks)
     else:
         graph, room = _guessed(graph, evidence)
