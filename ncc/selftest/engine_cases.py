@@ -47,9 +47,9 @@ def _beside_a_conv(work: Callable[[Sketch, Value], Value]) -> Callable[[Sketch],
     """Independent software work, which can ride with one of the convolutions."""
 
     def build(s: Sketch) -> list[Value]:
-        x = s.conv(s.floats(1, 32, 32, 32), 32, pad=1, then=RELU)
-        beside, y = work(s, s.conv(x, 8, 1)), s.conv(s.conv(x, 32, pad=1, then=RELU), 32, pad=1)
-        return [beside, s.emit(ops.Softmax(1), y)]  # one of a blob's SHAVE stages must run alone, and this one does
+        first = s.unary(UnaryFn.TANH, s.floats(1, 32, 32, 32))  # one of a blob's SHAVE stages has to run alone
+        x = s.conv(first, 8, pad=1)
+        return [work(s, x), s.conv(s.conv(s.conv(x, 64, pad=1, then=RELU), 64, pad=1, then=RELU), 32, pad=1)]
 
     return build
 

@@ -91,10 +91,9 @@ def best_grouping(conv: Value) -> int | None:
         return None
     _, inputs, height, width = conv.inputs[0].shape
     outputs = conv.shape[1]
-    is_whole = max(inputs, outputs) * height * aligned_pitch(width) <= BAND_BYTES or isinstance(
-        conv.inputs[0].op, ops.Reshape
-    )
-    if not is_whole:
+    x = conv.inputs[0]
+    is_reshaped = isinstance(x.op, ops.Reshape) and not isinstance(x.inputs[0].op, ops.Transpose)
+    if max(inputs, outputs) * height * aligned_pitch(width) > BAND_BYTES and not is_reshaped:
         return None
     return min((factor for factor in (1, *FACTORS) if not height % factor), key=partial(regrouped_seconds, conv))
 
