@@ -44,6 +44,14 @@ class Network:
         shapes = {name: array.shape for name, array in self.inputs.items()}
         self.options = {"inputs": list(self.inputs), "outputs": list(self.outputs), "input_shapes": shapes}
 
+    def assert_results(self, found, most_error):
+        assert {key: array.shape for key, array in found.items()} == {k: a.shape for k, a in self.outputs.items()}
+        for key, expected in self.outputs.items():
+            if expected.dtype.kind == "f":
+                assert distance(found[key], expected) <= most_error, key
+            else:
+                assert np.mean(found[key] == expected) >= 0.995, key
+
 
 @each_network
 def test_it_gives_the_frameworks_results_on_the_engine_in_the_estimated_memory(zoo, name):
@@ -54,14 +62,19 @@ def test_it_gives_the_frameworks_results_on_the_engine_in_the_estimated_memory(z
     found = simulate(blob, network.inputs)
     report = ncc.estimate(network.path, **network.options)
 
-    assert {key: array.shape for key, array in found.items()} == {k: a.shape for k, a in network.outputs.items()}
-    for key, expected in network.outputs.items():
-        if expected.dtype.kind == "f":
-            assert distance(found[key], expected) <= most_error, key
-        else:
-            assert np.mean(found[key] == expected) >= 0.995, key
+    network.assert_results(found, most_error)
     assert engine_share(*decode(bytes(blob))) >= least_share
     assert (report.ddr.blob_bytes, report.ddr.scratch_bytes) == (len(blob), read_outline(bytes(blob)).header.bss_bytes)
+
+
+@each_network
+def test_it_gives_the_same_results_on_the_first_stick(zoo, name):
+    network = Network(zoo, name)
+
+    blob = ncc.compile(network.path, target="ncs", **network.options)
+
+    network.assert_results(simulate(blob, network.inputs), NETWORKS[name][0])
+    assert read_outline(bytes(blob)).header.format.version == (5, 0)
 
 
 @each_network

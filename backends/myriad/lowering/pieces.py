@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from ncc.backends.myriad.format import Code
 from ncc.backends.myriad.format.chips import ProvenSizes
+from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.backends.myriad.lowering.channel_minor import channel_minor_kernel
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
@@ -30,6 +31,8 @@ def window_rules(sizes: ProvenSizes) -> tuple[Rule, ...]:
 
     @rule(ops.Conv)
     def split_convolution(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+        if _is_hopeless(b.node):
+            return None
         if op.groups == 1 and weights.shape[0] > sizes.product_side:
             shares = _spans(weights.shape[0], sizes.product_side)
             return b.concat([b.emit(op, x, b.slice(weights, 0, *span), b.slice(bias, 0, *span)) for span in shares], 1)
@@ -45,7 +48,7 @@ def window_rules(sizes: ProvenSizes) -> tuple[Rule, ...]:
     @rule(ops.Pool)
     def split_pool(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
         side = long_side(b, x)
-        if side is None:
+        if side is None or _is_hopeless(b.node):
             return None
         if op.kernel[side] > sizes.length // 2:
             return _pool_by_taps(b, op, side, x)
@@ -58,6 +61,8 @@ def product_rule(sizes: ProvenSizes) -> Rule:
     @rule(ops.MatMul)
     def split_product(b: Rewriter, op: ops.MatMul, left: Value, right: Value) -> Value | None:
         shape, rows = b.node.shape, b.node.rank - 2
+        if _is_hopeless(b.node):
+            return None
         if max(shape[rows:]) > sizes.product_side:
             axis, most = rows + (shape[-1] > sizes.product_side), sizes.product_side
         elif b.node.size > sizes.product_elements:
@@ -73,6 +78,11 @@ def product_rule(sizes: ProvenSizes) -> Rule:
         return b.concat([b.emit(op, share(left, rows + 1, span), share(right, rows, span)) for span in spans], axis)
 
     return split_product
+
+
+def _is_hopeless(node: Value) -> bool:
+    """No blob holds such a tensor. Left whole, it gets its report quickly."""
+    return any(2 * value.size >= SIZE_LIMIT_BYTES for value in (node, *node.inputs))
 
 
 def _spans(count: int, most: int) -> list[tuple[int, int]]:

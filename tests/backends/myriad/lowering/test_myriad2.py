@@ -10,8 +10,9 @@ from ncc.backends.myriad.lowering import lower
 from ncc.backends.myriad.planner import plan
 from ncc.backends.myriad.targets import resolve_target
 from ncc.compiler import ops
+from ncc.compiler.errors import DoesNotFitError
 from ncc.compiler.evaluator import evaluate
-from ncc.compiler.graph import DType
+from ncc.compiler.graph import DType, Port
 from ncc.compiler.ops import BinaryFn, PoolFn, ReduceFn, ResizeMode, UnaryFn
 from ncc.pipeline import compile_graph
 from ncc.runtime import Device
@@ -221,6 +222,13 @@ def test_large_products_are_made_in_pieces(left, right, is_constant):
     net = Net()
     x = net.feed(*left)
     check_pieces(net, net.matmul(x, net.constant(net.numbers(right)) if is_constant else net.feed(*right)))
+
+
+def test_a_layer_that_no_blob_can_hold_is_left_whole():
+    net = Net()
+    net.ports.append(Port("x", net.input((1, 3, 100_000, 100_000))))
+    with pytest.raises(DoesNotFitError):
+        compile_graph(net.graph(net.conv(net.ports[0].value, 4, 4)), target="ncs")
 
 
 @pytest.mark.parametrize("seed", range(16))
