@@ -101,14 +101,15 @@ def training_of(start: Graph) -> Training | None:
         if not is_alive.any():
             return None
         excess, trained = excess[is_alive], trained[is_alive]
-        return Training(_PEAK_OVER_RMS / math.exp(np.median(excess)), _agree(excess + trained, trained))
+        return Training(_PEAK_OVER_RMS / math.exp(np.sort(excess)[len(excess) // 2]), _agree(excess + trained, trained))
 
 
 def _agree(a: Array, b: Array) -> bool:
     """Tell whether two series rise together, beyond what chance would give."""
     if len(a) < _LEAST_CHANNELS:
         return False
-    correlation = np.corrcoef(a, b)[0, 1]
+    a, b = a - a.mean(), b - b.mean()
+    correlation = a @ b / np.sqrt((a @ a) * (b @ b))
     return bool(correlation * math.sqrt(len(a) - 2) > _SIGNIFICANT * np.sqrt(abs(1 - correlation**2)))
 
 

@@ -4,7 +4,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from ncc.backends.myriad.format import read_outline
 from ncc.runtime import Device
+from ncc.runtime.ports import input_area, output_area
+from ncc.runtime.simulator import Simulator
 from tests.folders import ROOT
 
 CLASSIFIER = ROOT / "examples" / "classifier.pb"
@@ -72,6 +75,12 @@ def dense(path):
 def simulate(blob, inputs):
     with Device.open("sim") as device:
         return device.load(blob).infer(inputs)
+
+
+def simulate_on(engine, blob, inputs):
+    outline = read_outline(bytes(blob))
+    area = Simulator(bytes(blob), engine).run(bytes(input_area(outline).pack(inputs)))
+    return output_area(outline).unpack(bytearray(area))
 
 
 def distance(found, expected):
