@@ -201,7 +201,7 @@ def lite_postprocess(
         raise NodeError(f"it takes one picture with {classes} classes, and its scores are {list(scores.shape)}")
     check_table(4 * limit * each)
     variances = b.constant([1 / settings[key] for key in _LITE_SCALES], DType.FLOAT)
-    boxes = _moved(b, encodings, variances, b.slice(anchors, 1, 0, 2), b.slice(anchors, 1, 2, 4))
+    boxes = _moved(b, encodings, variances, b.slice(anchors, -1, 0, 2), b.slice(anchors, -1, 2, 4))
     boxes, scores = b.reshape(boxes, (1, -1, 1, 4)), b.slice(scores, 2, -classes, None)
     rule = Rule(settings["nms_iou_threshold"], at_least(settings["nms_score_threshold"]), limit=limit)
     if settings["use_regular_nms"]:

@@ -14,6 +14,7 @@ from ncc.compiler.frontends.recipes.variable_shapes import with_real_shapes
 from ncc.compiler.graph import DType, Graph, Origin, Port
 from ncc.pipeline import compile_graph
 from tests.compiler.frontends.recipes.detectors import Tail, infer
+from tests.compiler.frontends.tensorflow import text_graphs as text
 from tests.runtime.simulator.rig import Rig, tensor
 
 PRIORS, CLASSES = 24, 4
@@ -137,6 +138,25 @@ def test_the_modes_of_tflites_tail(options, count, boxes, labels, scores):
     for field, expected in zip(fields, (corners[boxes], labels, scores)):
         np.testing.assert_array_equal(field[0, : len(boxes)], expected)
         assert not field[0, len(boxes) :].any()
+
+
+def test_a_function_that_stands_for_tflites_tail_is_that_tail():
+    """TensorFlow 2 exports it so, with a body that gives zeros."""
+    options = " ".join(f'attr {{ key: "{key}" value {{ {text.attribute(value)} }} }}' for key, value in LITE.items())
+    mark = f'attr {{ key: "_implements" value {{ func {{ name: "TFLite_Detection_PostProcess" {options} }} }} }}'
+    ports = [f'input_arg {{ name: "in{slot}" }}' for slot in range(3)]
+    ports += [f'output_arg {{ name: "out{slot}" }}' for slot in range(4)]
+    graph = text.load(
+        text.const("boxes", np.zeros((1, 2, 4))),
+        text.placeholder("scores", (1, 2, 2)),
+        text.const("anchors", [[[0.25, 0.25, 0.5, 0.5], [0.75, 0.75, 0.5, 0.5]]]),
+        text.node("tail", "PartitionedCall", "boxes", "scores", "anchors", f=text.func("dummy")),
+        text.library(f'function {{ signature {{ name: "dummy" {" ".join(ports)} }} {mark} }}'),
+        outputs=("tail", "tail:1", "tail:3"),
+    )
+    boxes, labels, count = text.run(with_real_shapes(graph), scores=np.float32([[[0.1, 0.2], [0.3, 0.9]]])).values()
+
+    assert (boxes[0][0], labels[0][0], count) == ([0.5, 0.5, 1, 1], 1, [1])
 
 
 @pytest.mark.parametrize(("options", "words"), [(LITE | {"soft": 1}, "'soft' is not understood"), ({}, "is missing")])
