@@ -23,7 +23,7 @@ def command(verb, name, *options):
 
 def recorded(name, prefix):
     with np.load(FOLDER / f"{name}.npz") as arrays:
-        return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
+        return {key.removeprefix(prefix): np.atleast_1d(arrays[key]) for key in arrays if key.startswith(prefix)}
 
 
 @pytest.mark.parametrize("target", ["ncs2", "ncs"])

@@ -71,6 +71,19 @@ def masked_and_guarded(boxes, scores):
     return [pad_or_clip_by_a_branch(tf.gather(field, kept)) for field in fields]
 
 
+def padded_in_a_batch(boxes, scores):
+    """As in KerasCV, then on sorted boxes with zeros among them, as in the Model Garden, and then without padding."""
+    best, suppress = tf.reduce_max(scores, 2), tf.image.non_max_suppression_padded
+    ranked, order = tf.nn.top_k(best, 30)
+    holed = tf.gather(boxes, order, batch_dims=1) * np.float32(np.arange(30) % 3 > 0)[:, None]
+    results = (
+        suppress(boxes, best, 50, OVERLAP, THRESHOLD, pad_to_max_output_size=True),
+        suppress(holed, -ranked, ROWS, OVERLAP, pad_to_max_output_size=True, sorted_input=True),
+        suppress(boxes[0], best[0], 30, OVERLAP, 0.9),
+    )
+    return [field for result in results for field in result]
+
+
 def record(case, feeds, build, variable=()):
     with tf.Graph().as_default():
         results = build(**{name: tf.placeholder(array.dtype, array.shape, name) for name, array in feeds.items()})
@@ -88,15 +101,21 @@ def read_text(scores, lengths):
     return tf.sparse.to_dense(labels, -1), labels.indices, totals
 
 
+def drawn(case):
+    low = case.rng.integers(0, 12, (2, BOXES, 2))
+    boxes = np.concatenate([low, low + case.rng.choice([2, 4], low.shape)], 2) / 16
+    scores = case.rng.permutation(2 * BOXES * CLASSES).reshape(2, BOXES, CLASSES) / 1024 * [[[1]], [[0.5]]]
+    return {"boxes": np.float32(boxes), "scores": np.float32(scores + 0.25)}
+
+
 def tf_tails():
     tails = (filter_each_class, pad_each_class, boxes_for_each_class, masked_and_guarded)
     for tail, in_functions in zip(tails, (False, True, True, True)):
         (tf.enable_control_flow_v2 if in_functions else tf.disable_control_flow_v2)()
         case = Case(f"tf_{tail.__name__}", tail.__doc__ or "CombinedNonMaxSuppression, with boxes for each class.")
-        low = case.rng.integers(0, 12, (2, BOXES, 2))
-        boxes = np.concatenate([low, low + case.rng.choice([2, 4], low.shape)], 2) / 16
-        scores = case.rng.permutation(2 * BOXES * CLASSES).reshape(2, BOXES, CLASSES) / 1024 * [[[1]], [[0.5]]]
-        record(case, {"boxes": np.float32(boxes), "scores": np.float32(scores + 0.25)}, partial(in_a_loop, tail))
+        record(case, drawn(case), partial(in_a_loop, tail))
+    case = Case("tf_padded_suppression", "tf.image.non_max_suppression_padded, which is a function of loops.")
+    record(case, drawn(case), padded_in_a_batch, variable=(4,))
     tf.disable_control_flow_v2()
     case = Case("tf_ctc", "CTCGreedyDecoder, whose sparse result is made dense.")
     feeds = {"scores": np.float32(case.rng.permutation(240).reshape(24, 2, 5) / 256), "lengths": np.int32([24, 15])}

@@ -15,7 +15,8 @@ from ncc.compiler.frontends.tensorflow.reader import parse_message
 
 Nodes = dict[str, Node]
 
-_LITE_POSTPROCESS = "TFLite_Detection_PostProcess"
+# A function that is marked as one of these is read as that op. The first's body gives zeros, and the second's loops.
+_IMPLEMENTED = ("TFLite_Detection_PostProcess", "non_max_suppression_padded_v2")
 _STATISTICS = {"batch_mean": 1, "batch_variance": 2, "reserve_space_1": 3, "reserve_space_2": 4, "reserve_space_3": 5}
 _LSTM = {name: slot for slot, name in enumerate(("i", "cs", "f", "o", "ci", "co", "h"))}
 # Inside a function a tensor is `node:output:index`. These are the outputs that do not come first in their op.
@@ -149,12 +150,11 @@ def _index(protos: Iterable[Message], data: bytes, op_types: dict[str, str] | No
 
 def _function(proto: Message, data: bytes) -> Function:
     arguments = tuple(argument.name for argument in proto.signature.input_arg)
-    for entry in proto.attr:
-        if (entry.key, entry.value.func.name) == ("_implements", _LITE_POSTPROCESS):
-            # A graph exported for TensorFlow Lite has a body of zeros, in whose place the converter puts this op.
-            stand_in = type(proto)().node_def.add(name=_LITE_POSTPROCESS, op=_LITE_POSTPROCESS, input=arguments)
-            stand_in.attr.extend(entry.value.func.attr)
-            return Function(arguments, _index([stand_in], data), tuple(Ref(stand_in.name, slot) for slot in range(4)))
+    for mark in (entry.value for entry in proto.attr if entry.key == "_implements"):
+        if (op := mark.func.name or mark.s.decode(errors="replace")) in _IMPLEMENTED:
+            whole = type(proto)().node_def.add(name=op, op=op, input=arguments, attr=mark.func.attr)
+            results = tuple(Ref(op, slot) for slot in range(len(proto.signature.output_arg)))
+            return Function(arguments, _index([whole], data), results)
     op_types = {node.name: node.op for node in proto.node_def}
     returned = {entry.key: entry.value for entry in proto.ret}
     return Function(

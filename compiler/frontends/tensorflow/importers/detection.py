@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.frontends.importing.operands import check_table, known_integer, known_number, require_rank
+from ncc.compiler.frontends.importing.operands import (
+    check_table,
+    known_integer,
+    known_number,
+    require_least_rank,
+    require_rank,
+)
 from ncc.compiler.frontends.recipes import suppression
 from ncc.compiler.frontends.recipes.counts import count_up_to, vector_of
 from ncc.compiler.frontends.recipes.decoders import ctc_greedy
 from ncc.compiler.frontends.recipes.gather import gather_rows
+from ncc.compiler.frontends.recipes.shapes import stack, unstack
 from ncc.compiler.frontends.recipes.ssd import LITE_OPTIONS, lite_postprocess
 from ncc.compiler.frontends.recipes.variable_shapes import nonzero, padded_to, size_of
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import importer
-from ncc.compiler.graph import Value
+from ncc.compiler.graph import DType, Value
+from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn
+from ncc.compiler.packing import falling_keys
 
 
 @importer("NonMaxSuppression", *(f"NonMaxSuppressionV{version}" for version in range(2, 6)))
@@ -40,6 +51,34 @@ def non_max_suppression(
         check_table(rows)
         fields = [padded_to(b, field, 0, rows) for field in fields]
     return [*fields, size_of(b, indices)] if node.op.endswith(("V4", "V5")) else fields
+
+
+@importer("non_max_suppression_padded_v2")
+def padded(
+    b: Builder,
+    node: Node,
+    boxes: Value,
+    scores: Value,
+    limit: Value,
+    overlap: Value,
+    threshold: Value,
+    is_sorted: Value,
+    *hints: Value,
+) -> list[Value]:
+    """Leading axes are a batch. An IoU at the threshold suppresses, and a box with no coordinate above 0 is padding."""
+    require_least_rank(boxes, "tensor of boxes", 2)
+    rows, (*batch, count, _) = known_integer(b, limit, "limit on the boxes"), boxes.shape
+    check_table(rows * math.prod(batch))
+    most = max(suppression.at_least(suppression.known_overlap(b, overlap)), 0)
+    is_live = b.binary(BinaryFn.GREATER, b.reduce(ReduceFn.MAX, boxes, [-1], keep_dims=False), 0)
+    if known_integer(b, b.cast(is_sorted, DType.INT), "flag for sorted boxes"):  # they then compete by their order
+        passes = b.binary(BinaryFn.GREATER, scores, threshold)
+        scores, threshold = b.select(passes, b.constant(falling_keys(count)), 0), b.constant(0.0)
+    keys = b.reshape(b.select(is_live, scores, -FP16_MAX), (-1, count))
+    pictures = zip(unstack(b, b.reshape(boxes, (-1, count, 4)), 0), unstack(b, keys, 0), strict=True)
+    kept = [suppression.selected_boxes(b, *picture, limit, most, threshold)[0] for picture in pictures]
+    counts = stack(b, [size_of(b, indices) for indices in kept], 0)
+    return [stack(b, [padded_to(b, indices, 0, rows) for indices in kept], 0), b.reshape(counts, batch)]
 
 
 @importer("CombinedNonMaxSuppression")
