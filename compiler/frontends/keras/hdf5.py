@@ -1,7 +1,7 @@
 """Listing an HDF5 file with h5py.
 
 The C library beneath it can crash or loop for ever on a damaged file, so it works in a child process where the system
-has `fork`. The child only finds where each array lies, and the arrays are views of the file's bytes.
+has `fork`. The child only finds where each array lies, so that the weights need not pass through a pipe.
 """
 
 from __future__ import annotations
@@ -60,7 +60,8 @@ def read_hdf5(data: bytes | memoryview, name: str) -> Contents:
 
     def array(stored: _Place | Array) -> Array:
         if isinstance(stored, _Place):
-            return np.frombuffer(data, stored.dtype, math.prod(stored.shape), stored.offset).reshape(stored.shape)
+            view = np.frombuffer(data, stored.dtype, math.prod(stored.shape), stored.offset)
+            return view.reshape(stored.shape).copy()  # or one view would keep the file, an optimiser's state and all
         return stored
 
     return Contents({path: array(stored) for path, stored in found[0].items()}, found[1])
