@@ -163,8 +163,10 @@ class LiteWalk(PlainWalk[Node]):
     def _loop(self, node: Node, state: list[Value]) -> list[Value]:
         for _ in range(limits.MAX_LOOP_ITERATIONS + 1):
             conditions = self._call(node.integer("cond_subgraph_index"), state)
-            if len(conditions) != 1 or conditions[0].data is None:
-                raise refusals.run_time_condition(next(iter(conditions), None))
+            if len(conditions) != 1:
+                raise NodeError("its condition is not one tensor")
+            if conditions[0].data is None:
+                raise refusals.run_time_condition(conditions[0])
             if not known_integer(self.progress.builder, conditions[0], "condition"):
                 return state
             state = self._call(node.integer("body_subgraph_index"), state)
