@@ -44,7 +44,7 @@ class OutputError:
 class Check(Report):
     """`input` is the worst of the samples, and `fed` says how it was prepared if it is a picture.
 
-    `layers` has the first layer that overflows on it, the first that underflows and the first that diverges, if any.
+    `layers` has the first layer in each kind of trouble on it, if any.
     """
 
     passed: bool
@@ -168,6 +168,8 @@ def _headline(trouble: LayerTrouble) -> str:
         case "overflow":
             peak = f"{trouble.peak:.0f}" if trouble.peak < 1e9 else f"{trouble.peak:.3g}"
             return f"{layer} overflows: it peaks at {peak}, and fp16 ends at {FP16_MAX:.0f}"
+        case "scaling":
+            return f"{layer} overflows on the engine: it peaks at {trouble.peak:.0f}, more than ncc scaled it for"
         case "underflow":
             return f"{layer} underflows: it peaks at {trouble.peak:.3g}, and fp16 fades below {FP16_MIN_NORMAL:.2g}"
         case "divergence":
@@ -177,6 +179,7 @@ def _headline(trouble: LayerTrouble) -> str:
 def _explain(trouble: LayerTrouble) -> list[str]:
     fixes = {
         "overflow": "check the input's range (--input, --mean, --scale), or compile with --calibrate SAMPLES",
+        "scaling": "compile with --calibrate SAMPLES, so that its weights are scaled for inputs like this one",
         "underflow": "check the input's range (--input, --scale), or compile with --calibrate SAMPLES",
         "divergence": "look for a difference of nearly equal numbers, or cut before it with -on and finish on the host",
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from ncc.blob import Blob
 from ncc.reports.check import Check, OutputError
@@ -59,7 +59,7 @@ class Summary:
         peaks = [finding.peak for each in by_output.values() for finding in each if finding.is_tested and finding.peak]
         outputs = tuple(self._output(name, findings, peaks) for name, findings in by_output.items())
         passed = worst.passed and all(output.passed for output in outputs)
-        kinds: tuple[Trouble, ...] = ("overflow", "underflow") if passed else ("overflow", "underflow", "divergence")
+        kinds: tuple[Trouble, ...] = ("overflow", "underflow") if passed else get_args(Trouble)
         notes = [note for name, findings in by_output.items() for note in _notes(name, findings)]
         notes += [f"{quoted(f'out:{name}')} names no output, so it was not compared" for name in self._unmatched]
         return Check(

@@ -18,7 +18,7 @@ _FP16_ROUNDS_TO_INFINITY = 65520
 _NOTICEABLE_ERROR = 0.02
 _MOST_WEIGHTS_AT_ONCE = 2**19
 
-Trouble = Literal["overflow", "underflow", "divergence"]
+Trouble = Literal["overflow", "scaling", "underflow", "divergence"]
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,8 @@ class RoundedRun:
         kind: Trouble = "divergence"
         if peak >= _FP16_ROUNDS_TO_INFINITY:
             kind = "overflow"
+        elif _scaled_sum(value, exact) > FP16_MAX:
+            kind = "scaling"
         elif 0 < peak < FP16_MIN_NORMAL:
             kind = "underflow"
         # A term that fades inside a layer, as a normalisation's epsilon may, is harmless if the layer recovers.
@@ -107,9 +109,18 @@ class RoundedRun:
                 self.first[kind] = replace(known, peak=peak, error=error) if error > _NOTICEABLE_ERROR else known
             return
         error = relative_error(rounded, exact)
-        if kind == "overflow" or error > _NOTICEABLE_ERROR:
+        if kind in ("overflow", "scaling") or error > _NOTICEABLE_ERROR:
             chief, *merged = origins or (Origin("", ""),)
             self.first[kind] = LayerTrouble(kind, *chief, tuple(origin.name for origin in merged), peak, error)
+
+
+def _scaled_sum(node: Value, result: Array) -> float:
+    """Return the peak on the engine before the weights' scale is undone, less what the activation cuts off."""
+    if not isinstance(node.op, ops.Conv) or not node.op.shift or isinstance(node.op.activation, ops.Clip):
+        return 0.0
+    if isinstance(node.op.activation, ops.LeakyRelu) and node.op.activation.slope > 0:
+        result = np.minimum(result, result / node.op.activation.slope)
+    return peak_of(result) * 2**node.op.shift
 
 
 def _has_weights(node: Value) -> bool:

@@ -58,6 +58,19 @@ def test_an_overflow_in_the_middle_is_named_with_its_peak(run, tmp_path):
     assert report["layers"][0]["peak"] == pytest.approx(peak, rel=1e-3)
 
 
+def test_a_sum_that_only_its_scaled_weights_overflow_is_named_and_calibration_mends_it(tmp_path):
+    weights = {"w": np.full((8, 3, 9, 9), 1 / 243)}
+    model = models.save(tmp_path / "m.onnx", [node("Conv", "y", "x", "w")], {"x": (1, 3, 16, 16)}, weights)
+    bright = np.full((1, 3, 16, 16), 30_000, np.float32)
+
+    report = ncc.check(model, input=bright)
+
+    assert not report.passed
+    assert [(trouble.kind, trouble.layer) for trouble in report.layers] == [("scaling", "y")]
+    assert "--calibrate" in str(report)
+    assert ncc.check(model, input=bright, calibrate=bright).passed
+
+
 def _peak_of(path, tensor, inputs):
     model = models.onnx.load(path)
     model.graph.output[0].name = tensor
