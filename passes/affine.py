@@ -19,6 +19,8 @@ from ncc.passes.driver import Rewriter, rule
 from ncc.passes.fp16 import is_exact
 
 _HALF_STEP = 2.0**-12  # a smaller relative change of any fp16 number is rounded away
+_FAR_OFF_CENTRE = 16.0  # a standardised feature's shift, from which rounding its two terms shows in their difference
+_PIXEL_GAIN = 127.0  # brings a picture from about 1 to 255
 _EXPONENTS = {UnaryFn.SQRT: 0.5, UnaryFn.RSQRT: -0.5, UnaryFn.RECIPROCAL: -1.0}
 ROUNDINGS = {ops.Unary(fn) for fn in (UnaryFn.FLOOR, UnaryFn.CEIL, UnaryFn.ROUND, UnaryFn.ROUND_AWAY)}
 
@@ -64,6 +66,18 @@ def scalar(value: Value) -> float | None:
 def is_per_channel(data: Array) -> bool:
     """Tell whether a constant varies along no axis but the channels."""
     return data.size == data.shape[1]
+
+
+def centre_of(node: Value) -> Array | None:
+    """Return the means, in fp16, of an `Affine` that standardises an input far from zero, such as air pressure."""
+    source, (scale, shift) = node.inputs[0], terms(node)
+    while isinstance(source.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Cast):
+        source = source.inputs[0]
+    if source.op is not None or source.dtype is DType.UINT8:
+        return None
+    is_for_pixels = (np.abs(shift) < 256) & ((np.abs(scale) == 1) | (np.abs(scale) >= _PIXEL_GAIN))
+    is_far = (np.abs(shift) > _FAR_OFF_CENTRE) & (np.abs(shift) < FP16_MAX / 2 * np.abs(scale)) & ~is_for_pixels
+    return np.where(is_far, -shift / scale, 0).astype(np.float16).astype(np.float32) if is_far.any() else None
 
 
 def per_channel(b: Builder, op: Op, x: Value, *vectors: Array) -> Value | None:
@@ -181,6 +195,8 @@ def lower_affine(b: Rewriter, op: Affine, x: Value, *constants: Value) -> Value:
     if scale.size == shift.size == 1:
         changes_nothing = _is(shift, 0) and abs(scale.item() - 1) < _HALF_STEP
         return x if changes_nothing else b.emit(ops.Power(scale.item(), shift.item()), x)
+    if (centre := centre_of(b.node)) is not None:
+        return affine(b, b.sub(x, centre), scale, shift + centre * scale)
     peak = float(np.abs(scale).max())
     if 0 < peak < FP16_MIN_NORMAL or (scale.size == 1 and FP16_MAX < peak < math.inf):
         x, scale = b.emit(ops.Power(peak), x), scale / np.float32(peak)

@@ -11,7 +11,7 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, Op, Value
 from ncc.passes import views
-from ncc.passes.affine import Affine, affine, is_per_channel, terms
+from ncc.passes.affine import Affine, affine, centre_of, is_per_channel, terms
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.evening import passes_channel_factors
 from ncc.passes.fp16 import fits
@@ -47,7 +47,7 @@ def fold_affine_after_conv(b: Rewriter, op: Affine, x: Value, *constants: Value)
 def fold_affine_before_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """A shift stays outside a padded convolution: the border would be shifted with it."""
     source, chain = views.trace(b, x)
-    if not isinstance(source.op, Affine) or not b.used_once(source):
+    if not isinstance(source.op, Affine) or not b.used_once(source) or centre_of(source) is not None:
         return None
     scale, shift = (views.carry(data, chain, backwards=False) for data in terms(source))
     if scale is None or shift is None or not is_per_channel(scale) or not is_per_channel(shift):

@@ -116,6 +116,14 @@ def test_features_may_come_in_any_units(is_folded, target):
     assert error(graph, RNG.uniform(0, 2, (20, 8)) * units, target=target) < 0.002
 
 
+@pytest.mark.parametrize("deviation", [np.float32([7, 3, 0.3, 11]), 7])
+def test_features_may_lie_far_from_zero(deviation):
+    net, mean = Net(), np.float32([1013.2, 15, 36.8, 2004.5])
+    standardised = net.div(net.sub(net.feed(20, 4), mean), deviation)
+    graph = net.graph(net.matmul(standardised, net.constant(net.numbers((4, 32), 0.3))))
+    assert error(graph, np.float16(mean + RNG.standard_normal((20, 4)) * deviation)) < 0.002
+
+
 @pytest.mark.parametrize("gains", [(1e3, 1e3, 1e-6), (1e-3, 1e-4, 1e7), (1e6, 1, 1e-6)])
 @pytest.mark.parametrize("target", ["ncs2", "ncs"])
 def test_a_gain_that_is_undone_two_layers_later_is_right_on_any_input(gains, target):
