@@ -9,7 +9,7 @@ from functools import partial
 from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.graph import Graph
 from ncc.heads.found import Found
-from ncc.heads.habits import ULTRALYTICS_CLASSIFIER, adapted
+from ncc.heads.habits import ULTRALYTICS_CLASSIFIER, adapted, as_converted
 from ncc.heads.scores import find_classifier, find_segmentation
 from ncc.heads.ssd import find_ssd
 from ncc.heads.yolo import find_yolo
@@ -28,7 +28,7 @@ _WANTED = {
 
 def find_head(graph: Graph, metadata: Mapping[str, str], choice: str, labels: tuple[str, ...]) -> Found | None:
     """`choice` is that of `--head`. Only "auto" may find nothing, and then only if the user gave no `labels`."""
-    own_names = next(filter(None, (parse_names(metadata.get(key, "")) for key in _NAME_KEYS)), ())
+    own_names = _own_names(metadata)
     is_expected = choice != "auto" or bool(labels or own_names)
     finders: dict[str, Callable[[Graph], Found | None]] = {
         "ssd": find_ssd,
@@ -45,7 +45,13 @@ def find_head(graph: Graph, metadata: Mapping[str, str], choice: str, labels: tu
         labels = own_names
     labels = fitted_labels(labels, found.class_count or len(labels), found.has_background)
     habits = adapted(ULTRALYTICS_CLASSIFIER, graph) if metadata.get("task") == "classify" else found.habits
-    return found._replace(head=replace(found.head, labels=labels), habits=habits)
+    return found._replace(head=replace(found.head, labels=labels), habits=habits and as_converted(habits, metadata))
+
+
+def _own_names(metadata: Mapping[str, str]) -> tuple[str, ...]:
+    """An IR's `labels` are words, with underscores for their spaces."""
+    listed = next(filter(None, (parse_names(metadata.get(key, "")) for key in _NAME_KEYS)), ())
+    return listed or tuple(word.replace("_", " ") for word in metadata.get("labels", "").split())
 
 
 def _no_head(graph: Graph, choice: str) -> ModelError:

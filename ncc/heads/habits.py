@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ncc.compiler import ops
+from ncc.compiler.frontends.model_file import MODEL_ORDER_KEY, OWN_SCALE_KEY
 from ncc.compiler.graph import DType, Graph, Value
 from ncc.heads.tail import evaluate_from
 from ncc.presets import PRESETS, Preset
@@ -37,3 +40,10 @@ def adapted(habits: Preset, graph: Graph) -> Preset:
     if len(colour) == 3 and middle[0] > middle[-1]:
         habits = habits._replace(order="bgr" if habits.order == "rgb" else "rgb")
     return habits
+
+
+def as_converted(habits: Preset, metadata: Mapping[str, str]) -> Preset:
+    """OpenVINO's converter folds a scale or a swap into the weights, where only its own record shows them."""
+    if OWN_SCALE_KEY in metadata:
+        habits = habits._replace(mean=(), scale=())
+    return habits._replace(order="bgr") if MODEL_ORDER_KEY in metadata else habits

@@ -8,7 +8,7 @@ from xml.parsers import expat
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, printable
-from ncc.compiler.frontends.model_file import MODEL_ORDER_KEY, ModelFile
+from ncc.compiler.frontends.model_file import MODEL_ORDER_KEY, OWN_SCALE_KEY, ModelFile
 
 KIND = "an OpenVINO IR"
 _VERSIONS = ("10", "11")
@@ -42,14 +42,14 @@ def metadata_of(net: Element) -> dict[str, str]:
     """Return what the model's maker recorded, such as the metadata of the ONNX model that it was made from."""
     entries = (entry for group in ("model_info", "framework") for entry in net.iterfind(f"rt_info/{group}/*[@value]"))
     found = {entry.get("name", entry.tag): entry.attrib["value"] for entry in entries}
-    return found | ({MODEL_ORDER_KEY: "bgr"} if _wants_bgr(net) else {})
-
-
-def _wants_bgr(net: Element) -> bool:
-    """Whether the converter's settings show it: a model from Caffe, or one from elsewhere with its colours reversed."""
     paths = "meta_data/cli_parameters/*", "rt_info/conversion_parameters/*"
-    settings = {entry.tag: entry.get("value") for path in paths for entry in net.iterfind(path)}
-    return (settings.get("framework") == "caffe") != (settings.get("reverse_input_channels") == "True")
+    settings = {entry.tag: entry.get("value", "") for path in paths for entry in net.iterfind(path)}
+    # A model from Caffe wants BGR, and so does one from elsewhere with its colours reversed.
+    if (settings.get("framework") == "caffe") != (settings.get("reverse_input_channels") == "True"):
+        found[MODEL_ORDER_KEY] = "bgr"
+    if any(re.search("[0-9]", settings.get(key, "")) for key in ("scale", "scale_values", "mean_values")):
+        found[OWN_SCALE_KEY] = "true"
+    return found
 
 
 def _parse(file: ModelFile, text: str) -> Element:

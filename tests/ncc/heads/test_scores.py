@@ -64,6 +64,7 @@ def test_names_come_from_the_metadata_unless_the_user_gives_others(tmp_path):
 
     assert min(predicted(logits, tmp_path, metadata)[0].classes).name == "o'clock"
     assert min(predicted(logits, tmp_path, metadata, labels=list("uvwxyz"))[0].classes).name == "u"
+    assert min(predicted(logits, tmp_path, {"labels": "hot_dog b c d e f"})[0].classes).name == "hot dog"
     assert min(predicted(logits, tmp_path, {"names": "__import__('os')"})[0].classes).name == "0"
 
 

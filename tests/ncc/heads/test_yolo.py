@@ -1,12 +1,18 @@
 """Random YOLOs: what DepthAI and ncc decode from the rewritten head is what onnxruntime gives."""
 
 import json
+from xml.etree import ElementTree
 
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import ncc
+from ncc.compiler.frontends.formats import load_model, open_model
+from ncc.compiler.frontends.openvino.document import metadata_of
+from ncc.compiler.frontends.request import ImportRequest
+from ncc.heads import find_head
 from ncc.runtime import Device
 from tests.folders import ROOT
 from tests.ncc.depthai.parser import parse
@@ -99,9 +105,23 @@ def test_options_override_the_familys_preprocessing(file, options, expected):
     assert (said.order, said.swap_rb, said.scale, said.resize) == expected
 
 
-def test_an_end_to_end_head_is_not_suppressed_again(tmp_path):
-    from PIL import Image
+@pytest.mark.parametrize(
+    ("settings", "order", "scale"),
+    [
+        ('<scale_values value="()"/><reverse_input_channels value="False"/>', "rgb", (255,)),
+        ('<scale value="255.0"/><reverse_input_channels value="True"/>', "bgr", ()),
+    ],
+)
+def test_what_an_irs_converter_built_in_is_not_done_twice(settings, order, scale):
+    net = ElementTree.fromstring(f"<net><meta_data><cli_parameters>{settings}</cli_parameters></meta_data></net>")
+    graph = load_model(open_model(CAMERAS / "detect.onnx"), ImportRequest()).graph
 
+    habits = find_head(graph, metadata_of(net), "auto", ()).habits
+
+    assert (habits.order, habits.scale) == (order, scale)
+
+
+def test_an_end_to_end_head_is_not_suppressed_again(tmp_path):
     picture = np.asarray(Image.open(CAMERAS / "top_k.png"))
     pixels = picture.transpose(2, 0, 1)[None].astype(np.float32) / 255
     rows = run_onnxruntime(CAMERAS / "top_k.onnx", {"images": pixels})["output0"][0]
