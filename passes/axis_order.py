@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Op, Shape, Value
+from ncc.compiler.ops.channels_last import TO_NHWC, ChannelsLast, EitherLayout
 from ncc.passes import views
 from ncc.passes.affine import Affine
-from ncc.passes.channels_last import TO_NHWC, ChannelsLast, EitherLayout
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 from ncc.passes.prices import Prices
 from ncc.passes.views import View

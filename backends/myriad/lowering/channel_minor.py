@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from ncc.backends.myriad.format import Code
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Graph, Op, Shape, Value
+from ncc.compiler.ops.channels_last import TO_NCHW, TO_NHWC, ChannelsLast, EitherLayout
 from ncc.passes import dense, views
 from ncc.passes.axis_order import choose_layouts
-from ncc.passes.channels_last import TO_NCHW, TO_NHWC, ChannelsLast, EitherLayout
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 
 _FEW_PAIRS = 256  # of an input and an output channel

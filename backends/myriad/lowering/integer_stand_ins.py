@@ -8,7 +8,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import BinaryFn
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.fp16 import S32_MIN
+from ncc.passes.fp16 import S32_MAX, S32_MIN
 
 
 def _at_least(b: Builder, left: Value, right: Value | int) -> Value:
@@ -64,7 +64,9 @@ def _shifted(b: Builder, divisor: Value, bit: int, peak: float) -> tuple[Value, 
     if peak > -least:
         fits = _at_least(b, divisor, least)
         divisor = b.select(fits, divisor, 0)
-    return b.mul(b.mul(divisor, -1), -(2**bit)) if bit == 31 else b.mul(divisor, 2**bit), fits
+    if 2**bit > S32_MAX:  # only its opposite can be a constant
+        return b.mul(b.mul(divisor, -1), S32_MIN), fits
+    return b.mul(divisor, 2**bit), fits
 
 
 RULES = (replace_integer_binary,)

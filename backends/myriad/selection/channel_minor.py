@@ -13,7 +13,7 @@ from ncc.backends.myriad.selection.kernels import kernel_for
 from ncc.backends.myriad.selection.software import bias_kernel, conv_params, picture_stage
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
-from ncc.passes.channels_last import ChannelsLast, as_planar
+from ncc.compiler.ops.channels_last import ChannelsLast, as_planar
 
 _SPARE_TEMPORARY_BYTES = 64
 

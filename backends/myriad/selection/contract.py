@@ -15,7 +15,7 @@ from ncc.backends.myriad.selection.kernels import kernel_for
 from ncc.compiler import ops
 from ncc.compiler.errors import InternalError
 from ncc.compiler.graph import DType, Value
-from ncc.passes.channels_last import ChannelsLast, as_planar
+from ncc.compiler.ops.channels_last import ChannelsLast, as_planar
 
 _SPARE_FOR_REFLECTION = {ops.PadMode.REFLECT: 1, ops.PadMode.SYMMETRIC: 0}
 

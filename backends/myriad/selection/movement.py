@@ -14,7 +14,6 @@ from ncc.backends.myriad.selection.context import Context
 from ncc.backends.myriad.selection.destinations import concat_windows
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
-from ncc.passes.windows import with_item
 
 
 def select_reshape(c: Context, node: Value, op: ops.Reshape) -> None:
@@ -62,7 +61,7 @@ def _gather_steps(c: Context, node: Value, view: View, steps: list[int]) -> None
     axes = [axis for axis, step in enumerate(steps) if step != 1]
     for axis in axes:
         indices = c.constant(range(view.shape[axis])[:: steps[axis]], DataType.S32)
-        shape = with_item(view.shape, axis, indices.size)
+        shape = (*view.shape[:axis], indices.size, *view.shape[axis + 1 :])
         output = c.compact_result(node) if axis == axes[-1] else c.scratch(shape, view.dtype)
         view = _gather(c, output, view, indices, axis)
 

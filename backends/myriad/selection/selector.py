@@ -20,7 +20,7 @@ from ncc.backends.myriad.selection.kernels import device_type, kernel_for, origi
 from ncc.backends.myriad.selection.ports import make_ports
 from ncc.backends.myriad.selection.tasks import Task, make_tasks
 from ncc.compiler import ops
-from ncc.passes.channels_last import ChannelsLast
+from ncc.compiler.ops.channels_last import ChannelsLast
 
 _SELECTORS: dict[type, Callable[..., None]] = {  # given the context, the node, its op, and any nodes joined to it
     ops.Cast: elementwise.select_cast,
