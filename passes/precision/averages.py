@@ -202,11 +202,19 @@ class Covariances:
         )
         for slides, taps in zip(([window] for window in every), lines) if is_separable else [(every, kernel)]:
             if any((window.kernel, window.stride, window.pads) != (1, 1, (0, 0)) for window in slides):
-                weights = self._b.known(stacked(self._b, self._b.constant(mass), slides), "weights")
-                weights = weights * taps.reshape(-1, *[1] * mass.ndim).astype(np.float64)
-                mass = weights.sum(0)
-                state = self._slid(state, slides, self._constant(np.nan_to_num(weights / mass)))
+                weights, mass = self._shares(mass, slides, taps)
+                state = self._slid(state, slides, weights)
         return state
+
+    def _shares(self, mass: Array, slides: Sequence[Window], taps: Array) -> tuple[Value, Array]:
+        """Return each tap's share of a window, which differs near the borders, and the windows' mass."""
+        b, axes = self._b, tuple(window.axis for window in slides)
+        peak = mass.max(axes, keepdims=True)
+        relative = views.compact(np.nan_to_num(mass / peak))
+        shape = [dim if axis in axes else 1 for axis, dim in enumerate(mass.shape)]
+        weights = b.known(stacked(b, b.broadcast(b.constant(relative), shape), slides), "weights")
+        weights = weights * taps.reshape(-1, *[1] * mass.ndim)
+        return self._constant(np.nan_to_num(weights / weights.sum(0))), weights.sum(0) * peak
 
     def _slid(self, state: _State, slides: Sequence[Window], weights: Value) -> _State:
         b = self._b

@@ -83,7 +83,7 @@ def _brings_back(node: Value) -> bool:
             found = any(_is_power(x, -math.inf, 0) for x in node.inputs)
         case Affine():
             x, gain = node.inputs[0], abs(node.inputs[1].bounds)
-            is_small = gain.high <= _SMALL_GAIN and not isinstance(x.op, ops.Cast)  # scaled integers are exact already
+            is_small = gain.high <= _SMALL_GAIN and _is_total(x)
             found = is_small or (gain.low < 1 and (_is_power(x, 0, 1) or isinstance(x.op, ops.CumSum)))
         case ops.Reduce(ReduceFn.MEAN) | ops.Pool(ops.PoolFn.MEAN | ops.PoolFn.MEAN_WITH_PADS):
             found = _is_power(node.inputs[0], 1, math.inf)
@@ -99,6 +99,15 @@ def _is_power(x: Value, above: float, below: float) -> bool:
     if x.op == ops.Binary(BinaryFn.DIV) and x.inputs[0].data is not None:
         return above < -1 < below
     return isinstance(x.op, ops.Power) and above < x.op.exponent < below
+
+
+def _is_total(x: Value, depth: int = 2) -> bool:
+    """Tell a product or a long sum, which a small factor makes a mean of, from a box that is divided by a size."""
+    x = unmoved(x)
+    if x.op in (ops.Binary(BinaryFn.ADD), ops.Binary(BinaryFn.SUB)):
+        return depth > 0 and any(_is_total(term, depth - 1) for term in x.inputs)
+    sums = ops.Reduce | ops.MatMul | ops.Conv | ops.Pool | ops.Interpolate | ops.CumSum
+    return isinstance(x.op, sums) or x.op == ops.Binary(BinaryFn.MUL) or _is_power(x, 1, math.inf)
 
 
 def _unseen(graph: Graph, ends: set[Value]) -> set[Value]:
