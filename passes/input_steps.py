@@ -12,8 +12,7 @@ from typing import Any, Literal
 from ncc.compiler import ops
 from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import ModelError, UsageError, counted, printable
-from ncc.compiler.graph import DType, Graph, Port, PortType, Value
-from ncc.compiler.ops import BinaryFn
+from ncc.compiler.graph import DType, Graph, Port, PortType, Value, ancestors
 
 Layout = Literal["planar", "interleaved"]
 
@@ -201,25 +200,30 @@ def _check(port: Port, step: str, value: Any) -> None:
 
 
 def _only_cast_to_integers(graph: Graph) -> list[Port]:
-    """Return the float inputs that hold indices, as Keras's do before an Embedding. Its mask compares them too."""
-    outputs, casts = {port.value for port in graph.outputs}, {}
+    """Return the float inputs that are only cast, as Keras's ids are. Those that are looked up may be compared too."""
+    outputs = {port.value for port in graph.outputs}
     floats = {port.value: port for port in graph.inputs if port.value.dtype is DType.FLOAT}
-    sources = {value: value for value in floats}
+    sources, casts, compared = {value: value for value in floats}, dict[Value, Value](), set[Value]()
     for node in graph.nodes:
-        for operand in filter(sources.__contains__, node.inputs):
+        for source in {sources[x] for x in node.inputs if x in sources}:
             if node.op == ops.Cast(DType.INT):
-                casts[sources[operand]] = None
-            elif isinstance(node.op, ops.Reshape | ops.Transpose | ops.Slice) and node not in outputs:
-                sources[node] = sources[operand]
-            elif not _is_mask(node):
-                floats.pop(sources[operand], None)
-    return [floats[value] for value in casts if value in floats and value not in outputs]
+                casts[node] = source
+            elif node.dtype is DType.BOOL and all(x.data is not None and x.bounds.whole for x in node.inputs[1:]):
+                compared.add(source)
+            elif _commutes_with_cast(node) and node not in outputs:
+                sources[node] = source
+            else:
+                floats.pop(source, None)
+    indices = (node.inputs[1] for node in graph.nodes if casts and isinstance(node.op, ops.Gather))
+    ids = {casts.get(x) for x in ancestors(indices, lambda x: x.inputs if x.dtype is DType.INT else ())}
+    fitting = set(casts.values()) - outputs - (compared - ids)
+    return [port for value, port in floats.items() if value in fitting]
 
 
-def _is_mask(node: Value) -> bool:
-    """Tell whether the node asks which elements are a certain whole number."""
-    is_equality = node.op in (ops.Cast(DType.BOOL), ops.Binary(BinaryFn.EQUAL), ops.Binary(BinaryFn.NOT_EQUAL))
-    return is_equality and all(x.data is not None and x.bounds.whole for x in node.inputs[1:])
+def _commutes_with_cast(node: Value) -> bool:
+    if isinstance(node.op, ops.Clip):
+        return node.op.image(Bounds(whole=True)).whole
+    return isinstance(node.op, ops.Reshape | ops.Transpose | ops.Slice)
 
 
 def is_signed_picture(port: Port) -> bool:

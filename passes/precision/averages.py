@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -12,11 +11,10 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Shape, Value
-from ncc.compiler.numerics import FP16_MIN_NORMAL
-from ncc.compiler.ops import ReduceFn, UnaryFn
+from ncc.compiler.ops import ReduceFn
 from ncc.passes import views
 from ncc.passes.affine import Affine, terms
-from ncc.passes.precision.following import SATURATE, Rebuilder, is_move, stacked
+from ncc.passes.precision.following import SATURATE, Rebuilder, is_move, stacked, unit_of
 from ncc.passes.windows import Window, windows
 
 _MOST_STEPS = 16
@@ -144,7 +142,9 @@ class Covariances:
     def of(self, average: Average, x: Value, y: Value) -> Value:
         b, mass = self._b, np.ones(average.source.shape, np.float32)
         is_blur = any(isinstance(step.op, ops.Conv | ops.Pool) for step in average.steps)
-        first, second = (_Mean(self._unit(own) if is_blur else None, b.broadcast(own, mass.shape)) for own in (x, y))
+        first, second = (
+            _Mean(unit_of(b, own, _PEAK) if is_blur else None, b.broadcast(own, mass.shape)) for own in (x, y)
+        )
         state = _State(first, second)
         for step in average.steps:
             if isinstance(step.op, ops.Reduce):
@@ -158,12 +158,6 @@ class Covariances:
         if state.x.unit and state.y.unit:
             return b.mul(b.mul(b.emit(SATURATE, state.covariance), state.x.unit), state.y.unit)
         return state.covariance
-
-    def _unit(self, x: Value) -> Value:
-        """Return a scalar by which the products of deviations fill fp16's range."""
-        b = self._b
-        peak = b.reshape(b.reduce(ReduceFn.MAX, b.unary(UnaryFn.ABS, x), range(x.rank)), ())
-        return b.emit(ops.Clip(FP16_MIN_NORMAL, math.inf), b.emit(ops.Power(1 / _PEAK), peak))
 
     def _moved(self, state: _State, step: Value) -> _State:
         def move(x: Value) -> Value:

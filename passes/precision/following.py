@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Graph, Op, Value
-from ncc.compiler.numerics import FP16_MAX
+from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
+from ncc.compiler.ops import ReduceFn, UnaryFn
 from ncc.passes.rebuilding import rebuild
 from ncc.passes.windows import Window
 
@@ -79,3 +81,9 @@ def unmoved(x: Value) -> Value:
     while is_move(x):
         x = x.inputs[0]
     return x
+
+
+def unit_of(b: Builder, x: Value, peak: float) -> Value:
+    """Return the scalar that `x` is to be divided by, for its largest magnitude to be `peak`."""
+    largest = b.reduce(ReduceFn.MAX, b.unary(UnaryFn.ABS, x), range(x.rank), keep_dims=False)
+    return b.emit(ops.Clip(FP16_MIN_NORMAL, math.inf), b.emit(ops.Power(1 / peak), largest))

@@ -9,11 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from ncc.compiler import ops
 from ncc.compiler.graph import DType, Graph, Op, Value, ancestors
-from ncc.compiler.numerics import FEWEST_GRID_PLACES, FP16_MAX
+from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
 from ncc.passes.affine import ROUNDINGS, Affine
 from ncc.passes.driver import PassOptions
@@ -47,9 +45,7 @@ def _arithmetic_operands(node: Value) -> Sequence[Value]:
 def _adds_places(node: Value) -> bool:
     adds = isinstance(node.op, ops.Concat) or node.op in (ops.Binary(BinaryFn.ADD), ops.Binary(BinaryFn.SUB))
     addends = node.inputs[2:] if isinstance(node.op, Affine) else node.inputs if adds else ()
-    return node.dtype is DType.FLOAT and any(
-        x.data is not None and np.unique(x.data).size > FEWEST_GRID_PLACES for x in addends
-    )
+    return node.dtype is DType.FLOAT and any(x.data is not None and x.size > 1 for x in addends)
 
 
 class _Follower:

@@ -34,7 +34,7 @@ class Risk(Flag):
     NONE = 0
     OVERFLOW = auto()
     UNDERFLOW = auto()
-    VANISHING = auto()  # a probability or an epsilon that rounds to 0, which only a logarithm notices
+    VANISHING = auto()  # a gate or an epsilon that rounds to 0, which only a logarithm notices
 
 
 def find_region(graph: Graph) -> tuple[set[Value], set[Value]]:
@@ -79,6 +79,8 @@ def _brings_back(node: Value) -> bool:
             found = exponent < 1
         case ops.Binary(BinaryFn.DIV):
             found = True
+        case ops.Binary(BinaryFn.POW):
+            found = not is_exponential(node) and node.inputs[1].bounds.peak < 1
         case ops.Binary(BinaryFn.MUL):
             found = any(_is_power(x, -math.inf, 0) for x in node.inputs)
         case Affine():
@@ -136,9 +138,11 @@ def _can_follow(node: Value) -> bool:
         case ops.Reduce():
             return not _is_shifted_total(node)
         case ops.Binary(fn):
-            known = fn in _ARITHMETIC or is_exponential(node)
+            known = fn in _ARITHMETIC or (fn is BinaryFn.POW and node.inputs[0].bounds.low >= 0)
         case ops.Unary(fn):
             known = fn in (UnaryFn.RELU, UnaryFn.ABS, UnaryFn.SIGN) or is_exponential(node)
+        case ops.TopK() | ops.LeakyRelu():
+            return True
         case ops.Power(exponent=exponent):
             known = exponent != 0
         case op:
@@ -205,7 +209,9 @@ def _own_risk(node: Value) -> Risk:
             return both
         case ops.Unary(UnaryFn.EXP) | ops.Reduce(ReduceFn.PROD):
             return both
-        case ops.Unary(UnaryFn.SIGMOID) | ops.Softmax():
+        case ops.Softmax():
+            return Risk.UNDERFLOW
+        case ops.Unary(UnaryFn.SIGMOID):
             return Risk.VANISHING
         case ops.Power(scale, bias, exponent):
             return _gain_risk(abs(scale), abs(bias)) | (Risk.NONE if 0 < exponent < 1 else both)
@@ -243,6 +249,8 @@ def _magnifies_underflow(end: Value) -> bool:
             return base.low < _SAFE_FLOOR and (exponent < 0 or base.high < 1)
         case ops.Binary(BinaryFn.DIV) | ops.Unary(UnaryFn.LOG):
             return abs(end.inputs[-1].bounds).low < _SAFE_FLOOR
+        case ops.Binary(BinaryFn.POW):
+            return True
         case ops.Binary(BinaryFn.MUL) | Affine():
             return any(isinstance(views.unshaped(x).op, ops.Power | ops.Binary) for x in end.inputs)
     return False

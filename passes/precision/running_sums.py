@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from ncc.compiler import ops
-from ncc.compiler.graph import Array, DType, Graph, Shape, Value
-from ncc.compiler.numerics import FP16_MIN_NORMAL
-from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+from ncc.compiler.graph import Array, DType, Graph, Shape, Value, ancestors
+from ncc.compiler.ops import BinaryFn, UnaryFn
 from ncc.passes.affine import Affine, affine, scalar
 from ncc.passes.driver import PassOptions
-from ncc.passes.precision.following import Rebuilder, is_move
+from ncc.passes.precision.following import Rebuilder, is_move, unit_of
 from ncc.passes.windows import check_table
 
 _MOST_STEP_BITS = 15
@@ -193,27 +191,23 @@ def _means(b: Rebuilder, x: Value, axis: int, span: Array, width: int) -> Value:
 
 
 def _in_fixed_point(b: Rebuilder, difference: Value) -> Value | None:
-    """Windows whose ends are known only at run time. In integers, running sums have no error."""
-    (table, late), (other, early) = map(_moves_into, difference.inputs)
-    if table is not other or not isinstance(table.op, ops.CumSum):
+    """Windows of any other kind, such as those with ends that are computed. In integers, running sums have no error."""
+
+    def moved_operands(node: Value) -> Sequence[Value]:
+        if node is difference or isinstance(node.op, ops.Concat):
+            return node.inputs
+        return node.inputs[:1] if is_move(node) or (isinstance(node.op, ops.Pad) and not node.op.value) else ()
+
+    steps = ancestors([difference], moved_operands)
+    table, *others = [node for node in steps if not moved_operands(node) and scalar(node) != 0]
+    if others or not isinstance(table.op, ops.CumSum):
         return None
     x = b.copy_of(table.inputs[0])
-    steps = 2.0 ** min(_MOST_STEP_BITS, 30 - x.shape[table.op.axis].bit_length())
-    peak = b.reshape(b.reduce(ReduceFn.MAX, b.unary(UnaryFn.ABS, x), range(x.rank)), ())
-    unit = b.emit(ops.Clip(FP16_MIN_NORMAL, math.inf), peak)
-    sums = b.emit(table.op, b.cast(b.unary(UnaryFn.ROUND, b.mul(b.div(x, unit), steps)), DType.INT))
-
-    def move(y: Value, node: Value) -> Value:
-        assert node.op is not None
-        return b.emit(node.op, y, *map(b.copy_of, node.inputs[1:]))
-
-    counted = b.cast(b.sub(reduce(move, late, sums), reduce(move, early, sums)), DType.FLOAT)
-    return b.mul(affine(b, counted, 1 / steps), unit)
-
-
-def _moves_into(x: Value) -> tuple[Value, list[Value]]:
-    moves: list[Value] = []
-    while is_move(x) or (isinstance(x.op, ops.Pad) and not x.op.value):
-        moves.insert(0, x)
-        x = x.inputs[0]
-    return x, moves
+    one, unit = 2.0 ** min(_MOST_STEP_BITS, 30 - x.shape[table.op.axis].bit_length()), unit_of(b, x, 1)
+    counts = {table: b.emit(table.op, b.cast(b.unary(UnaryFn.ROUND, b.mul(b.div(x, unit), one)), DType.INT))}
+    for node in steps:
+        if node.data is not None:
+            counts[node] = b.cast(node, DType.INT)
+        elif node.op and node is not table:
+            counts[node] = b.emit(node.op, *(counts.get(y) or b.copy_of(y) for y in node.inputs))
+    return b.mul(affine(b, b.cast(counts[difference], DType.FLOAT), 1 / one), unit)

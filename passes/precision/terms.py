@@ -16,7 +16,7 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.graph import Value
+from ncc.compiler.graph import Shape, Value
 from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes.affine import scalar
@@ -187,6 +187,16 @@ def combined(b: Builder, fn: BinaryFn, terms: Sequence[Term], by: BinaryFn = Bin
     """Return the sum, maximum or minimum of any terms, in units of the one whose magnitude `by` picks."""
     unit = _unit_near(b, reduce(partial(b.binary, by), [_rough_log(b, term) for term in terms]))
     return term_of(b, reduce(partial(b.binary, fn), [value_of(b, term / unit) for term in terms])) * unit
+
+
+def least(b: Builder, term: Term, shape: Shape, axes: Sequence[int]) -> Term:
+    """Return the minimum over `axes` of a term that is not negative."""
+
+    def minimum(x: Value) -> Value:
+        return b.reduce(ReduceFn.MIN, b.broadcast(x, shape), axes)
+
+    unit = _unit_near(b, minimum(_rough_log(b, term)))
+    return term_of(b, minimum(value_of(b, term / unit))) * unit
 
 
 def total(b: Builder, terms: Sequence[Term]) -> Term:

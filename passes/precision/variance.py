@@ -18,6 +18,7 @@ from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import PassOptions
 from ncc.passes.precision.averages import Average, Covariances, averages_into, is_averaging, is_step
 from ncc.passes.precision.following import Rebuilder
+from ncc.passes.precision.levels import subtracts_product, without_levels
 
 _Polynomial = dict[tuple[Value, ...], Array]  # the constant factor of each product of at most two tensors
 _SUMS = (ops.Binary(BinaryFn.ADD), ops.Binary(BinaryFn.SUB))
@@ -36,12 +37,17 @@ class _Moment(NamedTuple):
 
 
 def subtract_means_first(graph: Graph, options: PassOptions) -> Graph:
-    candidates = _sums_of_moments(graph)
-    if not candidates:
+    candidates, others = _sums_of_moments(graph), set(filter(subtracts_product, graph.nodes))
+    if not candidates and not others:
         return graph
     b = Rebuilder()
     covariances = Covariances(b)
-    return b.rebuild(graph, lambda node: _centred(b, covariances, node) if node in candidates else None)
+
+    def visit(node: Value) -> Value | None:
+        exact = _centred(b, covariances, node) if node in candidates else None
+        return exact or (without_levels(b, node) if node in others else None)
+
+    return b.rebuild(graph, visit)
 
 
 def _sums_of_moments(graph: Graph) -> set[Value]:

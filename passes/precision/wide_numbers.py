@@ -14,12 +14,13 @@ from ncc.passes.affine import Affine, scalar
 from ncc.passes.driver import PassOptions
 from ncc.passes.precision import terms
 from ncc.passes.precision.following import Rebuilder, is_move, moved, stacked, unmoved
-from ncc.passes.precision.regions import filter_gain, find_region, is_logarithm
+from ncc.passes.precision.regions import filter_gain, find_region, is_exponential, is_logarithm
 from ncc.passes.precision.terms import Term
-from ncc.passes.windows import windows
+from ncc.passes.windows import pad_axes, windows
 
 _PEAK = 2.0**10  # of what is summed, which leaves room both for the sum and for its small terms
 _LARGEST_SUM = 2.0**14
+_NO_EXPONENT = -1000.0  # of a padding of zeros
 _MOST_FACTORS = 6
 _MOST_TAPS = 49
 _LIMB = 40_000  # a 32-bit integer's quotient by it, and the rest, both fit fp16
@@ -78,6 +79,8 @@ class _Follower:
             case ops.Power(scale, bias, exponent):
                 base = terms.total(b, [*self._scaled(self._sum(x), Term(scale)), Term(bias)])
                 return [(terms.magnitude(b, base) if exponent % 1 else base) ** exponent]
+            case ops.Binary(BinaryFn.POW) if not is_exponential(node):
+                return [Term(exponents={b.mul(terms.log_of(b, self._term(x)), b.copy_of(others[0])): 1})]
             case ops.Binary(BinaryFn.POW):
                 return [Term(exponents={b.copy_of(others[0]): math.log(x.bounds.low)})]
             case ops.Binary(fn):
@@ -105,6 +108,8 @@ class _Follower:
                 return [self._picked(node.inputs, lambda parts: b.concat(parts, axis))]
             case ops.Reduce(ReduceFn.PROD, axes):
                 return [self._multiplied(x, axes)]
+            case ops.Reduce(ReduceFn.MIN, axes) if x.bounds.low >= 0:
+                return [terms.least(b, self._term(x), x.shape, axes)]
             case ops.Reduce(fn, axes):
                 return [self._reduced(self._term(x), x, fn, axes)]
         return [term.mapped(partial(moved, b, node)) for term in self._sum(x)] if is_move(node) else self._linear(node)
@@ -197,18 +202,34 @@ class _Follower:
                 math.prod(kernel) <= _MOST_TAPS and self._term(x).exponents
             ):
                 return [self._pooled(x, op)]
+            case ops.CumSum(axis) if self._term(x).exponents:
+                return [self._scanned(x, axis)]
+            case ops.TopK(axis):
+                return [self._through(self._term(x), x, [axis], lambda y: b.emit(op, y))]
+            case ops.LeakyRelu():
+                return [self._through(self._term(x), x, [], lambda y: b.emit(op, y))]
             case ops.CumSum(axis):
                 peak = max(_LARGEST_SUM / x.shape[axis], 1)
                 return [self._through(self._term(x), x, [axis], lambda y: b.emit(op, y), peak)]
         axes = [table.axis for table in op.tables] if isinstance(op, ops.Interpolate) else list(range(2, x.rank))
         return [self._through(self._term(x), x, axes, lambda y: b.emit(op, y))]
 
+    def _scanned(self, x: Value, axis: int) -> Term:
+        """Add what lies 1, 2, 4 and so on places earlier, so that each running sum of exponentials has its own unit."""
+        b, term = self.b, self._term(x)
+        for distance in (2**power for power in range((x.shape[axis] - 1).bit_length())):
+            mantissa, exponent = (b.broadcast(part, x.shape) for part in terms.split(b, term))
+            shift = {axis: (distance, -distance)}
+            earlier = terms.joined(pad_axes(b, mantissa, shift), pad_axes(b, exponent, shift, _NO_EXPONENT))
+            term = terms.total(b, [terms.joined(mantissa, exponent), earlier])
+        return term
+
     def _pooled(self, x: Value, op: ops.Pool) -> Term:
         """Exponentials differ too much for one unit a plane, so each window gets its own."""
         b, slides = self.b, windows(op, x, op.kernel)
         mantissa, exponent = (b.broadcast(part, x.shape) for part in terms.split(b, self._term(x)))
         taps = stacked(b, mantissa, slides)
-        total = self._reduced(terms.joined(taps, stacked(b, exponent, slides, -_LARGEST_SUM)), taps, ReduceFn.SUM, [0])
+        total = self._reduced(terms.joined(taps, stacked(b, exponent, slides, _NO_EXPONENT)), taps, ReduceFn.SUM, [0])
         count = op.real_elements(x.shape) if op.fn is ops.PoolFn.MEAN else float(taps.shape[0])
         return total.mapped(lambda y: b.reshape(y, y.shape[-x.rank :])) / terms.term_of(b, b.constant(count))
 

@@ -101,8 +101,9 @@ def test_check_and_calibration_take_sixteen_bit_samples(tmp_path):
 
 
 def test_ids_in_floats_get_an_integer_port_though_a_mask_reads_them():
-    text = """test (float[2,2] ids) => (int64[] y, bool[] padding) <float zero = {0}> {
-        turned = Transpose(ids) y = Cast<to=7>(turned) padding = Equal(ids, zero) }"""
+    text = """test (float[2,2] ids) => (int64[] y, bool[] padding, float[] z) <float zero = {0}, float[1] table = {5}> {
+        turned = Transpose(ids) y = Cast<to=7>(turned) padding = Equal(ids, zero)
+        none = Sub(y, y) z = Gather(table, none) }"""
     outputs = infer(compiled(text), np.float32([[0, 70001], [2049.5, -3.5]]))
     assert (outputs["y"].tolist(), outputs["padding"].tolist()) == ([[0, 2049], [70001, -3]], [[1, 0], [0, 0]])
 

@@ -19,10 +19,10 @@ from ncc.compiler.frontends.recipes.masked_rows import across_rows, common_rows,
 from ncc.compiler.frontends.recipes.shapes import split_by
 from ncc.compiler.frontends.recipes.windows import Window
 from ncc.compiler.graph import DType, Shape, Value, ancestors
-from ncc.compiler.numerics import FEWEST_GRID_PLACES
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 
 _KEEPING_APART = (ops.Binary, ops.Clip, ops.Concat, ops.Gather, ops.Reshape, ops.Slice, ops.Tile, ops.Transpose)
+_MOST_AXES = 3  # a constant with no more numbers than this moves all points alike, and is no grid
 _LONGEST_AXIS = 1024  # beyond it, fp16 has no positions between two pixels
 
 # For each neighbour, its weight as a polynomial in the position's fraction, highest power first.
@@ -75,7 +75,7 @@ def _has_fixed_part(position: Value) -> bool:
 
     sums = (x for x in ancestors([position], operands) if x.op in (ops.Binary(BinaryFn.ADD), ops.Binary(BinaryFn.SUB)))
     addends = (x.data for total in sums for x in total.inputs if x.data is not None)
-    return position.data is not None or any(np.unique(data).size > FEWEST_GRID_PLACES for data in addends)
+    return position.data is not None or any(np.unique(data).size > _MOST_AXES for data in addends)
 
 
 def sample(b: Builder, x: Value, pictures: Value, axes: Sequence[Neighbours], fn: ReduceFn = ReduceFn.SUM) -> Value:

@@ -46,6 +46,9 @@ MEANS = {
     "not separable": lambda x: blur(x, DISC),
     "sums": lambda x: blur(x, np.ones((3, 3))) / 9,
     "running sums": lambda x: ((c := x.CumSum(3)).cut(3, 5) - c.cut(3, 0, -5)) / 5,
+    "across channels": lambda x: x.Conv(np.full((1, 2, 3, 3), 1 / 18)),
+    "by a matrix": lambda x: x @ np.kron(np.eye(4), np.full((4, 1), 0.25)),
+    "shifted copies": lambda x: (x.cut(3, 2) + x.cut(3, 1, -1) + x.cut(3, 0, -2)) / 3,
     "whole planes": lambda x: x.sum(2, 3) / 192,
 }
 FLAT = [whole(192, 208, 1, 2, 12, 16, seed=seed) for seed in (1, 2)]

@@ -27,6 +27,8 @@ POWERS = {
     "guarded quotient": lambda a, b: (a * b).sum(1) / (d := (b * b).sum(1)).Equal(0.0).Where(1.0, d),
     "share of the peak": lambda a, b: a * a / (a * a).ReduceMax([1]),
     "geometric mean": lambda a, b: a.Abs().cut(1, 0, 8).ReduceProd([1]) ** 0.125,
+    "extremes": lambda a, b: (a**3).LeakyRelu().ReduceMin([0]).Abs() ** (1 / 3) + (a * a).ReduceMin([1]).Sqrt(),
+    "a power for each column": lambda a, b: (a.Abs() ** (p := np.linspace(2, 3, 32))).mean(0) ** (1 / p),
     "running share": lambda a, b: (a * a * b * b).CumSum(1) / (a * a * b * b).sum(1),
 }
 
@@ -81,6 +83,9 @@ EXPONENTIALS = {
     "clipped probabilities": lambda x, m: x.Softmax().Transpose().Clip(1e-10, 1 - 1e-7).Log(),
     "entropy": lambda x, m: (x.Softmax() * x.Softmax().Log()).sum(1),
     "log of both sides of a sigmoid": lambda x, m: (x / 2).Sigmoid().Log() + (1 - (x / 4).Sigmoid()).Log(),
+    "running log-sum-exp": lambda x, m: x.Exp().CumSum(1).Log(),
+    "least likely": lambda x, m: x.Softmax().ReduceMin([1]).Log(),
+    "normalised again": lambda x, m: (p := x.Softmax()) / p.sum(0),
     "epsilon below fp16": lambda x, m: (x.Relu() + 1e-10).Log(),
     "gain by channel": lambda x, m: (x.Abs() * np.logspace(0, 8, 40) + 1).Log(),
     "tiny gain": lambda x, m: (x.Abs() * 1e-9).Log(),
