@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ncc.backends.myriad.cost.prices import prices_for
+from ncc.backends.myriad.format import DataType
 from ncc.backends.myriad.targets import Target, resolve_target
 from ncc.compiler.errors import UsageError, printable
 from ncc.compiler.frontends.request import ImportRequest
@@ -39,6 +40,8 @@ class Options:
         target = resolve_target(
             given.get("target", "ncs2"), *(given.get(keyword) for keyword in ("shaves", "slices", "streams", "memory"))
         )
+        if "output_type" in given and (DataType.S32, DataType.U8) not in target.chip.format.conversions:
+            raise UsageError(f"--target {target.name} has no stage that writes bytes, so it takes no --output-type u8")
         passes = PassOptions(prices_for(target), upsample_by_pad_add=_lowers_upsample(given))
         pixels = _with_preset(given, target)
         order, resize = pixels.get("input_order"), pixels.get("resize")

@@ -5,7 +5,7 @@ import pytest
 
 import ncc
 from ncc.cli import main
-from ncc.compiler.errors import InputError, ModelError
+from ncc.compiler.errors import InputError, ModelError, UsageError
 from ncc.runtime import Device
 from tests.compiler.frontends.onnx.models import parsed
 
@@ -113,13 +113,14 @@ def test_a_float_that_is_also_computed_on_keeps_its_port():
     assert blob.inputs[0].dtype == np.float16
 
 
-@pytest.mark.parametrize("target", ["ncs2", "ncs"])
-def test_bytes_leave_as_bytes(target):
+def test_bytes_leave_as_bytes():
     text = """test (float[1,3,2,5] x) => (uint8[] y, float[] z) <float low = {0}, float high = {255}> {
         z = Clip(x, low, high) y = Cast<to=2>(z) }"""
     x = RNG.integers(-40, 300, (1, 3, 2, 5))
-    outputs = infer(compiled(text, output_type="u8", target=target), x)
+    outputs = infer(compiled(text, output_type="u8"), x)
     np.testing.assert_array_equal(outputs["y"], x.clip(0, 255).astype(np.uint8), strict=True)
     assert outputs["z"].dtype == np.float32
     with pytest.raises(ModelError, match="'z' may hold others"):
         compiled(text, output_type={"z": "u8"})
+    with pytest.raises(UsageError, match="ncs has no stage that writes bytes"):
+        compiled(text, output_type="u8", target="ncs")
