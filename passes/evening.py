@@ -15,7 +15,7 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, Graph, Op, Value
 from ncc.compiler.probe import filter_rows
-from ncc.passes.affine import Affine, affine, terms
+from ncc.passes.affine import Affine, terms
 from ncc.passes.driver import PassOptions
 from ncc.passes.kernels import parameters
 from ncc.passes.rebuilding import rebuild
@@ -64,7 +64,7 @@ def even_channels(graph: Graph, options: PassOptions) -> Graph:
         constants = b.constant(kernel * factors[:, None, None, None]), b.constant(bias * factors)
         evened = b.emit(node.op, x, *constants)
         if not readers.commute:
-            return affine(b, evened, 1 / factors.reshape(1, -1, 1, 1))
+            return b.mul(evened, 1 / factors.reshape(1, -1, 1, 1))  # no `Affine`, which would be folded back
         for conv, first in readers.convs:
             undone = input_factors.setdefault(conv, np.ones(conv.inputs[0].shape[1], np.float32))
             undone[first : first + len(factors)] /= factors

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ncc.compiler import ops
@@ -9,6 +11,8 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, Value
 
 _MOST_ONES = 1 << 18  # they are stored in the blob
+
+_MOST_SIZE_RATIO = 64
 
 
 def parameters(conv: Value) -> tuple[Array, Array]:
@@ -49,3 +53,9 @@ def ones_channel(b: Builder, x: Value) -> Value:
 def bias_as_channel(kernel: Array, bias: Array) -> tuple[Array, Array]:
     """Make a pointwise bias the weight of a last channel of ones. Zero padding of the input then gives zeros."""
     return np.hstack([kernel, bias.reshape(-1, 1, 1, 1)]), np.zeros_like(bias)
+
+
+def are_alike_in_size(kernels: Iterable[Array]) -> bool:
+    """Tell whether kernels can share a layer, where one power of two scales them all and must lose none."""
+    peaks = [np.abs(kernel).max() for kernel in kernels]
+    return bool(max(peaks) <= _MOST_SIZE_RATIO * min(peaks))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +12,7 @@ from ncc.compiler.graph import Graph, Value
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 from ncc.passes.fp16 import fits
 from ncc.passes.kernels import (
+    are_alike_in_size,
     bias_as_channel,
     can_add_ones,
     dense_kernel,
@@ -24,7 +24,6 @@ from ncc.passes.kernels import (
 from ncc.passes.prices import Prices, price_of_conv
 
 _MOST_MERGED_WEIGHTS = 1 << 20  # beyond this the stage saved is nothing beside the layer, and the copy is slow
-_MOST_SIZE_RATIO = 64
 _MOST_MERGED_ELEMENTS = 1 << 18  # a larger result would crowd its readers out of on-chip memory
 
 
@@ -105,7 +104,7 @@ def merge_joined_convs(b: Rewriter, op: ops.Concat, *parts: Value) -> Value | No
     together = b.prices.convolution(b.node.size // outputs, inputs, outputs, math.prod(size))
     if top >= size[0] or left >= size[1] or together >= sum(price_of_conv(b.prices, part) for part in parts):
         return None
-    if not _are_alike_in_size(parts):
+    if not are_alike_in_size(parameters(part)[0] for part in parts):
         return None
     widths = ((0, 0), (0, 0), (top, size[0] - top - 1), (left, size[1] - left - 1))
     kernels, biases = zip(*map(parameters, parts))
@@ -153,19 +152,13 @@ def _has_long_tail(conv: Value, graph: Graph) -> bool:
     )
 
 
-def _are_alike_in_size(convs: Sequence[Value]) -> bool:
-    """One power of two will scale all their weights, and must lose none of them."""
-    peaks = [np.abs(parameters(conv)[0]).max() for conv in convs]
-    return bool(max(peaks) <= _MOST_SIZE_RATIO * min(peaks))
-
-
 def _pays(family: list[Value], prices: Prices) -> bool:
     weights = family[0].inputs[1]
     outputs, elements = sum(member.shape[1] for member in family), sum(member.size for member in family)
     taps = math.prod(weights.shape[2:])
     if elements > _MOST_MERGED_ELEMENTS or outputs * weights.shape[1] * taps > _MOST_MERGED_WEIGHTS:
         return False
-    if not _are_alike_in_size(family):
+    if not are_alike_in_size(parameters(member)[0] for member in family):
         return False
     together = prices.convolution(elements // outputs, weights.shape[1], outputs, taps)
     return together < sum(price_of_conv(prices, member) for member in family)

@@ -67,7 +67,7 @@ def test_even_layers_gains_that_stay_and_dead_channels_are_left(gains, next_gain
     assert evened(before).nodes == before.nodes
 
 
-@pytest.mark.parametrize(("next_gains", "expected"), [(None, ["Affine"]), (1, [])], ids=["magnified", "negligible"])
+@pytest.mark.parametrize(("next_gains", "expected"), [(None, ["MUL"]), (1, [])], ids=["magnified", "negligible"])
 def test_a_faint_channel_before_a_curve_gets_a_stage_only_if_it_matters(next_gains, expected):
     m = Model()
     before = m.finish(pair(m, np.r_[np.ones(7), 1e-4], lambda m, x: m.emit(ops.Swish(), x), next_gains))

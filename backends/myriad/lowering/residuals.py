@@ -13,7 +13,7 @@ from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.kernels import is_mixer, parameters
+from ncc.passes.kernels import are_alike_in_size, is_mixer, parameters
 from ncc.passes.prices import price_of_conv
 
 
@@ -50,6 +50,8 @@ def add_inside_conv(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> V
         return None
     if more_weights is None:
         more_weights = np.eye(outputs, dtype=np.float32)[:, :, None, None]
+    if not are_alike_in_size([weights, more_weights]):
+        return None
     assert isinstance(conv.op, ops.Conv)
     b.credit(conv)
     kernel = b.constant(np.hstack([weights, more_weights]))
