@@ -61,15 +61,10 @@ def _guessed(graph: Graph, evidence: Evidence) -> tuple[Graph, Room]:
     expects_less = training is not None and training.is_credible and training.peak < _RAW_PIXELS.high / _CLEARLY_SMALLER
     largest = max((peak for value, peak in peaks.items() if isinstance(value.op, ops.Conv)), default=0)
     if len(unknown) > 1 or largest < (FP16_MAX if expects_less else _IMPOSSIBLE_SUM):
-        slack = 0 if all(map(_has_colours, unknown)) else _slack(graph)
-        return rescaled, partial(_room_for_pixels, peaks=peaks, expects_less=expects_less, slack=slack)
+        return rescaled, partial(_room_for_pixels, peaks=peaks, expects_less=expects_less, slack=_slack(graph))
     peak = min(training.peak, _RAW_PIXELS.high) if training else _NORMALISED_PEAK
     rescaled, peaks = assuming(Bounds(-peak, peak))
     return rescaled, partial(_room, peaks=peaks)
-
-
-def _has_colours(x: Value) -> bool:
-    return x.rank == 4 and 3 in (x.shape[1], x.shape[3]) and sorted(x.shape)[-2] > 3
 
 
 def _slack(graph: Graph) -> int:
@@ -121,7 +116,7 @@ def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool, slack: int)
     """Scale no further than an input of about 1 needs, since one may also be a depth in millimetres.
 
     Long sums lose most on the engine. Where even raw pixels are unlikely, they get most of the room to spare.
-    A measurement, unlike a colour, often passes 255, and up to `slack` bits are given up for it.
+    Up to `slack` more bits are given up to make room for measurements, such as sound or 12-bit pixels.
     """
     products = math.log2(math.prod(layer.inputs[1].shape[1:]) / _FEW_PRODUCTS)
     room = _room(layer, peaks)
@@ -129,8 +124,8 @@ def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool, slack: int)
         return max(room, min(_room(layer, peaks, _MOST_UNLIKELY_SUM), _clipped(products + 1)))
     if not peaks[layer]:
         return room
-    needed = _clipped(products + math.log2(_USUAL_PEAK) - math.log2(peaks[layer]))
-    return min(room, needed, max(needed - slack, _room(layer, peaks, _MOST_SUM_IF_MEASURED)))
+    needed = products + math.log2(_USUAL_PEAK) - math.log2(peaks[layer])
+    return min(room, _clipped(needed), max(_clipped(needed - slack), _room(layer, peaks, _MOST_SUM_IF_MEASURED)))
 
 
 def _clipped(shift: float) -> int:

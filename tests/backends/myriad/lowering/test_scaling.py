@@ -98,11 +98,28 @@ def test_a_small_matrix_takes_coordinates_in_the_thousands():
     assert error(graph, RNG.uniform(0, 16_000, (40, 6))) < 0.002
 
 
-def test_a_small_network_takes_a_depth_map_in_millimetres():
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_small_network_takes_a_map_in_millimetres(channels):
     net = Net()
-    graph = net.graph(chain(net, net.feed(1, 1, 24, 24), 3))
-    assert error(graph, PIXELS["ramp"][:, :1] * 40) < 0.002
-    assert error(graph, UNIT[:, :1], COARSE_ENGINE) < 0.015
+    graph = net.graph(chain(net, net.feed(1, channels, 24, 24), 3))
+    assert error(graph, PIXELS["ramp"][:, :channels] * 40) < 0.002
+    assert error(graph, UNIT[:, :channels], COARSE_ENGINE) < 0.015
+
+
+def test_a_faint_output_beside_a_strong_one_keeps_its_weights():
+    net, units = Net(), np.float32([1e-4, 1, 3000, 2e-4]).reshape(1, 4, 1, 1)
+    graph = net.graph(net.slice(net.mul(net.conv(net.feed(*SHAPE), 4), units), 1, 0, None, 3))
+    assert error(graph, UNIT) < 0.005
+
+
+def test_summed_branches_may_read_different_units():
+    def branch(x, unit):
+        return net.emit(ops.Conv(), x, net.constant(net.numbers((16, 3, 1, 1), 0.5) / unit), net.zeros((16,)))
+
+    net = Net()
+    colour, depth = (net.emit(ops.RELU, net.slice(x, 1, at, at + 3)) for x in [net.feed(1, 6, 24, 24)] for at in (0, 3))
+    graph = net.graph(net.add(branch(colour, 0.01), branch(depth, 10_000)))
+    assert error(graph, np.concatenate([UNIT * 0.01, UNIT[:, ::-1] * 10_000], 1)) < 0.005
 
 
 @pytest.mark.parametrize("target", ["ncs2", "ncs"])
