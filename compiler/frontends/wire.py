@@ -43,6 +43,8 @@ def fields(data: bytes, start: int, stop: int) -> Iterator[Field]:
 
 def varint(data: bytes, start: int) -> tuple[int, int]:
     """Return a number and where it ends, which is past the end of the data if it is cut off."""
+    if start < len(data) and data[start] < 0x80:  # as nearly all are
+        return data[start], start + 1
     value = 0
     for position in range(start, start + 10):
         if position >= len(data):

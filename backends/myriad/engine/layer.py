@@ -76,10 +76,12 @@ class EngineLayer(Layer):
             any(kernel.vectors for kernel in kernels)
             or any(2 * view.data_bytes > BAND_BYTES for view in self._operands),
         )
-        self.gains_by_pairs = bool(tail) and output.size >= _LEAST_PAIRED_ELEMENTS
         self._has_host_after = False
         self._costs: dict[tuple[int, Pace, bool], Cost] = {}
         self._tiler = tiler(self.geometry)
+        self._engine_seconds = self._tiler.blocks[0].pixel_seconds * self.rows * output.shape[3]
+        self._tail_seconds = self._tail.element_seconds * output.size
+        self.tail_share = self._tail_seconds / self._engine_seconds * (output.size >= _LEAST_PAIRED_ELEMENTS)
         self._most_output_bytes = most_output_bytes(target.slices)
         self._data_bytes = target.cmx_bytes - SLICE_BYTES * self.shaves
         # Spare lanes could reach into the result where both lie in one concatenation.
@@ -109,11 +111,9 @@ class EngineLayer(Layer):
         block, columns = self._tiler.blocks[0], self.output.shape[3]
         junk_rows = self.geometry.rows.typical_cut(1).made - 1
         each = min(block.tile_seconds for block in self._tiler.blocks) + block.pixel_seconds * columns * junk_rows
-        tail = (
-            sum(YARDSTICK.element_seconds(code) for code in self._tail.codes) * self.output.size / max(self.shaves, 1)
-        )
-        once = block.pixel_seconds * self.rows * columns
-        return (once, each) if once > tail else (tail, YARDSTICK.alone(SoftwareWork(Code.COPY, 0)))
+        if self._engine_seconds > self._tail_seconds:
+            return self._engine_seconds, each
+        return self._tail_seconds, YARDSTICK.alone(SoftwareWork(Code.COPY, 0))
 
     def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
         """Bands of many heights are asked about. Tiles are searched for at powers of two, and the rest interpolated."""

@@ -20,6 +20,7 @@ from ncc.compiler.numerics import ceil_div
 _NARROWINGS = (1, 2, 4, 16, 256)  # divisors of the widest tile, tried in turn
 _WORTH_NARROWING = 1.3  # times the seconds that unlimited room would allow
 _LAST_NARROWING_FOR_SPEED = 4  # those after it serve only to make a tile fit
+_WORTH_A_LOOK = 1.02  # a split whose best case gains less than this is passed over
 _STAGE_SECONDS = YARDSTICK.stage_seconds + YARDSTICK.engine_start_seconds
 
 
@@ -31,6 +32,10 @@ class Tail(NamedTuple):
     ends_in_activation: bool = False  # which needs whole planes, or short ones
     needs_rows: bool = False  # it takes two more copies, unless the tile covers whole rows
     meets_ddr: bool = False  # it has an operand there, and so gets in the way of the engine's own reading
+
+    @property
+    def element_seconds(self) -> float:
+        return sum(map(YARDSTICK.element_seconds, self.codes)) / max(self.shaves, 1)
 
 
 class Surroundings(NamedTuple):
@@ -138,11 +143,14 @@ class Tiler:
 
     def _search(self, rows: int, around: Surroundings) -> Tiling:
         pixels = rows * self._geometry.columns.outputs
+        tail_seconds = around.tail.element_seconds * pixels * self._geometry.outputs
+        tail_start = len(around.tail.codes) * YARDSTICK.alone(SoftwareWork(Code.COPY, 0))
         best: Tiling | None = None
         misfits: list[Tiling] = []
         for narrowing in _NARROWINGS:
             for block in self.blocks:
-                if best and block.pixel_seconds * pixels + block.tile_seconds >= best.merit:
+                least = max(block.pixel_seconds * pixels + block.tile_seconds, tail_seconds + block.stages * tail_start)
+                if best and least * _WORTH_A_LOOK >= best.merit:
                     continue
                 splits = self._column_splits(block, narrowing)
                 if narrowing == 1 and (strips := self._strips(rows, around, block)):

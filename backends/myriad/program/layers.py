@@ -96,7 +96,7 @@ class Layer:
     shaves: int  # CMX slices that it destroys
     rows: int = 1
     output_axis: int = ROW_AXIS
-    gains_by_pairs = False  # it has SHAVE work that another band could hide
+    tail_share: float = 0  # its SHAVE work that another band could hide, over its work on the engine
 
     @property
     def views(self) -> tuple[View, ...]:

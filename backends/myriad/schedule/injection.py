@@ -11,11 +11,9 @@ from typing import NamedTuple
 
 from ncc.backends.myriad.cost.formula import YARDSTICK
 from ncc.backends.myriad.format import SPECS, Code, ShaveClass
-from ncc.backends.myriad.schedule.jobs import Job, Order, order_of
+from ncc.backends.myriad.schedule.jobs import REACH, Job, Order
 from ncc.backends.myriad.schedule.occupancy import Occupancy
 from ncc.backends.myriad.targets import Target
-
-_REACH = 12  # how far a job may run ahead of its turn
 
 
 class Slot(NamedTuple):
@@ -33,9 +31,9 @@ class Slot(NamedTuple):
         return (self.guest or self.host).shaves
 
 
-def inject(jobs: Sequence[Job], target: Target, cmx_bytes: Sequence[int]) -> list[Slot]:
+def inject(jobs: Sequence[Job], order: Order, target: Target, cmx_bytes: Sequence[int]) -> list[Slot]:
     """`cmx_bytes` is what data and SHAVEs may take together during each layer."""
-    pairing = _Pairing(jobs, order_of(jobs, _REACH), Occupancy(jobs, cmx_bytes), target)
+    pairing = _Pairing(jobs, order, Occupancy(jobs, cmx_bytes), target)
     return _with_each_kind_listed(pairing.run())
 
 
@@ -75,7 +73,7 @@ class _Pairing:
         while window or reached < len(self._jobs):
             # A stage that takes all SHAVEs destroys most of CMX, so nothing passes it.
             while reached < len(self._jobs) and not (
-                window and (reached - window[0] > _REACH or self._is_barrier[reached] or self._is_barrier[window[0]])
+                window and (reached - window[0] > REACH or self._is_barrier[reached] or self._is_barrier[window[0]])
             ):
                 window.append(reached)
                 reached += 1

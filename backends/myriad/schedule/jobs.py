@@ -13,6 +13,8 @@ from ncc.backends.myriad.program.steps import Step, least_shaves, takes_all_shav
 from ncc.backends.myriad.program.views import ROW_ALIGNMENT, Storage, View
 from ncc.backends.myriad.targets import Target
 
+REACH = 12  # how far a job may run ahead of its turn
+
 
 class Job(NamedTuple):
     """A step, and what pairing needs to know about it."""
@@ -68,8 +70,8 @@ class _Access(NamedTuple):
     end: int
 
 
-def order_of(jobs: Sequence[Job], reach: int) -> Order:
-    """Compare jobs up to `reach` apart. The vendor lets neither of a pair write between rows that the other touches."""
+def order_of(jobs: Sequence[Job]) -> Order:
+    """Compare jobs within reach. The vendor lets neither of a pair write between rows that the other touches."""
     order = Order([set() for _ in jobs], [set() for _ in jobs])
     accesses: dict[Storage, tuple[deque[_Access], deque[_Access]]] = {}
     for index, job in enumerate(jobs):
@@ -79,7 +81,7 @@ def order_of(jobs: Sequence[Job], reach: int) -> Order:
             reads, writes = accesses.setdefault(view.storage, (deque(), deque()))
             is_write, end = position < len(job.step.outputs), align(view.end, ROW_ALIGNMENT)
             for earlier in (reads, writes) if is_write else (writes,):
-                while earlier and earlier[0].job < index - reach:
+                while earlier and earlier[0].job < index - REACH:
                     earlier.popleft()
                 for other in earlier:
                     if other.job != index and view.offset < other.end and other.view.offset < end:

@@ -28,6 +28,9 @@ from ncc.compiler.numerics import ceil_div
 _LONGEST_RUN = 12  # keeps the search linear; whole tensors can still stay in CMX between runs
 _COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 44, 64, 96, 128, 192, 256, 384, 512)
 _BAND_COUNTS = {Pace.BANDS: _COUNTS, Pace.PAIRS: tuple(count for count in _COUNTS if count % 2 == 0)}
+_COUNTS_TRIED = 4  # of those at which a run of two layers fits
+_HEAVY_TAIL_SHARE = 0.7  # beside such tails, bands that do not take turns never pay
+_MOST_OVERLAP = 1.75  # times its share of the rows, that a layer may compute for a band
 _MOST_FOREIGN_ROWS = 16  # of a storage outside a view of it, such as a padded picture's border
 
 
@@ -109,11 +112,11 @@ class RunSearch:
         reach = range(max(stop - _LONGEST_RUN, 0), stop)
         costs, is_crowded = self._costs(reach, 1, Pace.WHOLE, empty)
         best = min([(before[first] + cost, Run(first, stop, 1, Pace.WHOLE)) for first, cost in costs])
-        paces = [Pace.BANDS] * is_crowded + [Pace.PAIRS] * any(
-            layer.gains_by_pairs for layer in self._layers[max(stop - 3, 0) : stop]
-        )
+        shares = [layer.tail_share for layer in self._layers[max(stop - 3, 0) : stop]]
+        paces = [Pace.PAIRS] * (max(shares) > 0) + [Pace.BANDS] * (is_crowded and max(shares[-2:]) < _HEAVY_TAIL_SHARE)
         for pace in paces:
             covered = stop - 1  # a run of one layer needs no bands: its own tiles do the same
+            tries = _COUNTS_TRIED
             for bands in _BAND_COUNTS[pace]:
                 hopeful = self._hopeful(range(reach.start, covered), stop, bands, before, best[0])
                 if hopeful is None:
@@ -123,7 +126,8 @@ class RunSearch:
                     [best, *[(before[first] + cost, Run(first, stop, bands, pace)) for first, cost in costs[1:]]]
                 )
                 covered = min(covered, stop - len(costs))  # more bands would only compute more of their rows twice
-                if not is_crowded:
+                tries -= len(costs) > 1
+                if not (is_crowded and tries):
                     break
         return best
 
@@ -155,6 +159,8 @@ class RunSearch:
             first, last = self.lifetimes.get(storage, (0, stop))  # a port outlives every run
             dies_in_run = last < stop
             rows = min(layer.rows, max(needed_rows.get(storage, 0), ceil_div(layer.rows, bands)))
+            if rows * bands > _MOST_OVERLAP * layer.rows + 2 * bands:
+                break
             sample = self._sample(position, rows, dies_in_run, pace)
 
             total += bands * (sample.seconds + sample.write_seconds)

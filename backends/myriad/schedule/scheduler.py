@@ -16,7 +16,7 @@ from ncc.backends.myriad.program.layers import Band, Layer, Room
 from ncc.backends.myriad.program.views import Storage
 from ncc.backends.myriad.schedule.bands import cut_bands, in_turn
 from ncc.backends.myriad.schedule.injection import Slot, inject
-from ncc.backends.myriad.schedule.jobs import Job
+from ncc.backends.myriad.schedule.jobs import Job, order_of
 from ncc.backends.myriad.schedule.lifetimes import lifetimes_of
 from ncc.backends.myriad.schedule.residency import assign_rooms
 from ncc.backends.myriad.schedule.runs import RunSearch
@@ -49,8 +49,9 @@ def schedule(layers: Sequence[Layer], target: Target) -> Schedule:
             return _without_cmx(layers, target)
         # Pairs keep more alive than the jobs' own order does, and are the first thing to give up.
         jobs, for_pairs = with_sliced_copies(jobs), list(budget)
+        order = order_of(jobs)
         for _ in range(_PAIRINGS):
-            slots = inject(jobs, target, for_pairs)
+            slots = inject(jobs, order, target, for_pairs)
             offsets, crowded = _place_in_cmx(slots, target)
             if not crowded:
                 return Schedule(slots, offsets)
