@@ -194,6 +194,8 @@ def tail_before_reshape(b: Rewriter, op: Op, *operands: Value) -> Value | None:
     result = next((x for x in operands if x.shape == b.node.shape and _is_regrouped(b, x)), None)
     if result is None or b.node.dtype is not DType.FLOAT:
         return None
+    if any(has_room_in_tail(b, x) for x in operands):  # it could otherwise go to and fro between two convolutions
+        return None
     (source,) = result.inputs
     regrouped = []
     for x in operands:
