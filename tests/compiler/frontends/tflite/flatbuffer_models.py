@@ -1,4 +1,4 @@
-"""Writing a TFLite model of one op, for the forms that no converter at hand writes."""
+"""Writing small TFLite models, for the forms that no converter at hand writes."""
 
 import sys
 from typing import NamedTuple
@@ -23,9 +23,21 @@ def constant(name, values, dtype="float32", **quantization):
     return Tensor(name, array.shape, dtype, array.tobytes(), **quantization)
 
 
-def one_op(op_type, operands, results, options=None, custom=None, **fields):
-    """Operands without data are inputs. `options` is a class, with `fields`. Only the newer opcode field is set."""
-    b, tensors = flatbuffers.Builder(), [*operands, *results]
+class Op:
+    """`options` is a class, with `fields`."""
+
+    def __init__(self, op_type, operands, results, options=None, custom=None, **fields):
+        self.op_type, self.operands, self.results = op_type, operands, results
+        self.options, self.custom, self.fields = options, custom, fields
+
+
+def one_op(*arguments, **keywords):
+    return model_of([Op(*arguments, **keywords)])
+
+
+def model_of(*subgraphs):
+    """A subgraph is a list of ops. Its inputs have no data and no maker, and its outputs are its last op's results."""
+    b, codes, contents = flatbuffers.Builder(), [], [b""]
 
     def table(kind, **values):
         module = sys.modules[getattr(tflite, kind).__module__]
@@ -46,37 +58,46 @@ def one_op(op_type, operands, results, options=None, custom=None, **fields):
             b.PrependUOffsetTRelative(offset)
         return b.EndVector()
 
-    def tensor(index, each):
+    def tensor(each):
         grid = {"Scale": numbers(each.scales, np.float32), "ZeroPoint": numbers(each.zeros, np.int64)}
         quantization = table("QuantizationParameters", **grid, QuantizedDimension=each.axis)
         kind, name = getattr(tflite.TensorType, each.dtype.upper()), b.CreateString(each.name)
+        contents.append(each.data)
         return table(
-            "Tensor", Name=name, Shape=numbers(each.shape), Type=kind, Buffer=index + 1, Quantization=quantization
+            "Tensor",
+            Name=name,
+            Shape=numbers(each.shape),
+            Type=kind,
+            Buffer=len(contents) - 1,
+            Quantization=quantization,
         )
 
-    own = (
-        {"BuiltinOptionsType": getattr(tflite.BuiltinOptions, options), "BuiltinOptions": table(options, **fields)}
-        if options
-        else {}
-    )
-    made = numbers(range(len(operands), len(tensors)))
-    op = table(
-        "Operator",
-        Inputs=numbers(range(len(operands))),
-        Outputs=made,
-        CustomOptions=b.CreateByteVector(custom or b""),
-        **own,
-    )
-    inputs = numbers([index for index, each in enumerate(operands) if not each.data])
-    listed = tables([tensor(*item) for item in enumerate(tensors)])
-    graph = table("SubGraph", Tensors=listed, Inputs=inputs, Outputs=made, Operators=tables([op]))
-    number = (
-        tflite.BuiltinOperator.CUSTOM if custom is not None else getattr(tflite.BuiltinOperator, str(op_type), op_type)
-    )
-    code = table("OperatorCode", BuiltinCode=number, CustomCode=b.CreateString(str(op_type)))
-    buffers = [table("Buffer", Data=b.CreateByteVector(data)) for data in (b"", *(each.data for each in tensors))]
-    b.Finish(
-        table("Model", Version=3, OperatorCodes=tables([code]), Subgraphs=tables([graph]), Buffers=tables(buffers)),
-        b"TFL3",
-    )
+    def operator(op, places):
+        """Only the newer opcode field is set."""
+        own = {"Inputs": places(op.operands), "Outputs": places(op.results)}
+        if op.options:
+            union = "BuiltinOptions" if hasattr(tflite.BuiltinOptions, op.options) else "BuiltinOptions2"
+            own |= {f"{union}Type": getattr(getattr(tflite, union), op.options), union: table(op.options, **op.fields)}
+        number = getattr(tflite.BuiltinOperator, str(op.op_type) if op.custom is None else "CUSTOM", op.op_type)
+        codes.append(table("OperatorCode", BuiltinCode=number, CustomCode=b.CreateString(str(op.op_type))))
+        return table("Operator", OpcodeIndex=len(codes) - 1, CustomOptions=b.CreateByteVector(op.custom or b""), **own)
+
+    def subgraph(ops):
+        tensors = list(dict.fromkeys(each for op in ops for each in (*op.operands, *op.results)))
+        made = [each for op in ops for each in op.results]
+
+        def places(some):
+            return numbers([tensors.index(each) for each in some])
+
+        return table(
+            "SubGraph",
+            Tensors=tables([tensor(each) for each in tensors]),
+            Inputs=places([each for each in tensors if not each.data and each not in made]),
+            Outputs=places(ops[-1].results),
+            Operators=tables([operator(op, places) for op in ops]),
+        )
+
+    graphs = tables([subgraph(ops) for ops in subgraphs])
+    buffers = tables([table("Buffer", Data=b.CreateByteVector(data)) for data in contents])
+    b.Finish(table("Model", Version=3, OperatorCodes=tables(codes), Subgraphs=graphs, Buffers=buffers), b"TFL3")
     return bytes(b.Output())

@@ -119,7 +119,7 @@ def test_labels_come_from_the_zip_at_the_end():
         (one_op("ADD", [X, X._replace(name="z")], [Y], "AddOptions", FusedActivationFunction=5), "fused_activation"),
         (one_op("ADD", [X._replace(dtype="uint8"), constant("c", 1, "uint8")], [Y._replace(dtype="uint8")]), "wrap"),
         (one_op("ADD", [X, Tensor("c", (1, 2), data=bytes(4))], [Y]), "'c' is damaged"),
-        (one_op("ADD", [X, constant("c", [1, 2])], [Y])[:-30], "truncated"),
+        (one_op("ADD", [X, constant("c", [1, 2])], [Y])[:-120], "truncated"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
