@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from ncc.backends.myriad.format import NHWC, SPECS, Area, Code, EngineOp, Opaque, decode, encode, read_outline
+from ncc.backends.myriad.format import FORMAT_6, NHWC, SPECS, Area, Code, EngineOp, Opaque, decode, encode, read_outline
 from ncc.backends.myriad.format import params as p
 from ncc.compiler.errors import BlobError, InputError
 from ncc.runtime.simulator import Simulator
@@ -136,7 +136,7 @@ def exchange_stage(blob, rng):
     """Give one stage another type, with small parameters. This gets past the reader, as few flipped bits do."""
     executable, constants = decode(blob)
     stages = list(executable.stages)
-    at, code = rng.randrange(len(stages)), rng.choice([code for code in SPECS if code != Code.ENGINE])
+    at, code = rng.randrange(len(stages)), rng.choice([code for code in FORMAT_6.families if code != Code.ENGINE])
     family, roles, _ = SPECS[code]
     is_table = {p.PermuteParams: "sources", p.PadParams: "widths"}.get(family)
     values = [

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from ncc.backends.myriad.format import SPECS, Code, EngineOp, decode
+from ncc.backends.myriad.format import FORMAT_6, Code, EngineOp, decode
 from ncc.backends.myriad.format.reader import Reader
 from ncc.backends.myriad.format.writer import RecordWriter
 from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X
@@ -113,7 +113,8 @@ def test_small_models_cover_every_stage_that_onnx_leads_to(blobs):
     hardware = [stage for stage in stages if stage.code == Code.ENGINE]
 
     assert len(FAMILIES) >= 300
-    assert set(SPECS) - TESTED_WITH_DETECTORS - {part.code for stage in stages for part in stage.parts} == NOT_FROM_ONNX
+    seen = {part.code for stage in stages for part in stage.parts}
+    assert set(FORMAT_6.families) - TESTED_WITH_DETECTORS - seen == NOT_FROM_ONNX
     assert {stage.params.descriptors[0].op for stage in hardware} == {EngineOp.CONV, EngineOp.CONV_POOL, EngineOp.POOL}
     assert {stage.guest.shaves > 0 for stage in hardware if stage.guest} == {False, True}
     assert any(executable.batch > 1 for executable in executables)

@@ -43,7 +43,7 @@ def test_a_size_that_depends_on_the_data_is_cut_off_at_the_last_float_tensors():
 
 
 def test_no_cut_is_named_at_a_tensor_that_cannot_be_an_input():
-    nodes = X, W, node("z", "Complex", "x", "x", Tout=dtype("complex64")), node("y", "MatMul", "z", "w")
+    nodes = X, W, node("z", "Eig", "x", Tout=dtype("complex64")), node("y", "MatMul", "z", "w")
 
     assert suggested("-in", *nodes) == ()
 
