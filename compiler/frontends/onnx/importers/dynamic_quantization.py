@@ -95,7 +95,7 @@ def _real_bias(b: Builder, counted: Value) -> Value:
 def dynamic_quantize(b: Builder, node: Node, x: Value) -> list[Value | Typed]:
     low, high = (b.reduce(fn, x, range(x.rank), keep_dims=False) for fn in (ReduceFn.MIN, ReduceFn.MAX))
     low, high = b.binary(BinaryFn.MIN, low, 0), b.binary(BinaryFn.MAX, high, 0)
-    scale = b.div(b.sub(high, low), 255)
+    scale = b.select(b.binary(BinaryFn.EQUAL, high, low), b.constant(1.0), b.div(b.sub(high, low), 255))
     zero = b.unary(UnaryFn.ROUND, b.emit(ops.Clip(0, 255), b.div(b.sub(0, low), scale)))
     codes, _ = quantized(b, x, Grid(scale, zero), Element.UINT8.bounds)
     if x.data is None:

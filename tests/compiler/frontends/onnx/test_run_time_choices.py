@@ -61,6 +61,11 @@ def test_integer_sums_that_are_never_scaled_are_refused(ending):
         imported(with_weights(f"{QUANTISED} n = MatMulInteger(q, w, z, zeros) {ending}"))
 
 
+def test_zeros_are_quantised_with_a_scale_of_one():
+    model = parsed("test (float[2,3] x) => (uint8[] q, float s, uint8 z) { q, s, z = DynamicQuantizeLinear(x) }")
+    assert_matches_onnxruntime(model, {"x": np.zeros((2, 3), np.float32)})
+
+
 def slicing(ends):
     return parsed(f"""test (float[6,9] x, int64[1] at) => (float[] y) <int64[1] one = {{1}}, int64[1] four = {{4}}> {{
         starts = Concat<axis=0>(one, at) {ends} ends = Concat<axis=0>(four, end) y = Slice(x, starts, ends) }}""")
