@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias, Unpack, runtime_checkable
 
 from ncc.blob import Blob
 from ncc.compiler import limits
-from ncc.compiler.errors import ModelError, UsageError, printable
-from ncc.compiler.frontends.formats import model_files
+from ncc.compiler.errors import ModelError, UsageError
 from ncc.compiling import compile_model
 from ncc.keywords import FilePath, Keywords
-from ncc.options import Options
+from ncc.options import Options, checked
 from ncc.pipeline import Source
 from ncc.reports.compiled import compile_warnings
 
@@ -56,12 +55,11 @@ def export(model: Model, path: str | os.PathLike[str], **options: Unpack[Keyword
     Returns the blob in it, or of a superblob the one for 8 SHAVEs.
     """
     from ncc.exporting import export_model
+    from ncc.overwriting import refuse_overwriting
     from ncc.runtime.files import write_atomically
 
     source, output = _source(model), Path(path)
-    files = model_files(source, _weights(options)) if isinstance(source, Path) and output.exists() else []
-    if any(file.exists() and output.samefile(file) for file in files):
-        raise UsageError(f"{printable(str(output))} is part of the model, and would be overwritten")
+    refuse_overwriting([output], source, options, "name another file")
     exported = export_model(source, options, output)
     write_atomically(output, exported.content)
     _warn(compile_warnings(exported.compiled))
@@ -99,11 +97,7 @@ def inspect(
     """Say what a model or a blob holds, even if it cannot be compiled. `stages` lists a blob's stages too."""
     from ncc.analysis import inspect_source
 
-    return inspect_source(_source(model), stages, _weights({"weights": weights}))
-
-
-def _weights(options: Keywords) -> Path | None:
-    return Options.of({"weights": options.get("weights")}).given.get("weights")
+    return inspect_source(_source(model), stages, checked({"weights": weights}).get("weights"))
 
 
 def _source(model: object) -> Source:

@@ -79,13 +79,9 @@ def _is_pipe(path: Path) -> bool:
         return False
 
 
-def is_blob_file(path: Path) -> bool:
-    """Whether a file is a blob or a superblob, or else an archive, which no model is."""
-    return is_compiled(start_of(path))
-
-
 def is_blob(source: Path | bytes) -> bool:
-    return is_compiled(source) if isinstance(source, bytes) else is_blob_file(source)
+    """Whether it is a blob or a superblob, or else an archive, which no model is."""
+    return is_compiled(source if isinstance(source, bytes) else start_of(source))
 
 
 def source_name(source: Path | bytes, kind: str) -> str:

@@ -12,7 +12,7 @@ from ncc.compiler.errors import ModelError, UsageError, printable
 if TYPE_CHECKING:
     from ncc.backends.myriad.format.description import ColourOrder, ResizeRule
 
-_CONFIG_NAME = "preprocessor_config.json"
+CONFIG_NAME = "preprocessor_config.json"
 _MOST_CONFIG_BYTES = 2**20
 _LEAST_WARPED_SIDE = 384  # ConvNeXt's processors crop below this size, and stretch from it
 
@@ -41,21 +41,21 @@ def preset_of(given: str) -> Preset:
     if given.lower() in PRESETS:
         return PRESETS[given.lower()]
     try:
-        path = Path(given, _CONFIG_NAME) if Path(given).is_dir() else Path(given)
+        path = Path(given, CONFIG_NAME) if Path(given).is_dir() else Path(given)
         with path.open("rb") as file:
             content = file.read(_MOST_CONFIG_BYTES + 1)
     except (OSError, ValueError) as error:
         raise UsageError(
             f"--preprocess {printable(given)} is not a preset, nor a file that can be read: "
             f"{getattr(error, 'strerror', error)}",
-            fix=f"give one of {', '.join(PRESETS)}, or the path of a {_CONFIG_NAME}",
+            fix=f"give one of {', '.join(PRESETS)}, or the path of a {CONFIG_NAME}",
         ) from None
     try:
         return _from_config(_parsed(content))
     except (ValueError, OverflowError, RecursionError) as error:
         raise ModelError(
             f"cannot take the preprocessing from {printable(str(path))}: {printable(str(error))}",
-            fix=f"give the model's {_CONFIG_NAME}, or else --mean, --scale and --resize",
+            fix=f"give the model's {CONFIG_NAME}, or else --mean, --scale and --resize",
         ) from None
 
 

@@ -49,9 +49,10 @@ def _compile(arguments: argparse.Namespace) -> int:
     from ncc.runtime.files import write_atomically
 
     output = arguments.output or Path(f"{arguments.model.stem}.blob")
-    check_output(output, arguments.model, "-o", arguments.weights and Path(arguments.weights))
+    keywords = model_options(arguments)
+    check_output(output, "-o", arguments.model, keywords)
     with terminal.progress() as progress:
-        exported = export_model(arguments.model, model_options(arguments), output, progress)
+        exported = export_model(arguments.model, keywords, output, progress)
     write_atomically(output, exported.content)
     report = describe_exported(exported, output)
     if is_standard_output(output):

@@ -5,9 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from ncc.compiler.errors import NccError, UsageError, printable
+from ncc.compiler.errors import NccError, printable
+from ncc.overwriting import refuse_overwriting
 from ncc.runtime.files import STANDARD_OUTPUT
 
 
@@ -18,12 +21,13 @@ def output_path(text: str) -> Path:
     return STANDARD_OUTPUT if text == "-" else Path(text)
 
 
-def check_output(output: Path, source: Path | None, flag: str, weights: Path | None = None) -> None:
+def check_output(
+    output: Path, flag: str, source: Path | None = None, keywords: Mapping[str, Any] = {}, samples: Sequence[Path] = ()
+) -> None:
+    """The job reads `source`, `samples` and the files that its options name."""
     shown, fix = printable(str(output)), f"name another file with {flag}"
-    if source and _is_same_file(output, source):
-        raise UsageError(f"the output {shown} would overwrite the input", fix=fix)
-    if source and _is_part_of(output, source, weights):
-        raise UsageError(f"the output {shown} would overwrite the weights of {printable(str(source))}", fix=fix)
+    if source:
+        refuse_overwriting([output], source, keywords, fix, samples)
     if output == STANDARD_OUTPUT:
         return
     if output.is_dir():
@@ -40,20 +44,3 @@ def is_standard_output(output: Path) -> bool:
         return output == STANDARD_OUTPUT or os.path.samestat(output.stat(), os.fstat(sys.stdout.fileno()))
     except (OSError, AttributeError):
         return False
-
-
-def _is_same_file(first: Path, second: Path) -> bool:
-    try:
-        return first.samefile(second)
-    except (OSError, ValueError):
-        return False
-
-
-def _is_part_of(output: Path, model: Path, weights: Path | None) -> bool:
-    from ncc.blob import is_blob_file
-
-    if not output.is_file() or is_blob_file(output) or is_blob_file(model):  # so compiling again costs no search
-        return False
-    from ncc.compiler.frontends.formats import model_files
-
-    return any(_is_same_file(output, path) for path in model_files(model, weights))

@@ -76,7 +76,7 @@ def _estimate(arguments: argparse.Namespace) -> int:
 
     options = Options.of(model_options(arguments))
     if arguments.html:
-        check_output(arguments.html, arguments.model, "--html", options.given.get("weights"))
+        check_output(arguments.html, "--html", arguments.model, model_options(arguments))
     try:
         with terminal.progress() as progress:
             report = estimate_source(arguments.model, options, progress, arguments.fps)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ncc.cli import terminal
 from ncc.cli.device_commands import DEVICE_HELP, add_timeout
-from ncc.cli.model_options import add_model_options
+from ncc.cli.model_options import add_model_options, model_options
 from ncc.cli.outputs import is_standard_output
 from ncc.compiler.errors import InputError, counted, printable
 
@@ -75,8 +75,9 @@ def _run(arguments: argparse.Namespace) -> int:
 
     files = [file for path in arguments.input for file in sample_files(path)]
     is_several = files != arguments.input or len(files) > 1
-    sources = [path for path in (arguments.source, arguments.labels) if path]
-    output = None if arguments.output is None else RunOutput(arguments.output, files, [*map(Path, sources)], is_several)
+    output = None
+    if arguments.output is not None:
+        output = RunOutput(arguments.output, files, arguments.source, model_options(arguments), is_several)
     blob = blob_to_run(arguments, files, output)
     if output:
         output.check(output_area(blob.outline).ports)

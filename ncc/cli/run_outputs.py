@@ -5,34 +5,40 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ncc.cli.outputs import check_output, output_path
 from ncc.compiler.errors import InputError, NccError, UsageError, printable
+from ncc.overwriting import refuse_overwriting
 from ncc.reports.run import DRAWINGS, Run, drawing_bytes, file_writer
 from ncc.runtime.files import write_atomically
 from ncc.runtime.ports import Port
 
 
 class RunOutput:
-    """What `--output` names, checked before the work. `files` are the samples, and `sources` all else that is read."""
+    """What `--output` names, checked before the work. `files` are the samples."""
 
-    def __init__(self, text: str, files: Sequence[Path], sources: Sequence[Path], is_several: bool) -> None:
-        is_folder = text.endswith(("/", os.sep)) or (bool(text) and Path(text).is_dir())
+    def __init__(
+        self, text: str, files: Sequence[Path], source: Path, keywords: Mapping[str, Any], is_several: bool
+    ) -> None:
+        if not text:
+            raise UsageError("--output needs the name of a file or a folder")
+        is_folder = text.endswith(("/", os.sep)) or Path(text).is_dir()
         self.path = Path(text) if is_folder else output_path(text)
         self._is_several = is_several
         self._drawings: dict[Path, Path] = {}
         if is_folder:
             self._drawings = _drawings_in(self.path, files)
+            refuse_overwriting(self._drawings.values(), source, keywords, "name another folder", files)
         elif is_several and self.path.suffix.lower() != ".json":
             raise UsageError(
                 f"there are several inputs, and {printable(text)} can hold only one's results",
                 fix="give a .json file, or for drawings a folder that ends in /",
             )
         else:
-            for source in (*sources, *files):
-                check_output(self.path, source, "--output")
+            check_output(self.path, "--output", source, keywords, files)
             if self.path.suffix.lower() in DRAWINGS:
                 if not files:
                     raise UsageError(f"there is no picture to draw {printable(text)} on", fix="give one with --input")
@@ -82,17 +88,6 @@ def _drawings_in(folder: Path, files: Sequence[Path]) -> dict[Path, Path]:
     names = {file: place.relative_to(root) for file, place in places.items()}
     plain = Counter(str(name.with_suffix("")).lower() for name in names.values())
     keeps_suffix = max(plain.values()) > 1
-    targets = {
+    return {
         file: folder / (f"{name}.png" if keeps_suffix else name.with_suffix(".png")) for file, name in names.items()
     }
-    originals = {_identity(file) for file in files}
-    for target in targets.values():
-        if target.exists() and _identity(target) in originals:
-            raise UsageError(
-                f"the drawing {printable(str(target))} would overwrite an input", fix="name another folder"
-            )
-    return targets
-
-
-def _identity(file: Path) -> tuple[int, int] | None:
-    return (status.st_dev, status.st_ino) if file.exists() and (status := file.stat()) else None

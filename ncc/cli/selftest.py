@@ -52,7 +52,7 @@ def _selftest(arguments: argparse.Namespace) -> int:
     ]
     if not cases and not guesses:
         raise UsageError(f"no case has {printable(arguments.only)!r} in its name", fix="try --only conv")
-    check_output(arguments.output, None, "-o")
+    check_output(arguments.output, "-o")
     with terminal.progress() as progress:
         report = run_selftest(arguments.device, cases, guesses, progress, arguments.target)
     write_atomically(arguments.output, report.to_json().encode() + b"\n")

@@ -47,7 +47,7 @@ def test_the_output_never_overwrites_the_weights(run, network, named):
 
     assert run("compile", network, *flags, "-o", weights).status == 2
     assert run("estimate", network, *flags, "--html", weights).status == 2
-    with pytest.raises(UsageError, match="overwritten"):
+    with pytest.raises(UsageError, match="would overwrite the weights"):
         ncc.export(network, weights, weights=weights if named else None)
     assert weights.read_bytes() == before
 
