@@ -188,7 +188,7 @@ class CompilerKeywords(TypedDict, total=False):
         int | None,
         Option(
             "--nms-candidates",
-            forms.COUNT,
+            forms.POSITIVE_COUNT,
             "K",
             "the best scores that enter non-maximum suppression, up to 2048 (default: 256, or all of up to 512)",
         ),
@@ -197,7 +197,7 @@ class CompilerKeywords(TypedDict, total=False):
         int | None,
         Option(
             "--nms-rounds",
-            forms.COUNT,
+            forms.POSITIVE_COUNT,
             "R",
             "how long a chain of overlapping boxes suppression follows (default: 16, or all that a small model needs)",
         ),

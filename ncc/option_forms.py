@@ -144,6 +144,12 @@ def _count(value: object) -> int:
     return int(value)
 
 
+def _positive_count(value: object) -> int:
+    if (count := _count(value)) < 1:
+        raise Unfit(value, "at least 1")
+    return count
+
+
 def _size_bytes(value: object) -> int:
     if isinstance(value, float) and value.is_integer():
         return int(value)
@@ -203,7 +209,7 @@ def path_of(what: str) -> Form:
     """The path of `what`, such as "a folder"."""
 
     def check(value: object) -> Path:
-        if not isinstance(value, str | os.PathLike):
+        if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
             raise Unfit(value, f"the path of {what}")
         return Path(value)
 
@@ -220,7 +226,7 @@ def _labels(value: object) -> tuple[str, ...]:
     from ncc.runtime.results.labels import names_of, read_labels
 
     if isinstance(value, str | os.PathLike):
-        return read_labels(Path(value))
+        return read_labels(path_of("a file").check(value))
     try:
         return names_of(value)
     except (ValueError, TypeError):
@@ -230,6 +236,7 @@ def _labels(value: object) -> tuple[str, ...]:
 LABELS = Form(_labels)
 SWITCH = Form(_switch, None, {"action": "store_true", "default": None})
 COUNT = Form(_count, int)
+POSITIVE_COUNT = Form(_positive_count, int)
 SIZE_BYTES = Form(_size_bytes)
 WORD = Form(str)
 NAMES = Form(_names, settings={"action": "append"})

@@ -43,7 +43,6 @@ def add_commands(subparsers: Subparsers) -> None:
     parser.add_argument("source", type=Path, metavar="MODEL|BLOB|ARCHIVE", help="from ncc, Intel or Luxonis")
     parser.add_argument(
         "--input",
-        type=Path,
         action="append",
         default=[],
         metavar="FILE|FOLDER",
@@ -74,7 +73,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from ncc.runtime.side_outputs import shortfalls_unlogged
 
     files = [file for path in arguments.input for file in sample_files(path)]
-    is_several = files != arguments.input or len(files) > 1
+    is_several = files != list(map(Path, arguments.input)) or len(files) > 1
     output = None
     if arguments.output is not None:
         output = RunOutput(arguments.output, files, arguments.source, model_options(arguments), is_several)

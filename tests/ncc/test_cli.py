@@ -298,3 +298,23 @@ def test_the_status_gets_out_when_the_message_cannot(redirection):
     done = subprocess.run(line, shell=True, stdout=subprocess.PIPE, check=False)
 
     assert (done.returncode, done.stdout) == (2, b"")
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [
+        ("--nms-rounds", "-2"),
+        ("--nms-rounds", "0"),
+        ("--nms-candidates", "-5"),
+        ("--dump-passes", ""),
+        ("--labels", ""),
+    ],
+)
+def test_a_value_that_means_nothing_is_refused(run, convnet, flag, value):
+    outcome = run("compile", convnet, flag, value)
+
+    assert (outcome.status, flag in outcome.err, list(Path().iterdir())) == (2, True, [])
+
+
+def test_an_empty_input_is_not_the_current_folder(run, convnet):
+    assert "name of a sample is empty" in run("run", convnet, "--device", "sim", "--input", "").err
