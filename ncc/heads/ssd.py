@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from ncc.compiler import ops
@@ -13,6 +11,7 @@ from ncc.compiler.graph import Graph, Port, Value
 from ncc.heads import habits
 from ncc.heads.found import Found, picture_input
 from ncc.runtime.results.head import Head, Kind
+from ncc.runtime.results.labels import MAX_LABELS
 
 _TABLE_NAME = "detection_out"
 _LITE_OP = "TFLite_Detection_PostProcess"
@@ -66,5 +65,5 @@ def _as_table(graph: Graph, boxes: Value, labels: Value, scores: Value, count: V
     b.origins = boxes.origins
     corners = b.emit(ops.Gather(1), b.reshape(boxes, (-1, 4)), b.constant(np.array(_YXYX_TO_XYXY)))
     table = Port(_TABLE_NAME, detection_table(b, corners, labels, scores, count))
-    class_count = int(labels.bounds.high) + 1 if math.isfinite(labels.bounds.high) else 0
+    class_count = int(labels.bounds.high) + 1 if labels.bounds.high < MAX_LABELS else 0
     return Found(Graph(graph.inputs, (table,)), Head(Kind.SSD, (_TABLE_NAME,)), class_count)

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeVar
 
-import numpy as np
-
 from ncc.compiler.errors import BlobError
 
 Anchors = tuple[tuple[tuple[float, float], ...], ...]  # [level][anchor][width, height], in input pixels
 
 _T = TypeVar("_T")
 MOST_DETECTIONS = 300
+_LONGEST_STRIDE = 2**16
 
 
 class Kind(Enum):
@@ -81,7 +80,7 @@ class Head:
         if self.strides:
             metadata["strides"] = list(self.strides)
         if self.anchors:
-            metadata["anchors"] = np.array(self.anchors).tolist()
+            metadata["anchors"] = [[list(anchor) for anchor in level] for level in self.anchors]
         if self.mask_outputs:
             metadata |= {
                 "mask_outputs": list(self.mask_outputs),
@@ -112,7 +111,7 @@ class Head:
             is_softmax=None if metadata.get("is_softmax") is None else field(metadata, "is_softmax", bool, True),
             holds_labels=field(metadata, "classes_in_one_layer", bool, False),
             subtype=field(metadata, "subtype", str, "").lower(),
-            strides=_list(metadata, "strides", int),
+            strides=_strides(metadata),
             anchors=_anchors(metadata),
             mask_outputs=tuple(sorted(_list(metadata, "mask_outputs", str))),
             prototypes_output=field(metadata, "protos_outputs", str, ""),
@@ -146,6 +145,13 @@ def _fraction(fields: Mapping[str, Any], key: str, default: float) -> float:
     if not isinstance(value, int | float) or not 0 <= value <= 1:
         raise _wrong(key)
     return float(value)
+
+
+def _strides(metadata: Mapping[str, Any]) -> tuple[int, ...]:
+    strides = _list(metadata, "strides", int)
+    if not all(0 < stride <= _LONGEST_STRIDE for stride in strides):
+        raise _wrong("strides")
+    return strides
 
 
 def _anchors(metadata: Mapping[str, Any]) -> Anchors:

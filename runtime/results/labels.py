@@ -6,6 +6,7 @@ import ast
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from ncc.compiler.errors import UsageError, counted, printable
@@ -15,6 +16,7 @@ MAX_LABELS = 2**20
 
 BACKGROUND = "background"
 
+_MOST_PYTHON_CHARACTERS = 2**20  # Python's parser takes hundreds of bytes for each
 _NO_CLASS = (BACKGROUND, "???", "dummy", "unlabeled")
 _IMAGENET_WITH_BACKGROUND = 1001
 _NUMBERED = re.compile(r"(\d{1,7})[\s:,;]+(\S.*)")
@@ -47,18 +49,19 @@ def read_labels(path: Path) -> tuple[str, ...]:
 
 def parse_names(text: str) -> tuple[str, ...]:
     """Return the names in a list, or in a mapping from numbers, spelt in JSON or Python. Other text has none."""
-    for parse in (json.loads, ast.literal_eval) if len(text) <= MAX_FILE_BYTES else ():
-        try:
-            return names_of(parse(text.strip()))
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            continue
+    for parse, most_characters in ((json.loads, MAX_FILE_BYTES), (ast.literal_eval, _MOST_PYTHON_CHARACTERS)):
+        if len(text) <= most_characters:
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                return names_of(parse(text.strip()))
     return ()
 
 
 def names_of(names: object) -> tuple[str, ...]:
     """Raises `ValueError` unless given strings in a list, or by their numbers."""
     if isinstance(names, Mapping):
-        numbered = {int(number): name for number, name in names.get("id2label", names).items()}
+        if "id2label" in names:
+            return names_of(names["id2label"])
+        numbered = {int(str(number)): name for number, name in names.items()}
         if not 0 <= min(numbered) <= max(numbered) < MAX_LABELS:
             raise ValueError("a class number is out of range")
         names = [numbered.get(number, str(number)) for number in range(max(numbered) + 1)]

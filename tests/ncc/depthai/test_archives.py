@@ -115,12 +115,18 @@ def test_an_archive_with_another_parser_still_runs(plain, run, tmp_path):
         ({"config.json": b"{"}, "config.json is damaged"),
         ({"config.json": [1]}, "config.json is damaged"),
         ({"config.json": config(heads=[head(classes=[1])])}, "'classes' holds a value of the wrong kind"),
+        ({"config.json": config(heads=[head("YOLO", strides=[10**400])])}, "'strides' holds"),
+        ({"config.json": config(heads=[head("YOLO", strides=[0])])}, "'strides' holds"),
+        (
+            {"config.json": config(heads=[head("YOLO", anchors=[[[1, 2]], [[3, 4], [5, 6]]])]), "net.blob": None},
+            "does not suit its outputs",
+        ),
         ({"config.json": config("gone.blob")}, "lacks 'gone.blob'"),
         ({"config.json": config("net.dlc"), "net.dlc": b""}, "not compiled for a Myriad X"),
         ({"config.json": config(heads=[head("YOLO", "x_yolo")]), "net.blob": None}, "does not suit its outputs"),
         ({str(number): b"" for number in range(300)}, "256 members"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_wrong_archive_says_what_is_wrong(plain, members, message, run, tmp_path):
     members = {name: bytes(plain) if data is None else data for name, data in members.items()}

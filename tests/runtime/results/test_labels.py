@@ -19,9 +19,10 @@ NAMES = ("fire engine", "tree, leafy", "baignoire à eau")
         "0: fire engine\n1: tree, leafy\n2: baignoire à eau\n",
         '["fire engine", "tree, leafy", "baignoire \\u00e0 eau"]',
         '{"id2label": {"2": "baignoire à eau", "0": "fire engine", "1": "tree, leafy"}, "size": 3}',
+        '{"id2label": ["fire engine", "tree, leafy", "baignoire à eau"]}',
         "{0: 'fire engine',\n 1: 'tree, leafy',\n 2: 'baignoire à eau'}\n",
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_every_usual_form_gives_the_same_names(text, tmp_path):
     (tmp_path / "labels.txt").write_bytes(text.encode())
@@ -51,6 +52,8 @@ def test_numbers_count_only_from_zero_and_may_skip(text, names, tmp_path):
         ("a.txt", "cat".encode("utf-16-le"), "not UTF-8"),
         ("a.txt", b" \n", "holds no class names"),
         ("a.json", b'{"size": 3}', "holds no class names"),
+        ("a.json", b'{"id2label": 3}', "holds no class names"),
+        ("a.json", b"{1e999: 'cat'}", "holds no class names"),
         ("a.yaml", b"names:\n  0: cat\n", "one name on each line"),
     ],
 )
