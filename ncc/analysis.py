@@ -5,11 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ncc.backends.myriad.format import decode
-from ncc.blob import is_blob, rereadable, source_name
+from ncc.backends.myriad.format import Outline, decode
+from ncc.blob import is_blob, is_model, rereadable, source_name
 from ncc.compiler.errors import BlobError, UsageError, printable
 from ncc.compiler.frontends.formats import describe_model, open_model
 from ncc.compiling import compile_model
+from ncc.keywords import refuse_for_blob
 from ncc.options import Options
 from ncc.pipeline import Progress, Source
 from ncc.reports.inspection import BlobInspection, ModelInspection, inspect_blob, inspect_model
@@ -32,21 +33,27 @@ def inspect_source(source: Source, stages: bool, weights: Path | None = None) ->
 def profile_subject(path: Path, model: Path | None, options: dict[str, Any], progress: Progress) -> Subject:
     """`path` is a blob, which `model` may name the layers of, or it is a model to compile."""
     source = rereadable(path)
-    if model is None and path.exists() and not is_blob(source):
+    if model is None and is_model(source):
         return _compiled_subject(source, options, progress)
-    blob = read_blob(source)[0]
+    blob, outline = read_blob(source, options.get("shaves"))
     executable = decode(blob)[0]
     if model is None:
-        if unused := sorted(options.keys() - {"streams"}):
-            raise UsageError(f"a blob is already compiled, so the option {unused[0]} needs --model")
+        refuse_for_blob(options, ("streams", "shaves"), fix="leave it out: it needs --model")
         return Subject(blob, executable, None, options.get("streams"))
-    compiled = _compiled_subject(model, options, progress)
+    compiled = _compiled_subject(model, _stated_options(outline) | options, progress)
     if compiled.executable.stages != executable.stages:
         raise BlobError(
             f"{printable(str(path))} does not have the stages that ncc makes of {printable(str(model))}",
             fix="give the options that it was compiled with, or profile the model itself",
         )
     return compiled._replace(blob=blob)
+
+
+def _stated_options(outline: Outline) -> dict[str, Any]:
+    """The name of an archive or a superblob chose these, so the user has never typed them."""
+    said = outline.description
+    camera = {"target": "oak", "shaves": outline.header.shaves} if said.target == "oak" else {}
+    return camera | ({"head": "auto"} if said.head else {})
 
 
 def _compiled_subject(model: Source, keywords: dict[str, Any], progress: Progress) -> Subject:

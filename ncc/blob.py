@@ -84,6 +84,12 @@ def is_blob(source: Path | bytes) -> bool:
     return is_compiled(source if isinstance(source, bytes) else start_of(source))
 
 
+def is_model(source: Path | bytes) -> bool:
+    """For a command that takes either. A damaged blob is known by its name, and a model may be a folder or a prefix."""
+    has_blob_name = isinstance(source, Path) and source.suffix in (".blob", ".superblob")
+    return not (has_blob_name or is_blob(source))
+
+
 def source_name(source: Path | bytes, kind: str) -> str:
     """Name a file in a report, or else say what kind of thing the bytes are."""
     return source.name if isinstance(source, Path) else kind

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ncc.blob import rereadable
 from ncc.compiler.errors import DoesNotFitError
 from ncc.options import Options
 from ncc.pipeline import Compiled, Observer, Pipeline, Planned, Progress, Source, collector_paused, quietly
@@ -11,7 +12,7 @@ from ncc.pipeline import Compiled, Observer, Pipeline, Planned, Progress, Source
 def compile_model(
     source: Source, options: Options, progress: Progress = quietly, observe: Observer = quietly
 ) -> Compiled:
-    steps = Pipeline(options, progress, observe)
+    source, steps = rereadable(source), Pipeline(options, progress, observe)
     return steps.emit(fitting(steps.plan(steps.optimize(steps.load(steps.open(source)))), source, steps))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from ncc.blob import is_blob, rereadable, source_name
 from ncc.compiler.errors import InternalError, NccError, UsageError
 from ncc.compiler.frontends.model_file import ModelFile
-from ncc.keywords import option_name
+from ncc.keywords import refuse_for_blob
 from ncc.options import Options
 from ncc.pipeline import Model, Pipeline, Planned, Progress, Source, collector_paused, quietly
 from ncc.reports.estimate import Estimate, estimate_blob, estimate_plan, held_to, predicted
@@ -76,11 +76,9 @@ def estimate_source(
     if not is_blob(source):
         planner = Planner(source, Pipeline(options, progress))
         return estimate_planned(planner.plan(), planner, fps)
-    if late := [keyword for keyword in options.given if keyword not in _BLOB_KEYWORDS]:
-        raise UsageError(
-            f"a blob is already compiled, so {option_name(late[0])} cannot change it",
-            fix="estimate the model instead, or give only --target, --streams and --memory",
-        )
+    refuse_for_blob(
+        options.given, _BLOB_KEYWORDS, "estimate the model instead, or give only --target, --streams and --memory"
+    )
     blob = read_blob(source, options.given.get("shaves"))
     return held_to(estimate_blob(source_name(source, "blob"), blob, options), fps)
 

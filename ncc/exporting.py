@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ncc.backends.myriad.format.superblob import BASE_SHAVES, SHAVE_COUNTS, encode_superblob
+from ncc.blob import rereadable
 from ncc.compiler.errors import UsageError, printable
 from ncc.compiling import compile_model, fitting
 from ncc.keywords import option_name
@@ -57,7 +58,7 @@ def _camera_options(keywords: Mapping[str, Any], ending: str) -> Options:
 @collector_paused()
 def _superblob(source: Source, options: Options, progress: Progress) -> tuple[bytes, Compiled]:
     """Load and optimise once, and plan for each count of SHAVEs."""
-    steps = Pipeline(options, progress)
+    source, steps = rereadable(source), Pipeline(options, progress)
     optimized = steps.optimize(steps.load(steps.open(source)))
     compiled: dict[int, Compiled] = {}
 

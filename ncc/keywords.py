@@ -1,10 +1,11 @@
 """The options of `compile`, `estimate` and `check`, each declared once: keyword, type, flags, form and help."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 from ncc import option_forms as forms
+from ncc.compiler.errors import UsageError
 from ncc.presets import PRESETS
 
 if TYPE_CHECKING:
@@ -246,3 +247,9 @@ def option_name(keyword: str) -> str:
     """Name an option so that users of both the command and the API know it."""
     flag = flag_of(keyword)
     return flag if flag == f"--{keyword}" else f"{flag} ({keyword})"
+
+
+def refuse_for_blob(given: Iterable[str], allowed: Container[str], fix: str) -> None:
+    for keyword in given:
+        if keyword not in allowed:
+            raise UsageError(f"a blob is already compiled, so {option_name(keyword)} cannot change it", fix=fix)

@@ -129,7 +129,8 @@ def sample_for(
     if path is None:
         return Sample("zeros", area.views(zeros(area.size_bytes)))
     sample = read_sample(path, Feed(area.ports, outline.description, (), input_order, resize))
-    return Sample(sample.name, area.views(area.pack(sample.inputs)), sample.picture)
+    with reading(path):
+        return Sample(sample.name, area.views(area.pack(sample.inputs)), sample.picture)
 
 
 def _is_several(given: object, feed: Feed) -> bool:

@@ -23,7 +23,7 @@ _COMMANDS = {
 }
 
 _DESCRIPTION = """\
-Compile TensorFlow frozen graphs and ONNX models for Intel Movidius Myriad chips
+Compile ONNX, TensorFlow, Keras, OpenVINO and Caffe models for Intel Movidius Myriad chips
 (Neural Compute Sticks and OAK cameras), and run the blobs."""
 
 _EPILOG = """\

@@ -30,7 +30,9 @@ def add_commands(subparsers: Subparsers) -> None:
         description="Compile a model to a blob that a Neural Compute Stick or an OAK camera loads.",
         epilog=_EXAMPLES,
     )
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a frozen graph (.pb, .pbtxt) or an ONNX model")
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="ONNX, TensorFlow, TensorFlow Lite, Keras, OpenVINO IR or Caffe"
+    )
     parser.add_argument(
         "-o",
         "--output",
@@ -48,7 +50,7 @@ def _compile(arguments: argparse.Namespace) -> int:
     from ncc.reports.compiled import compile_warnings, describe_exported
     from ncc.runtime.files import write_atomically
 
-    output = arguments.output or Path(f"{arguments.model.stem}.blob")
+    output = arguments.output or Path(f"{arguments.model.absolute().stem}.blob")  # `.` has no name of its own
     keywords = model_options(arguments)
     check_output(output, "-o", arguments.model, keywords)
     with terminal.progress() as progress:

@@ -170,27 +170,32 @@ def _compile(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     return main(["compile", *words, "--", str(arguments.network)])
 
 
-def _check(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
-    import ncc
+def _check(arguments: argparse.Namespace, keywords: dict[str, Any]) -> int:
+    from ncc.blob import rereadable
+    from ncc.checking import check_model
     from ncc.cli.legacy_input import prepare_inputs, reference_class, top_classes
+    from ncc.compiling import compile_model
+    from ncc.options import Options
     from ncc.runtime import Device
     from ncc.runtime.device import SIMULATOR
 
     if arguments.device is None:
         _note("Running on the simulator. To run on a stick, add --device with a name from `ncc devices`.")
     device_name = arguments.device or SIMULATOR
+    source, options = rereadable(arguments.network), Options.of(keywords)
     inputs = classes = None
     expected, rank = arguments.id, _RANKS.get(arguments.metric)
     if any(getattr(arguments, flag.lstrip("-")) is not None for flag in _OWN_FLAGS["mvNCCheck"]):
-        blob = ncc.compile(arguments.network, **options)
+        blob = compile_model(source, options).blob
         inputs = prepare_inputs(blob.inputs, arguments.i, arguments.S, arguments.cs, arguments.M)
         if rank and expected is None:
-            expected = reference_class(arguments.network, options, inputs)
+            expected = reference_class(source, options, inputs)
         if expected is not None:
             with Device.open(device_name) as device:
                 classes = top_classes(device.load(blob).infer(inputs), expected)
-    report = ncc.check(arguments.network, input=inputs, device=device_name, **options)
+    report = check_model(source, options, inputs, device_name)
     terminal.show(str(report), good=report.passed)
+    terminal.warn(report.warnings)
     passed = report.passed
     if classes:
         is_found = expected in list(classes)[: rank or 1]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +12,12 @@ from ncc.compiler.errors import InputError, UsageError, printable
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.graph import Array
 from ncc.options import Options
-from ncc.pipeline import Pipeline
+from ncc.pipeline import Pipeline, Source
 from ncc.runtime.ports import Outputs, Port, only_input
 from ncc.runtime.samples import Feed, read_sample
 
 _BGR = "2,1,0"
-_CLASSES_SHOWN = 5
+_MOST_RANKS = 5  # for -metric top5
 
 
 def prepare_inputs(
@@ -53,12 +52,12 @@ def top_classes(outputs: Outputs, expected: int) -> dict[int, float]:
         raise UsageError(f"-id {expected} is not among the model's {scores.size} classes")
     if not np.isfinite(scores).all():
         raise InputError("some scores are NaN or infinite, so they have no order", fix="leave out -id and -metric")
-    return {int(index): float(scores[index]) for index in np.argsort(-scores, kind="stable")[:_CLASSES_SHOWN]}
+    return {int(index): float(scores[index]) for index in np.argsort(-scores, kind="stable")[:_MOST_RANKS]}
 
 
-def reference_class(model: Path, options: dict[str, Any], inputs: dict[str, Array]) -> int:
+def reference_class(model: Source, options: Options, inputs: dict[str, Array]) -> int:
     """Return the class that the model puts first in float32."""
-    steps = Pipeline(Options.of(options))
+    steps = Pipeline(options)
     graph = steps.load(steps.open(model)).graph
     arrays = {port.name: inputs[port.name].reshape(port.value.shape) for port in graph.inputs}
     return int(_scores(evaluate(graph, arrays)).argmax())

@@ -6,12 +6,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import ncc
 from ncc.backends.myriad.cost.throughput import predict
 from ncc.backends.myriad.cost.work import count
 from ncc.backends.myriad.format import read_outline
+from ncc.blob import rereadable
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
+from ncc.compiling import fitting
 from ncc.options import Options
 from ncc.pipeline import Pipeline
 from ncc.reports import wording
@@ -23,13 +24,13 @@ from ncc.runtime.samples import sample_for
 
 def profile(model: Path, keywords: dict[str, Any], device_name: str | None) -> tuple[str, Estimate]:
     """Return the table, measured on the device if one is named, and the estimate."""
-    steps = Pipeline(Options.of(keywords))
-    planned = steps.plan(steps.optimize(steps.load(steps.open(model))))
+    content, steps = rereadable(model), Pipeline(Options.of(keywords))
+    planned = steps.plan(steps.optimize(steps.load(steps.open(content))))
     plan = planned.plan
     stages_ms = tuple(stage.ms for stage in predict(plan.executable, plan.target.chip, plan.target.streams).stages)
     source = "estimated, not measured"
     if device_name is not None:
-        blob = bytes(ncc.compile(model, **keywords))
+        blob = bytes(steps.emit(fitting(planned, content, steps)).blob)
         with Device.open(device_name) as device:
             subject = Subject(blob, plan.executable, None, plan.target.streams)
             report = measure(device, subject, sample_for(read_outline(blob), None).inputs)

@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ncc.blob import is_model, rereadable
 from ncc.cli import terminal
 from ncc.cli.model_options import model_options
 from ncc.cli.run_outputs import RunOutput
 from ncc.compiler.errors import UsageError
-from ncc.keywords import OPTIONS, option_name
-from ncc.runtime.blob_files import BlobFile, is_compiled, read_blob, start_of
+from ncc.keywords import OPTIONS, refuse_for_blob
+from ncc.runtime.blob_files import BlobFile, read_blob
 from ncc.runtime.ports import output_area
 from ncc.runtime.results.port_heads import chosen_head, with_head
 
@@ -26,25 +27,18 @@ def blob_to_run(arguments: argparse.Namespace, files: list[Path], output: RunOut
     needs_head = "labels" in keywords or has_limits or bool(output and output.draws)
     if needs_head and keywords.get("head") == "none":
         raise UsageError("--head none leaves no results to name, to filter or to draw")
-    if _is_model(arguments.source):
+    source = rereadable(arguments.source)
+    if is_model(source):
         has_pictures = any(file.suffix.lower() not in (".npz", ".npy") for file in files)
         wants_head = needs_head or (has_pictures and not (output and output.holds_tensors))
-        blob = _compiled(arguments.source, {"head": "auto" if wants_head else None} | keywords)
+        blob = _compiled(source, {"head": "auto" if wants_head else None} | keywords)
         return _with_chosen_head(blob, {}) if needs_head else blob
-    if late := [keyword for keyword in keywords if keyword not in _FOR_BLOBS]:
-        raise UsageError(f"a blob is already compiled, so {option_name(late[0])} cannot change it", fix="run the model")
-    blob = read_blob(arguments.source, keywords.get("shaves"))
+    refuse_for_blob(keywords, _FOR_BLOBS, fix="run the model")
+    blob = read_blob(source, keywords.get("shaves"))
     return _with_chosen_head(blob, keywords) if needs_head or "head" in keywords else blob
 
 
-def _is_model(source: Path) -> bool:
-    """A damaged blob is known by its name, and whatever comes through a pipe is taken for a blob."""
-    if source.suffix in (".blob", ".superblob"):
-        return False
-    return not is_compiled(start_of(source)) if source.is_file() else source.is_dir() or not source.exists()
-
-
-def _compiled(model: Path, keywords: dict[str, Any]) -> BlobFile:
+def _compiled(model: Path | bytes, keywords: dict[str, Any]) -> BlobFile:
     from ncc.compiling import compile_model
     from ncc.options import Options
     from ncc.reports.compiled import choice_lines

@@ -26,9 +26,11 @@ def case(request):
     return read_cases(FRONTENDS / archive)[name]
 
 
-@pytest.mark.parametrize("command", ["compile", "inspect", "estimate", "check"])
+@pytest.mark.parametrize(
+    "command", ["compile", "inspect", "estimate", "check", "run --device sim", "profile --device sim"]
+)
 def test_every_command_takes_it(run, case, command, tmp_path):
-    outcome = run(command, str(unpack(case, tmp_path / "model")))
+    outcome = run(*command.split(), str(unpack(case, tmp_path / "model")))
     assert outcome.status == 0, outcome.err + outcome.out
 
 
@@ -52,3 +54,11 @@ def test_a_picture_reaches_an_int8_model_as_its_codes(options, tmp_path):
 
     assert blob.inputs[0].dtype == (np.uint8 if options else np.int32)
     np.testing.assert_allclose(scores, case["out:scores"], atol=0.03)
+
+
+def test_the_blob_of_the_current_folder_has_its_name(run, tmp_path, monkeypatch):
+    archive, name = MODELS["saved_model"]
+    monkeypatch.chdir(folder := unpack(read_cases(FRONTENDS / archive)[name], tmp_path / "model"))
+
+    assert run("compile", ".").status == 0
+    assert (folder / f"{folder.name}.blob").is_file()

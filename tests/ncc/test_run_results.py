@@ -109,3 +109,11 @@ with Device.open("sim") as device:
     done = subprocess.run([sys.executable, "-c", program], input=pixels, capture_output=True, check=True)
 
     assert done.stdout.decode().split() == [each["name"] for each in EXPECTED]
+
+
+def test_a_sample_outside_the_ports_range_is_named(detector, photos, run, tmp_path):
+    np.save(tmp_path / photos / "loud.npy", np.full(ncc.Blob(detector.read_bytes()).inputs[0].shape, 1e6))
+
+    outcome = run("run", detector, "--device", "sim", "--input", photos)
+
+    assert outcome.status == 1 and "photos/loud.npy: input 'images' holds 1000000" in outcome.err

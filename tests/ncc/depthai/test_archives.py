@@ -161,3 +161,16 @@ def test_damage_gives_a_result_or_a_clean_error(name, run, tmp_path):
 
     assert 1 in statuses
     assert statuses <= {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("shaves", [[], ["--shaves", "4"]])
+def test_an_archive_is_profiled_under_the_layers_of_its_model(run, shaves):
+    model = MODEL.with_name("detect.onnx")
+    assert run("compile", model, "-o", "m.tar", *shaves).status == 0
+
+    bare, named = (
+        run("profile", "m.tar", "--device", "sim", "--json", *shaves, *more) for more in ([], ["--model", model])
+    )
+
+    assert [stage["layer"] for stage in json.loads(bare.out)["stages"]] == [None] * len(json.loads(named.out)["stages"])
+    assert all(stage["layer"] for stage in json.loads(named.out)["stages"])
