@@ -32,7 +32,15 @@ from ncc.passes import (
     views,
 )
 from ncc.passes.driver import PassOptions, Rule, rewrite
-from ncc.passes.precision import positions, running_sums, variance, weighted_variance, whole_numbers, wide_numbers
+from ncc.passes.precision import (
+    phases,
+    positions,
+    running_sums,
+    variance,
+    weighted_variance,
+    whole_numbers,
+    wide_numbers,
+)
 
 Pass = Callable[[Graph, PassOptions], Graph]
 Observer = Callable[[str, Graph], None]
@@ -73,6 +81,7 @@ _PASSES: Sequence[tuple[str, Pass]] = (
     ("whole_numbers", whole_numbers.keep_whole_numbers),
     # After recognition, which gives the usual normalisations and activations stages that are safe as they are.
     ("wide_numbers", wide_numbers.keep_in_range),
+    ("phases", phases.take_off_turns),
     ("resize", sweep(*resize.RULES)),
     ("windows", sweep(*_WINDOWS)),
     # Most transposes cancel here, which leaves less for the search that follows.
