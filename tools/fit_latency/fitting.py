@@ -14,6 +14,7 @@ START = MYRIAD_X_RATES._replace(usb_seconds=1.5e-3, usb_bytes_per_second=200e6)
 _PULL = 0.02
 _PROBE = 0.01
 _STEPS = 20
+_SETTLED = 1e-3
 _THROUGHPUT_STREAMS = 2
 
 
@@ -41,6 +42,8 @@ def fit(samples: Sequence[Sample], start: DeviceRates, free: Sequence[str]) -> D
         here = residuals(logs)
         slopes = np.array([(residuals(logs + _PROBE * unit) - here) / _PROBE for unit in identity])
         trial = logs - np.linalg.solve(slopes @ slopes.T + damping * identity, slopes @ here)
+        if np.abs(trial - logs).max() < _SETTLED:
+            break
         if np.linalg.norm(residuals(trial)) < np.linalg.norm(here):
             logs, damping = trial, damping / 2
         else:

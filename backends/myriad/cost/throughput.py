@@ -36,8 +36,8 @@ class DeviceRates(NamedTuple):
 
 
 # `python -m tools.fit_latency` prints the rates of USB, and those of Myriad 2.
-MYRIAD_X_RATES = DeviceRates(YARDSTICK.ddr_bytes_per_second, YARDSTICK.macs_per_second, 0.00181, 1.88e8)
-MYRIAD_2_RATES = MYRIAD_X_RATES._replace(ddr_bytes_per_second=2.6e9, macs_per_second=1.85e9)
+MYRIAD_X_RATES = DeviceRates(YARDSTICK.ddr_bytes_per_second, YARDSTICK.macs_per_second, 0.002, 2.22e8)
+MYRIAD_2_RATES = MYRIAD_X_RATES._replace(ddr_bytes_per_second=2.6e9, macs_per_second=2.21e9)
 
 
 class StageTime(NamedTuple):
