@@ -68,7 +68,7 @@ NETWORKS = (
 )
 
 
-# Never fitted, and never used to choose the model's form.
+# Left out of the rates that this tool fits.
 HELD_OUT = (
     Network("NCS2", "inception-resnet-v2-tf", t.inception_resnet_v2, (), 299),
     Network("RVC2", "Resnet18", t.resnet, ((2, 2, 2, 2), "basic")),
