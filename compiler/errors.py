@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import NamedTuple
 
 
@@ -36,10 +37,8 @@ class Refusal(NamedTuple):
     fix: str | None = None
 
     def __str__(self) -> str:
-        kind = f" ({self.op_type})" if self.op_type else ""
-        return f"'{printable(self.node)}'{printable(kind)}: {self.reason}" + (
-            f"\n    fix: {self.fix}" if self.fix else ""
-        )
+        fix = f"\n    fix: {self.fix}" if self.fix else ""
+        return f"{quoted(self.node, self.op_type)}: {self.reason}{fix}"
 
 
 class UnsupportedError(ModelError):
@@ -99,3 +98,8 @@ def counted(number: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, so that a name from a file cannot drive the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def quoted(name: str | PurePath, op_type: str = "") -> str:
+    """Name a user's file, tensor or node in a message."""
+    return printable(f"'{name}' ({op_type})" if op_type else f"'{name}'")

@@ -21,9 +21,17 @@ from ncc.backends.myriad.planner import plan
 from ncc.backends.myriad.targets import Target
 from ncc.backends.myriad.verifier import verify
 from ncc.blob import Blob, rereadable
-from ncc.compiler.errors import DoesNotFitError, InternalError, ModelError, NccError, UnsupportedError, printable
+from ncc.compiler.errors import (
+    DoesNotFitError,
+    InternalError,
+    ModelError,
+    NccError,
+    UnsupportedError,
+    printable,
+    quoted,
+)
 from ncc.compiler.frontends.formats import load_model, open_model
-from ncc.compiler.frontends.model_file import ModelFile, quoted
+from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.graph import Graph, Port
 from ncc.compiler.ranges import Calibration, Evidence, first_norm
 from ncc.describing import describe_inputs, suited_to

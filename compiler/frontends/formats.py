@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, cast
 
-from ncc.compiler.errors import ModelError, NccError, UsageError
+from ncc.compiler.errors import ModelError, NccError, UsageError, quoted
 from ncc.compiler.frontends import signatures, wrong_files
-from ncc.compiler.frontends.model_file import LoadedModel, ModelFile, quoted, read_file
+from ncc.compiler.frontends.model_file import LoadedModel, ModelFile, read_file
 from ncc.compiler.frontends.recipes.variable_shapes import with_real_shapes
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import ModelSummary

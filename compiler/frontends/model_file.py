@@ -13,7 +13,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ncc.compiler import limits
-from ncc.compiler.errors import ModelError, printable
+from ncc.compiler.errors import ModelError, printable, quoted
 from ncc.compiler.graph import Graph
 
 DOWNLOAD_AGAIN = "download or copy the file again"
@@ -93,10 +93,6 @@ class ModelFile:
     def damaged(self, kind: str, detail: str = "") -> ModelError:
         cause = f": {detail}" if detail else ""
         return ModelError(f"{self.name} is {kind} that is damaged or truncated{cause}", fix=DOWNLOAD_AGAIN)
-
-
-def quoted(path: Path) -> str:
-    return f"'{printable(str(path))}'"
 
 
 def decode_text(data: bytes) -> str:

@@ -6,9 +6,9 @@ import itertools
 import re
 from pathlib import Path
 
-from ncc.compiler.errors import ModelError
+from ncc.compiler.errors import ModelError, quoted
 from ncc.compiler.frontends import signatures
-from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN, ModelFile, quoted
+from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN, ModelFile
 
 _Verdict = tuple[str, str]  # what the file is, and the next step
 

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import repeat
 
+from ncc.compiler.errors import counted
 from ncc.reports.report import Report
-from ncc.reports.wording import counted, table
+from ncc.reports.wording import table
 from ncc.runtime import Device, Network, Pool
 from ncc.runtime.device import SIMULATOR
 from ncc.runtime.ports import Inputs

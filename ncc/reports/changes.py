@@ -8,12 +8,11 @@ from itertools import combinations
 from typing import Any
 
 from ncc.backends.myriad.targets import Target
-from ncc.compiler.errors import UsageError
+from ncc.compiler.errors import UsageError, counted
 from ncc.compiler.graph import Port, Shape
 from ncc.keywords import flag_of
 from ncc.options import Options
 from ncc.reports.cameras import CAMERA_STREAMS, camera_threads
-from ncc.reports.wording import counted
 
 _CAMERA_SHAVES = 12  # what its commonest pipelines leave
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ncc.compiler.errors import quoted
 from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 from ncc.reports import wording
 from ncc.reports.judging import MARGIN
@@ -82,7 +83,7 @@ class Check(Report):
         if self.layers and self.failed:
             return f"Failed{where}: {_headline(self.layers[0])}"
         worst = max(self.outputs, key=lambda output: (not output.passed, output.error / output.limit))
-        name = f"output {wording.quoted(worst.name)}"
+        name = f"output {quoted(worst.name)}"
         if worst.error > worst.limit:
             return f"Failed{where}: {name} {_distance(worst.error)}"
         if not worst.compared:
@@ -109,7 +110,7 @@ class Check(Report):
     def _remarks(self) -> list[str]:
         lines = []
         for output in self.outputs:
-            name = wording.quoted(output.name)
+            name = quoted(output.name)
             if output.part:
                 lines.append(f"  {name} is furthest off {output.part}, and has the figures of that part")
             if output.top1 is not None and output.top5 is not None:
@@ -163,7 +164,7 @@ def _distance(share: float, reference: str = "float32") -> str:
 
 
 def _headline(trouble: LayerTrouble) -> str:
-    layer = wording.quoted(trouble.layer, trouble.op_type)
+    layer = quoted(trouble.layer, trouble.op_type)
     match trouble.kind:
         case "overflow":
             peak = f"{trouble.peak:.0f}" if trouble.peak < 1e9 else f"{trouble.peak:.3g}"
@@ -183,5 +184,5 @@ def _explain(trouble: LayerTrouble) -> list[str]:
         "underflow": "check the input's range (--input, --scale), or compile with --calibrate SAMPLES",
         "divergence": "look for a difference of nearly equal numbers, or cut before it with -on and finish on the host",
     }
-    merged = [f"    it includes {', '.join(map(wording.quoted, trouble.merged))}"] if trouble.merged else []
+    merged = [f"    it includes {', '.join(map(quoted, trouble.merged))}"] if trouble.merged else []
     return [f"  {_headline(trouble)}", *merged, f"    fix: {fixes[trouble.kind]}"]

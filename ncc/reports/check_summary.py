@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, get_args
 
 from ncc.blob import Blob
+from ncc.compiler.errors import counted, quoted
 from ncc.reports.check import Check, OutputError
 from ncc.reports.feeding import byte_warnings, constant_warnings
 from ncc.reports.judging import Finding, Verdict
 from ncc.reports.precision import LayerTrouble, Trouble
 from ncc.reports.seeded_input import left_out_by_seeds
-from ncc.reports.wording import counted, percent, quoted
+from ncc.reports.wording import percent
 from ncc.runtime.samples import Sample
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ncc.compiler.errors import printable
+from ncc.compiler.errors import counted, printable
 from ncc.describing import is_order_assumed
 from ncc.options import Options
 from ncc.pipeline import Compiled, Exported
@@ -13,7 +13,7 @@ from ncc.reports.detectors import shortcut_lines
 from ncc.reports.feeding import byte_warnings, feeding_lines
 from ncc.reports.heads import head_lines
 from ncc.reports.ports import port_lines
-from ncc.reports.wording import counted, megabytes, size
+from ncc.reports.wording import megabytes, size
 
 _USUAL = "  that is usual for its family; --preprocess, --mean, --scale, --input-order and --resize change it"
 _RAW = "  the model sees values from 0 to 255; if it was trained on others, give --preprocess, --mean or --scale"

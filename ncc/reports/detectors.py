@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ncc.backends.myriad.format import Code, Executable, Stage
 from ncc.backends.myriad.lowering.suppression import Shortcut
-from ncc.reports.wording import quoted
+from ncc.compiler.errors import quoted
 
 # Nobody has published a timing of any of these.
 _UNTIMED = {

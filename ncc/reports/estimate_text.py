@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
-from ncc.compiler.errors import printable
+from ncc.compiler.errors import counted, printable, quoted
 from ncc.reports.layers import Layer
-from ncc.reports.wording import counted, dims, megabytes, paragraphs, percent, quoted, rate, size, table
+from ncc.reports.wording import dims, megabytes, paragraphs, percent, rate, size, table
 
 if TYPE_CHECKING:
     from ncc.reports.estimate import Estimate

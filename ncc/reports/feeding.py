@@ -8,7 +8,7 @@ import numpy as np
 
 from ncc.backends.myriad.format.description import Description, InputDescription
 from ncc.blob import Blob
-from ncc.reports.wording import quoted
+from ncc.compiler.errors import quoted
 from ncc.runtime.pictures import RESIZED
 
 _WHITE = 255

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ncc.backends.myriad.format.description import Description
-from ncc.compiler.errors import printable
-from ncc.reports.wording import quoted
+from ncc.compiler.errors import printable, quoted
 from ncc.runtime.results.head import Head
 from ncc.runtime.results.labels import BACKGROUND
 

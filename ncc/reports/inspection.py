@@ -11,14 +11,14 @@ from ncc.backends.myriad.format import MYRIAD_2, MYRIAD_X, Executable, decode
 from ncc.backends.myriad.format.description import Description
 from ncc.backends.myriad.format.listing import describe_stages, list_stages
 from ncc.blob import Blob
-from ncc.compiler.errors import printable
+from ncc.compiler.errors import counted, printable
 from ncc.compiler.frontends.formats import FORMATS
 from ncc.compiler.frontends.summary import ModelSummary, TensorSummary
 from ncc.reports.feeding import feeding_lines
 from ncc.reports.heads import head_lines
 from ncc.reports.ports import port_lines
 from ncc.reports.report import Report
-from ncc.reports.wording import counted, dims, megabytes, paragraphs, size, table
+from ncc.reports.wording import dims, megabytes, paragraphs, size, table
 from ncc.runtime.blob_files import BlobFile
 from ncc.runtime.ports import Port
 

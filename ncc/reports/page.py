@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from ncc._version import VERSION
 from ncc.backends.myriad.plan import PlannedTensor
-from ncc.compiler.errors import printable
+from ncc.compiler.errors import counted, printable
 from ncc.reports import estimate_text, wording
 
 if TYPE_CHECKING:
@@ -46,9 +46,8 @@ def render(estimate: Estimate) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("counted", "dims", "megabytes", "percent", "size"):
-        pages.filters[name] = getattr(wording, name)
-    pages.filters["kernel"] = estimate_text.kernel
+    filters = (counted, wording.dims, wording.megabytes, wording.percent, wording.size, estimate_text.kernel)
+    pages.filters.update({function.__name__: function for function in filters})
     peak = estimate.scratch_peak
     maps = [
         _map(

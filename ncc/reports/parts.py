@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ncc.compiler import ops
+from ncc.compiler.errors import quoted
 from ncc.compiler.graph import Array, DType, Port, Value, ancestors
 from ncc.compiler.numerics import FP16_MIN_NORMAL
-from ncc.reports.wording import quoted
 
 _MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.Tile, ops.Gather)
 # Probabilities that are all below this mean "nothing found", however they differ among themselves.

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from ncc.backends.myriad.cost.throughput import predict
 from ncc.backends.myriad.format import Executable
 from ncc.backends.myriad.targets import MYRIAD_2, MYRIAD_X
-from ncc.compiler.errors import DeviceError
+from ncc.compiler.errors import DeviceError, quoted
 from ncc.reports.report import Report
-from ncc.reports.wording import percent, quoted, table
+from ncc.reports.wording import percent, table
 from ncc.runtime import Device
 from ncc.runtime.ports import Inputs
 

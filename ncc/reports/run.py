@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ncc.compiler.errors import UsageError, printable
+from ncc.compiler.errors import UsageError, printable, quoted
 from ncc.reports.report import Report
-from ncc.reports.wording import dims, quoted, table
+from ncc.reports.wording import dims, table
 from ncc.runtime.files import reading
 from ncc.runtime.ports import Outputs, Port
 from ncc.runtime.results.results import Results

@@ -8,10 +8,10 @@ import numpy as np
 
 from ncc.backends.myriad.format.description import Description, InputDescription
 from ncc.blob import Blob
+from ncc.compiler.errors import quoted
 from ncc.compiler.graph import Array, Graph
 from ncc.compiler.ranges import Excess, excess_over_training
 from ncc.describing import host_port
-from ncc.reports.wording import quoted
 from ncc.runtime.ports import Port
 from ncc.runtime.samples import Sample
 

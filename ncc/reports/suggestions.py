@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.format import DataType
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
+from ncc.compiler.errors import quoted
 from ncc.compiler.graph import Port
 from ncc.compiler.numerics import ceil_div
 from ncc.options import Options
 from ncc.pipeline import Planned
 from ncc.reports.changes import AS_BYTES, Change, Sizes, one_item, other_shares
 from ncc.reports.feeding import constant_warnings
-from ncc.reports.wording import dims, megabytes, percent, quoted, rate, size
+from ncc.reports.wording import dims, megabytes, percent, rate, size
 
 if TYPE_CHECKING:
     from ncc.reports.estimate import Estimate

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ncc.backends.myriad.targets import Target
-from ncc.compiler.errors import Refusal, UnsupportedError
+from ncc.compiler.errors import Refusal, UnsupportedError, counted
 from ncc.reports.report import Report
-from ncc.reports.wording import counted, megabytes, table
+from ncc.reports.wording import megabytes, table
 
 
 @dataclass(frozen=True)

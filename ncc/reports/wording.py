@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ncc.compiler.errors import counted, printable
-
-__all__ = ["counted", "dims", "megabytes", "paragraphs", "percent", "quoted", "rate", "size", "table"]
+from ncc.compiler.errors import printable
 
 
 def megabytes(size_bytes: int) -> str:
@@ -36,10 +34,6 @@ def dims(shape: Sequence[int | None] | None) -> str:
     if shape is None:
         return "unknown shape"
     return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
-
-
-def quoted(name: str, op_type: str = "") -> str:
-    return printable(f"'{name}' ({op_type})" if op_type else f"'{name}'")
 
 
 def table(rows: Iterable[Sequence[object]], align: str) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ncc.compiler.errors import counted
 from ncc.reports import wording
 from ncc.reports.report import Report
 
@@ -94,8 +95,8 @@ class Selftest(Report):
 
     def _verdict(self) -> str:
         if not self.cases:
-            return f"Put {wording.counted(len(self.guesses), 'question')} to {self.device}"
-        total = wording.counted(len(self.cases), "case")
+            return f"Put {counted(len(self.guesses), 'question')} to {self.device}"
+        total = counted(len(self.cases), "case")
         if not self.passed:
             counts = Counter(case.outcome for case in self.cases)
             return ", ".join([f"Failed: of {total} on {self.device}", *(f"{n} {kind}" for kind, n in counts.items())])

@@ -9,12 +9,11 @@ from typing import Any
 from google.protobuf import text_format
 
 from ncc.compiler.builder import Builder
-from ncc.compiler.errors import ModelError, NodeError
+from ncc.compiler.errors import ModelError, NodeError, quoted
 from ncc.compiler.frontends.caffe.caffemodel import Caffemodel
 from ncc.compiler.frontends.caffe.prototxt import Message
 from ncc.compiler.frontends.importing.attributes import ITEM_FORMS, Attributes, Form, wrong_type
 from ncc.compiler.frontends.importing.plain import Node
-from ncc.compiler.frontends.importing.refusals import quoted
 from ncc.compiler.frontends.importing.registry import Importer, Registry
 from ncc.compiler.graph import Shape, Value
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import ncc.compiler.frontends.caffe.importers  # noqa: F401 - fills IMPORTERS
 from ncc.compiler.builder import Builder
-from ncc.compiler.errors import ModelError, NccError, NodeError
+from ncc.compiler.errors import ModelError, NccError, NodeError, quoted
 from ncc.compiler.frontends.caffe.caffemodel import SUFFIX
 from ncc.compiler.frontends.caffe.layer import IMPORTERS, Layer
 from ncc.compiler.frontends.caffe.reader import NetReader
@@ -62,7 +62,7 @@ class CaffeNetwork(PlainNetwork[Layer]):
         if judges:
             ends = advice.flags("-on", (node.inputs[0] for node in judges))
             raise ModelError(
-                f"{self._file.name} is a network for training: its outputs need {refusals.quoted(judges[0].name)}",
+                f"{self._file.name} is a network for training: its outputs need {quoted(judges[0].name)}",
                 fix=f"give the deploy file, or end the graph with {ends} and give the input's size with -is W H",
             )
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import cycle
 
-from ncc.compiler.errors import ModelError, NodeError, printable
+from ncc.compiler.errors import ModelError, NodeError, printable, quoted
 from ncc.compiler.frontends.caffe.caffemodel import Caffemodel
 from ncc.compiler.frontends.caffe.layer import IMPORTERS, Layer, Options
 from ncc.compiler.frontends.caffe.prototxt import Message, read_prototxt
 from ncc.compiler.frontends.importing.plain import Weight
-from ncc.compiler.frontends.importing.refusals import quoted
 from ncc.compiler.frontends.importing.topology import Topology
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.summary import OpenShape, TensorSummary

@@ -12,9 +12,9 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from ncc.compiler import limits
-from ncc.compiler.errors import ModelError, NodeError, printable
+from ncc.compiler.errors import ModelError, NodeError, printable, quoted
 from ncc.compiler.frontends import wire
-from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN, ModelFile, quoted, read_file
+from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN, ModelFile, read_file
 from ncc.compiler.frontends.protobuf import Message
 from ncc.compiler.frontends.signatures import TABLE_MAGIC
 from ncc.compiler.frontends.tensorflow.schema import TYPES

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from ncc.compiler import limits
-from ncc.compiler.errors import ModelError, UsageError, printable
-from ncc.compiler.frontends.importing.refusals import listed, quoted
+from ncc.compiler.errors import ModelError, UsageError, printable, quoted
+from ncc.compiler.frontends.importing.refusals import listed
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import OpenShape, TensorSummary
 from ncc.compiler.graph import Array, DType, Shape

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from ncc.compiler.errors import ModelError, NccError, NodeError, Refusal, UnsupportedError
+from ncc.compiler.errors import ModelError, NccError, NodeError, Refusal, UnsupportedError, quoted
 from ncc.compiler.frontends.importing import advice, cut
 from ncc.compiler.frontends.importing.network import Network
-from ncc.compiler.frontends.importing.refusals import grouped, quoted
+from ncc.compiler.frontends.importing.refusals import grouped
 from ncc.compiler.frontends.importing.walk import Walk
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import TensorSummary

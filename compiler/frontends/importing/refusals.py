@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from ncc.compiler.errors import NodeError, Refusal, printable
+from ncc.compiler.errors import NodeError, Refusal, quoted
 from ncc.compiler.graph import Value
 from ncc.compiler.settings import setting_advice
 
@@ -58,10 +58,6 @@ def grouped(refusals: Iterable[Refusal], cures: Collection[str] = ()) -> list[Re
             others = listed([refusal.node for refusal in rest])
             shown[first] = first._replace(reason=f"{first.reason}; the same holds for {len(rest)} more: {others}")
     return [shown[refusal] for refusal in ordered if refusal in shown]
-
-
-def quoted(name: str) -> str:
-    return f"'{printable(name)}'"
 
 
 def listed(names: Collection[str]) -> str:

@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from ncc.compiler import limits
-from ncc.compiler.errors import ModelError
-from ncc.compiler.frontends.importing.refusals import quoted
+from ncc.compiler.errors import ModelError, quoted
 from ncc.compiler.frontends.summary import TensorSummary
 from ncc.compiler.graph import Origin, Shape
 

@@ -9,8 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from ncc.compiler import limits
 from ncc.compiler.builder import Builder
-from ncc.compiler.errors import ModelError, NodeError, Refusal
-from ncc.compiler.frontends.importing.refusals import quoted
+from ncc.compiler.errors import ModelError, NodeError, Refusal, quoted
 from ncc.compiler.frontends.importing.topology import NodeT, Topology
 from ncc.compiler.frontends.summary import TensorSummary
 from ncc.compiler.graph import Array, Origin, Shape, Value

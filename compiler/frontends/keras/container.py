@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ncc.compiler import limits
-from ncc.compiler.errors import ModelError, printable
+from ncc.compiler.errors import ModelError, printable, quoted
 from ncc.compiler.frontends.keras.hdf5 import Contents, read_hdf5
-from ncc.compiler.frontends.model_file import ModelFile, quoted, read_file
+from ncc.compiler.frontends.model_file import ModelFile, read_file
 from ncc.compiler.frontends.signatures import HDF5_MAGIC, ZIP_MAGIC
 from ncc.compiler.frontends.unpacking import ZipMembers
 

@@ -10,8 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ncc.compiler.errors import ModelError
-from ncc.compiler.frontends.importing.refusals import quoted
+from ncc.compiler.errors import ModelError, quoted
 from ncc.compiler.frontends.importing.topology import check_node_count
 from ncc.compiler.frontends.keras.layers import Call, Layer, Link, found, mapped
 from ncc.compiler.frontends.keras.node import Node, Wire

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ncc.compiler.builder import Builder, normalize_axis
-from ncc.compiler.errors import NodeError
+from ncc.compiler.errors import NodeError, quoted
 from ncc.compiler.frontends.importing.operands import check_unrolling, known_integer
 from ncc.compiler.frontends.importing.plain import PlainWalk
-from ncc.compiler.frontends.importing.refusals import quoted, run_time_condition
+from ncc.compiler.frontends.importing.refusals import run_time_condition
 from ncc.compiler.frontends.openvino.layer import Body, Layer, Text
 from ncc.compiler.frontends.recipes.branches import either_branch
 from ncc.compiler.frontends.recipes.shapes import split_by

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from ncc.compiler import limits
-from ncc.compiler.errors import ModelError, NodeError
+from ncc.compiler.errors import ModelError, NodeError, quoted
 from ncc.compiler.frontends.importing.plain import Weight
-from ncc.compiler.frontends.importing.refusals import quoted
 from ncc.compiler.frontends.importing.topology import Topology, check_node_count
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.openvino.document import KIND

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ncc.compiler import limits
-from ncc.compiler.errors import ModelError, NodeError, printable
+from ncc.compiler.errors import ModelError, NodeError, printable, quoted
 from ncc.compiler.frontends.importing.plain import Weight
-from ncc.compiler.frontends.importing.refusals import quoted
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.openvino.document import KIND
 from ncc.compiler.graph import Array, Shape

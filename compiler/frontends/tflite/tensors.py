@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ncc.compiler import limits
-from ncc.compiler.errors import NodeError
+from ncc.compiler.errors import NodeError, quoted
 from ncc.compiler.frontends.importing.operands import check_table
 from ncc.compiler.frontends.importing.plain import graph_type
-from ncc.compiler.frontends.importing.refusals import quoted
 from ncc.compiler.frontends.summary import OpenShape
 from ncc.compiler.graph import Array, Shape
 
