@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from ncc.compiler.graph import Array, Graph, Value
+from ncc.compiler.graph import Array, Graph, Value, ancestors
 
 
 def evaluate(
@@ -31,3 +31,15 @@ def evaluate(
                 if not unread[operand] and operand not in kept:
                     live.pop(operand, None)
     return {port.name: read(port.value) for port in graph.outputs}
+
+
+def evaluate_from(given: Mapping[Value, Array], results: Iterable[Value]) -> list[Array]:
+    """Compute `results` in float32 from values in the middle of a graph."""
+    results = list(results)
+    known = dict(given)
+    with np.errstate(all="ignore"):
+        for value in ancestors(results, lambda value: () if value in given else value.inputs):
+            if value not in known:
+                operands = [known[operand] for operand in value.inputs]
+                known[value] = np.asarray(value.op.evaluate(*operands) if value.op else value.data, value.dtype.value)
+    return [known[value] for value in results]

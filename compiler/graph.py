@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -173,7 +173,13 @@ class Graph:
         return readers
 
 
+_Item = TypeVar("_Item")
 _Node = TypeVar("_Node")
+
+
+def with_item(items: Sequence[_Item], index: int, item: _Item) -> tuple[_Item, ...]:
+    """Return a shape, or anything else that has an item for each axis, with one item replaced."""
+    return (*items[:index], item, *items[index + 1 :])
 
 
 def ancestors(

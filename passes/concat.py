@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from ncc.compiler import ops
-from ncc.compiler.graph import Value
+from ncc.compiler.graph import Value, with_item
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.windows import with_item
 
 _MOST_PIECES = 256  # keeps the flattening of a long chain linear
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ncc.compiler import ops
-from ncc.compiler.graph import DType, Value
+from ncc.compiler.graph import DType, Value, with_item
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.windows import positions, with_item
+from ncc.passes.windows import positions
 
 
 @rule(ops.Pad)

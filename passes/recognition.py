@@ -12,6 +12,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from ncc.compiler import ops
+from ncc.compiler.evaluator import evaluate_from
 from ncc.compiler.graph import Array, DType, Op, Value
 from ncc.compiler.ops import UnaryFn
 from ncc.passes.affine import Affine, affine, scalar, terms
@@ -92,14 +93,8 @@ def _as_prelu(b: Rewriter, source: Value, nodes: list[Value]) -> Value | None:
     """A function that scales with its argument is two straight lines, which its values at 1 and -1 give."""
     if not all(map(_scales_with_operands, nodes)):
         return None
-    slopes = []
-    for sign in (1, -1):
-        results = {source: np.full((1,) * source.rank, sign, np.float32)}
-        for node in nodes:
-            assert node.op is not None
-            results[node] = node.op.evaluate(*(results[x] if x.data is None else x.data for x in node.inputs))
-        slopes.append(results[nodes[-1]] * sign)
-    above, below = slopes
+    ones = np.ones((1,) * source.rank, np.float32)
+    above, below = (evaluate_from({source: sign * ones}, nodes[-1:])[0] * sign for sign in (1, -1))
     if not above.all() or not np.isfinite(above + below).all():
         return None
     return affine(b, b.emit(ops.PRelu(), source, b.constant(below / above)), above)

@@ -9,12 +9,12 @@ from functools import reduce
 import numpy as np
 
 from ncc.compiler import ops
-from ncc.compiler.graph import Array, Shape, Value
+from ncc.compiler.graph import Array, Shape, Value, with_item
 from ncc.compiler.ops import ResizeMode, Taps
 from ncc.passes import views
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.upsample import repeat_by_pad_add
-from ncc.passes.windows import check_table, with_item
+from ncc.passes.windows import check_table
 
 _TOLERANCE = 2e-4  # importers find positions in float32; this is below the rounding of a weight to fp16
 _MOST_MATRIX_ELEMENTS = 1 << 21

@@ -7,11 +7,10 @@ import math
 import numpy as np
 
 from ncc.compiler import ops
-from ncc.compiler.graph import Array, DType, Graph, Value
+from ncc.compiler.graph import Array, DType, Graph, Value, with_item
 from ncc.passes import views
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
-from ncc.passes.windows import with_item
 
 
 def _cuts(pieces: list[Value]) -> tuple[int, list[range]] | None:

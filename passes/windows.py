@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
-from ncc.compiler.graph import Value
-
-T = TypeVar("T")
+from ncc.compiler.graph import Value, with_item
 
 
 class Window(NamedTuple):
@@ -61,10 +59,6 @@ def positions(b: Builder, size: int) -> Value:
     """Return the indices of an axis as a constant."""
     check_table(size)
     return b.constant(np.arange(size))
-
-
-def with_item(items: Sequence[T], index: int, item: T) -> tuple[T, ...]:
-    return (*items[:index], item, *items[index + 1 :])
 
 
 def with_window(

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ncc.compiler import ops
+from ncc.compiler.evaluator import evaluate_from
 from ncc.compiler.frontends.model_file import MODEL_ORDER_KEY, OWN_SCALE_KEY
 from ncc.compiler.graph import DType, Graph, Value
-from ncc.heads.tail import evaluate_from
 from ncc.presets import PRESETS, Preset
 
 YOLO = PRESETS["yolo"]

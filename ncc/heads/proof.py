@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ncc.compiler.evaluator import evaluate_from
 from ncc.compiler.graph import Array, Value
-from ncc.heads.tail import Tail, evaluate_from
+from ncc.heads.tail import Tail
 from ncc.heads.yolo_forms import Proposal
 from ncc.runtime.results.head import Head
 from ncc.runtime.results.yolo import Candidates, candidates, cell_corners, corners

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.graph import Array, Graph, Value, ancestors
+from ncc.compiler.graph import Graph, Value, ancestors
 from ncc.runtime.results.yolo import stride_of
 
 _MOST_MAPS = 32
@@ -120,15 +120,3 @@ def _is_per_channel(node: Value, operand: Map) -> bool:
     other = next(each for each in node.inputs if each is not operand.value)
     is_vector = other.size == other.shape[operand.axes.index(1)]
     return other.data is not None and is_vector and node.shape == operand.value.shape
-
-
-def evaluate_from(given: Mapping[Value, Array], results: Iterable[Value]) -> list[Array]:
-    """Compute `results` in float32 from values in the middle of a graph."""
-    results = list(results)
-    known = dict(given)
-    with np.errstate(all="ignore"):
-        for value in ancestors(results, lambda value: () if value in given else value.inputs):
-            if value not in known:
-                operands = [known[operand] for operand in value.inputs]
-                known[value] = np.asarray(value.op.evaluate(*operands) if value.op else value.data, value.dtype.value)
-    return [known[value] for value in results]

@@ -11,11 +11,10 @@ from ncc.backends.myriad.format.chips import ProvenSizes
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.backends.myriad.lowering.channel_minor import channel_minor_kernel
 from ncc.compiler import ops
-from ncc.compiler.graph import Value
+from ncc.compiler.graph import Value, with_item
 from ncc.compiler.numerics import FP16_MAX, ceil_div
 from ncc.compiler.ops import BinaryFn, PoolFn
 from ncc.passes.driver import Rewriter, Rule, rule
-from ncc.passes.windows import with_item
 
 _MOST_COLUMN_ELEMENTS = 2**23  # in the temporary buffer of one Im2ColConvolution
 _MOST_BANDS = 256  # that the temporary buffer alone may cause

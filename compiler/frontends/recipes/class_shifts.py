@@ -13,9 +13,8 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.frontends.recipes.masked_rows import with_size
 from ncc.compiler.frontends.recipes.twins import first_twin
-from ncc.compiler.graph import Array, DType, Op, Value
+from ncc.compiler.graph import Array, DType, Op, Value, with_item
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn
 from ncc.compiler.packing import EXACT_INTEGERS
@@ -61,7 +60,7 @@ def _sum(b: Builder, x: Value, axis: int, depth: int) -> _Sum | None:
     if x.op in (ops.Binary(BinaryFn.ADD), ops.AddN()) and len(x.inputs) == 2:
         for rest, term in (x.inputs, x.inputs[::-1]):
             if rest.shape == x.shape and (shift := _shift(b, term, axis, depth)) and shift.labels.size > 1:
-                labels = b.broadcast(shift.labels, with_size(x.shape, axis, 1))
+                labels = b.broadcast(shift.labels, with_item(x.shape, axis, 1))
                 return _Sum(rest, shift._replace(labels=labels), np.ones(x.shape[axis], bool))
     if scaled := _scaled(b, x):
         if found := _sum(b, scaled[0], axis, depth - 1):
@@ -167,10 +166,10 @@ def _moved(b: Builder, x: Value, axis: int, labels: Value) -> Value:
     op: Op | None = x.op
     match op:
         case ops.Reshape(shape):
-            op = ops.Reshape(with_size(shape, axis, 1))
+            op = ops.Reshape(with_item(shape, axis, 1))
         case ops.Slice(ranges):
-            op = ops.Slice((*ranges[:axis], range(1), *ranges[axis + 1 :]))
+            op = ops.Slice(with_item(ranges, axis, range(1)))
         case ops.Tile(repeats):
-            op = ops.Tile(with_size(repeats, axis, 1))
+            op = ops.Tile(with_item(repeats, axis, 1))
     assert op is not None
     return labels if _picks_columns(x, axis) else b.emit(op, labels, *x.inputs[1:])

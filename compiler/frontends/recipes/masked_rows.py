@@ -20,7 +20,7 @@ from ncc.compiler.frontends.importing.operands import along
 from ncc.compiler.frontends.importing.refusals import CUT_OUTPUT
 from ncc.compiler.frontends.recipes.counts import Count, Size, computed, count_up_to
 from ncc.compiler.frontends.recipes.rows import Rows, picked
-from ncc.compiler.graph import DType, Op, Shape, Value
+from ncc.compiler.graph import DType, Op, Shape, Value, with_item
 from ncc.compiler.limits import MAX_SEPARATE_SUPPRESSIONS
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn
@@ -79,7 +79,7 @@ class Masked(Proxy):
         if rows is self.rows:
             return self.dense
         if row := _only_row(b, self.dense, self.axis):
-            return b.broadcast(row, with_size(row.shape, self.axis, rows.size))
+            return b.broadcast(row, with_item(row.shape, self.axis, rows.size))
         numbers = rows.numbers(b, b.constant(np.arange(rows.size)))
         return picked(b, self.dense, self.rows.places(b, numbers), self.axis)
 
@@ -112,7 +112,7 @@ class Masked(Proxy):
         if rest:
             raise across_rows()
         rows = Rows.first(b, replace(count, table=count.table // group))
-        return masked(b, b.reshape(self.packed(b, rows.size * group), with_size(shape, axis, rows.size)), axis, rows)
+        return masked(b, b.reshape(self.packed(b, rows.size * group), with_item(shape, axis, rows.size)), axis, rows)
 
     def _reduced(self, b: Builder, op: ops.Reduce) -> Value:
         if op.fn is not ReduceFn.MEAN:
@@ -153,10 +153,6 @@ def across_rows() -> NodeError:
     )
 
 
-def with_size(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
 def common_rows(b: Builder, operands: Sequence[Value], axes: Sequence[int]) -> tuple[Rows | None, list[Value]]:
     """Return the rows of operands that have equally many along their axes, and the plain tensors, row by row alike."""
     found = [inner for x in operands if (inner := masking(x))]
@@ -183,7 +179,7 @@ def _only_row(b: Builder, x: Value, axis: int) -> Value | None:
         first = x.data.take([0], axis)
         return b.constant(first) if (x.data == first).all() else None
     if isinstance(x.op, ops.Tile) and x.inputs[0].shape[axis] == 1:
-        return b.emit(ops.Tile(with_size(x.op.repeats, axis, 1)), *x.inputs)
+        return b.emit(ops.Tile(with_item(x.op.repeats, axis, 1)), *x.inputs)
     return None
 
 
@@ -193,7 +189,7 @@ def _side_by_side(b: Builder, op: Op, operands: Sequence[Value], axis: int) -> V
     rows, aligned = common_rows(b, operands, [axis] * len(operands))
     assert rows is not None
     if isinstance(op, ops.Concat):
-        aligned = [b.broadcast(x, with_size(x.shape, axis, rows.size)) for x in aligned]
+        aligned = [b.broadcast(x, with_item(x.shape, axis, rows.size)) for x in aligned]
     return masked(b, b.emit(op, *aligned), axis, rows)
 
 

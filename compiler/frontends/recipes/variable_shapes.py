@@ -12,10 +12,10 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder, normalize_axis
 from ncc.compiler.frontends.importing.operands import check_table, known_integer
 from ncc.compiler.frontends.recipes.counts import Count, Size, computed, count_up_to, known_sizes, vector_of
-from ncc.compiler.frontends.recipes.masked_rows import across_rows, masked, masking, sizes_of, with_size
+from ncc.compiler.frontends.recipes.masked_rows import across_rows, masked, masking, sizes_of
 from ncc.compiler.frontends.recipes.rows import LEAST_PLACES, Rows
 from ncc.compiler.frontends.recipes.twins import first_twin
-from ncc.compiler.graph import SHAPE_SUFFIX, DType, Graph, Port, Value
+from ncc.compiler.graph import SHAPE_SUFFIX, DType, Graph, Port, Value, with_item
 from ncc.compiler.ops import ReduceFn
 
 
@@ -74,7 +74,7 @@ def broadcast_to(b: Builder, x: Value, sizes: Sequence[Size]) -> Value:
         if inner or result.shape[axis] != 1:
             raise across_rows()
         rows = Rows.of(b, size)
-        result = masked(b, b.broadcast(result, with_size(result.shape, axis, rows.size)), axis, rows)
+        result = masked(b, b.broadcast(result, with_item(result.shape, axis, rows.size)), axis, rows)
     return result
 
 
@@ -155,7 +155,7 @@ def padded_to(b: Builder, x: Value, axis: int, size: int, value: float = 0) -> V
         assert inner.axis == axis
         return inner.padded(b, size, value)
     x = b.slice(x, axis, 0, size)
-    return b.concat([x, b.broadcast(b.constant(value, x.dtype), with_size(x.shape, axis, size - x.shape[axis]))], axis)
+    return b.concat([x, b.broadcast(b.constant(value, x.dtype), with_item(x.shape, axis, size - x.shape[axis]))], axis)
 
 
 def top_k(b: Builder, x: Value, axis: int, k: Size, largest: bool = True) -> list[Value]:

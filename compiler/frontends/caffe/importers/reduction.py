@@ -10,8 +10,7 @@ from ncc.compiler.frontends.caffe.layer import Layer, importer
 from ncc.compiler.frontends.recipes.shapes import flattened, stack
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import ReduceFn, UnaryFn
-
-_EXACT_IN_FP16 = 2048
+from ncc.compiler.packing import EXACT_INTEGERS
 
 
 @importer("Softmax")
@@ -37,7 +36,7 @@ def arg_max(b: Builder, node: Layer, x: Value) -> Value:
     rows = flattened(b, x, 1)
     result = b.emit(ops.TopK(1, count, largest=True, indices=True), rows)
     if with_values:
-        if rows.shape[1] > _EXACT_IN_FP16:
+        if rows.shape[1] > EXACT_INTEGERS:
             raise NodeError(f"it gives {rows.shape[1]:,} indices as floats, which fp16 cannot tell apart")
         result = stack(b, [b.cast(result, DType.FLOAT), b.emit(ops.TopK(1, count, True, indices=False), rows)], 1)
     return b.reshape(result, (x.shape[0], 1 + with_values, count, *[1] * (x.rank - 3)))

@@ -59,11 +59,8 @@ def _layer(b: Builder, node: Node, units: int) -> recurrent.Layer:
         cell = recurrent.Cell(kernel, recurrence, own, recalled, [gate, squash])
         return recurrent.gru(b, cell, node.flag("reset_after"))
 
-    def reordered(columns: Value) -> Value:
-        admit, forget, candidate, emit = shapes.split_by(b, columns, columns.rank - 1, [units] * 4)
-        return b.concat([admit, emit, forget, candidate], -1)
-
-    cell = recurrent.Cell(reordered(kernel), reordered(recurrence), reordered(bias), zero, [gate, squash, squash])
+    kernel, recurrence, bias = (recurrent.lstm_order(b, x, "ifco", x.rank - 1) for x in (kernel, recurrence, bias))
+    cell = recurrent.Cell(kernel, recurrence, bias, zero, [gate, squash, squash])
     return recurrent.lstm(b, cell)
 
 

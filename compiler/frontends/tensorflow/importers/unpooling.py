@@ -12,6 +12,7 @@ import numpy as np
 
 from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder
+from ncc.compiler.evaluator import evaluate_from
 from ncc.compiler.frontends.recipes.image_resizing import resize_images
 from ncc.compiler.frontends.recipes.shapes import counting
 from ncc.compiler.frontends.tensorflow.importers.pooling import pool
@@ -79,12 +80,9 @@ def _fills_windows(indices: Value, places: Value, side: int, count: int, shape: 
         return False
     wanted = np.arange(math.prod(shape)).reshape(batch, rows, side, columns, side, channels)
     for place in range(side * side):
-        known = {places: np.full(places.shape, place, places.dtype.value)}
-        for x in steps:
-            assert x.op is not None
-            known[x] = x.op.evaluate(*(known[y] if y.data is None else y.data for y in x.inputs)).astype(x.dtype.value)
+        (found,) = evaluate_from({places: np.full(places.shape, place, places.dtype.value)}, [indices])
         coordinates = np.unravel_index(wanted[:, :, place // side, :, place % side].ravel(), shape)
-        if not np.array_equal(known[indices].reshape(count, -1).T, coordinates):
+        if not np.array_equal(found.reshape(count, -1).T, coordinates):
             return False
     return True
 
