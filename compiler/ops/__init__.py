@@ -1,5 +1,6 @@
 """The graph's ops. Each class holds its shape rule and its NumPy meaning."""
 
+from ncc.compiler.ops.activations import RELU, Activation, Clip, Elu, LeakyRelu, Power, Swish, Unary, UnaryFn
 from ncc.compiler.ops.detection import (
     CtcDecode,
     DetectionOutput,
@@ -10,28 +11,9 @@ from ncc.compiler.ops.detection import (
     RowOrder,
     Suppress,
 )
-from ncc.compiler.ops.elementwise import (
-    COMPARISONS,
-    LOGICAL,
-    RELU,
-    Activation,
-    AddN,
-    Binary,
-    BinaryFn,
-    Cast,
-    Clip,
-    Elu,
-    LeakyRelu,
-    Power,
-    PRelu,
-    ScaleShift,
-    Select,
-    Swish,
-    Unary,
-    UnaryFn,
-    broadcast_shapes,
-)
+from ncc.compiler.ops.elementwise import COMPARISONS, LOGICAL, AddN, Binary, BinaryFn, Cast, PRelu, ScaleShift, Select
 from ncc.compiler.ops.movement import Concat, Gather, Movement, Pad, PadMode, Reshape, Slice, Tile, Transpose
+from ncc.compiler.ops.operands import broadcast_shapes, require_float
 from ncc.compiler.ops.reduction import CumSum, MatMul, Mvn, Normalize, Reduce, ReduceFn, Softmax, Standardize, TopK
 from ncc.compiler.ops.resizing import Interpolate, Resize, ResizeMode, Taps
 from ncc.compiler.ops.spatial import Conv, ConvTranspose, Lrn, Pads, Pool, PoolFn, window_counts
@@ -92,5 +74,6 @@ __all__ = [
     "Unary",
     "UnaryFn",
     "broadcast_shapes",
+    "require_float",
     "window_counts",
 ]

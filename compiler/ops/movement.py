@@ -11,7 +11,7 @@ import numpy as np
 from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
-from ncc.compiler.ops.elementwise import common_dtype
+from ncc.compiler.ops.operands import common_dtype
 
 
 class Movement(Op):

@@ -11,7 +11,7 @@ import numpy as np
 from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
-from ncc.compiler.ops.elementwise import broadcast_shapes, common_dtype, require_float
+from ncc.compiler.ops.operands import broadcast_shapes, common_dtype, require_float
 
 
 def weighted_sums(x: Bounds, weights: Array, axes: tuple[int, ...], bias: Array | float = 0) -> Bounds:

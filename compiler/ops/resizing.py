@@ -10,7 +10,7 @@ import numpy as np
 
 from ncc.compiler.bounds import Bounds
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
-from ncc.compiler.ops.elementwise import require_float
+from ncc.compiler.ops.operands import require_float
 from ncc.compiler.ops.reduction import weighted_sums
 
 

@@ -14,7 +14,8 @@ import numpy as np
 from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
-from ncc.compiler.ops.elementwise import Activation, require_float
+from ncc.compiler.ops.activations import Activation
+from ncc.compiler.ops.operands import require_float
 from ncc.compiler.ops.reduction import weighted_sums
 
 Pads = tuple[tuple[int, int], ...]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ncc.compiler.graph import Op
-from ncc.compiler.ops.elementwise import Activation, AddN, Binary, Cast, PRelu, Select
+from ncc.compiler.ops.activations import Activation
+from ncc.compiler.ops.elementwise import AddN, Binary, Cast, PRelu, Select
 from ncc.compiler.ops.movement import Concat, Gather, Pad, Reshape, Slice, Tile, Transpose
 from ncc.compiler.ops.reduction import CumSum, Reduce, Softmax, TopK
 

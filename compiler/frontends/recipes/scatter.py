@@ -104,7 +104,7 @@ def scatter_flat(b: Builder, data: Value, positions: Array, updates: Value, redu
         combined = b.binary(COMBINE[reduction], old, more)
         totals = combined if active.size == places.size else _replaced(b, totals, active, combined)
     if reduction == "mean":
-        ops.elementwise.require_float(totals)
+        ops.require_float(totals)
         totals = b.div(totals, (counts + 1).reshape(-1, *[1] * len(inner)))
     return b.reshape(_replaced(b, table, places, totals), data.shape)
 
@@ -162,7 +162,7 @@ def _scatter_at_run_time(b: Builder, data: Value, places: Value, updates: Value,
     totals = b.add(data, over_updates(ReduceFn.SUM, new, 0))
     if reduction == "add":
         return totals
-    ops.elementwise.require_float(totals)
+    ops.require_float(totals)
     return b.div(totals, b.add(b.reduce(ReduceFn.SUM, b.cast(hits, DType.FLOAT), [2], keep_dims=False), 1))
 
 

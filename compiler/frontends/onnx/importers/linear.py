@@ -16,7 +16,7 @@ from ncc.compiler.graph import Value
 
 def scaled(b: Builder, x: Value, factor: float) -> Value:
     if factor != int(factor):
-        ops.elementwise.require_float(x)
+        ops.require_float(x)
     return x if factor == 1 else b.mul(x, factor)
 
 

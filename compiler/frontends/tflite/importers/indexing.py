@@ -99,7 +99,7 @@ def combine_segments(b: Builder, node: Node, x: Value, ids: Value, count: Value 
     """A row with a negative id is left out."""
     reduction, empty = _SEGMENTS[node.op_type.rpartition("_")[2]]
     if abs(empty) == _MOST:
-        ops.elementwise.require_float(x)
+        ops.require_float(x)
     segments = known_integer(b, count, "count") if count else max(known_integers(b, ids, "list of ids")) + 1
     inner = x.shape[ids.rank :]
     table = b.broadcast(b.constant(empty, x.dtype), (segments + 1, *inner))

@@ -123,6 +123,6 @@ def lrn(b: Builder, node: Node, x: Value) -> Value:
 def resize(b: Builder, node: Node, x: Value, size: Value) -> Value:
     method = "bilinear" if node.op_type == "RESIZE_BILINEAR" else "nearest"
     if method == "bilinear":
-        ops.elementwise.require_float(x)
+        ops.require_float(x)
     corners, half_pixel = node.flag("align_corners"), node.flag("half_pixel_centers")
     return resize_images(b, x, known_integers(b, size, "size", 2), method, corners, half_pixel)
