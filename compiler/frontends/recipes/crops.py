@@ -107,9 +107,8 @@ def _along(
         return None
     if not first.unknowns:
         return x, slice(int(first.constant), int(last.constant), step)
-    return _window(b, x, axis, _start(b, starts, entry), range(0, round(last.constant - first.constant), step)), slice(
-        None
-    )
+    offsets = range(0, round(last.constant - first.constant), step)
+    return _window(b, x, axis, _start(b, starts, entry), offsets), slice(None)
 
 
 def _start(b: Builder, starts: Value, entry: int) -> Value:
@@ -118,11 +117,8 @@ def _start(b: Builder, starts: Value, entry: int) -> Value:
 
 def _window(b: Builder, x: Value, axis: int, start: Value, offsets: range) -> Value:
     """A window that would leave the axis, and so change its size in the framework, is moved back inside."""
-    size, low, high = (
-        x.shape[axis],
-        min(offsets[0], offsets[-1]) if offsets else 0,
-        max(offsets[0], offsets[-1]) if offsets else 0,
-    )
+    size = x.shape[axis]
+    low, high = sorted((offsets[0], offsets[-1])) if offsets else (0, 0)
     if high - low >= size:
         raise NodeError(f"a window of {high - low + 1:,} elements does not fit an axis of {size:,}")
     start = b.binary(BinaryFn.MIN, b.binary(BinaryFn.MAX, from_start(b, start, size), -low), size - 1 - high)

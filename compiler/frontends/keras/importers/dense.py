@@ -115,10 +115,8 @@ def normalize(b: Builder, node: Node, x: Value) -> Value:
         stored = b.cast(node.tensor(b, name), DType.FLOAT) if node.has(name) else node.weight(b, name)
         return stored if stored.size == 1 and stored.rank <= x.rank else _spread(b, stored, x, axes)
 
-    mean, deviation = (
-        statistic("mean"),
-        b.binary(BinaryFn.MAX, b.unary(UnaryFn.SQRT, statistic("variance")), _KERAS_EPSILON),
-    )
+    mean = statistic("mean")
+    deviation = b.binary(BinaryFn.MAX, b.unary(UnaryFn.SQRT, statistic("variance")), _KERAS_EPSILON)
     if node.flag("invert"):
         return normalization.scale_and_shift(b, x, deviation, mean)
     return normalization.scale_and_shift(b, x, b.div(1.0, deviation), b.div(b.unary(UnaryFn.NEG, mean), deviation))

@@ -55,10 +55,8 @@ def dynamic_slice(b: Builder, node: Node, x: Value, starts: Value, ends: Value, 
 
 @importer("FC")
 def fully_connected(b: Builder, node: Node, x: Value, weights: Value, bias: Value) -> Value:
-    axis, weight_axis = (
-        normalize_axis(node.integer("axis", 1), x.rank),
-        normalize_axis(node.integer("axis_w", 1), weights.rank),
-    )
+    axis = normalize_axis(node.integer("axis", 1), x.rank)
+    weight_axis = normalize_axis(node.integer("axis_w", 1), weights.rank)
     product = b.matmul(flattened(b, x, axis), swapped(b, flattened(b, weights, weight_axis)))
     return b.reshape(b.add(product, bias), (*x.shape[:axis], -1))
 

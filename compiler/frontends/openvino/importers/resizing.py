@@ -61,10 +61,8 @@ def _first_method(node: Layer) -> Method:
 
 
 def _method(node: Layer, axes: Sequence[Axis]) -> Method:
-    mode, transform = (
-        node.choice("mode", _MODES),
-        node.choice("coordinate_transformation_mode", _TRANSFORMS, "half_pixel"),
-    )
+    mode = node.choice("mode", _MODES)
+    transform = node.choice("coordinate_transformation_mode", _TRANSFORMS, "half_pixel")
     rounding = node.choice("nearest_mode", [*ROUNDINGS, "simple"], "round_prefer_floor")
     cubic_a, antialias = node.real("cube_coeff", -0.75), node.flag("antialias")
     if mode.endswith("pillow"):

@@ -49,10 +49,8 @@ def quantize_and_dequantize(
 def dequantize(b: Builder, node: Node, x: Value, minimum: Value, maximum: Value) -> Value:
     span = np.iinfo(storage_type(node.dtype("T")))
     low, high = (_along(end, node.integer("axis", -1), x) for end in _range(b, minimum, maximum))
-    mode, narrow = (
-        node.choice("mode", ("MIN_COMBINED", "MIN_FIRST", "SCALED"), "MIN_COMBINED"),
-        node.flag("narrow_range"),
-    )
+    mode = node.choice("mode", ("MIN_COMBINED", "MIN_FIRST", "SCALED"), "MIN_COMBINED")
+    narrow = node.flag("narrow_range")
     levels = b.cast(x, DType.FLOAT)
     if mode == "SCALED":
         return b.mul(levels, np.maximum(low / (span.min + narrow), high / span.max) if span.min else high / span.max)

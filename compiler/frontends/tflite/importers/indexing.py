@@ -30,9 +30,8 @@ def strided_slice(b: Builder, node: Node, x: Value, begin: Value, end: Value, st
     stops = b.add(begin, end) if node.flag("offset") else end
     masks = [node.integer(f"{kind}_mask", 0) for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
     steps = known_integers(b, strides, "strides", begin.size)
-    if (
-        both := masks[0] & masks[4]
-    ):  # unlike TensorFlow, the interpreter heeds the begin mask on an axis that it shrinks
+    # Unlike TensorFlow, the interpreter heeds the begin mask on an axis that it shrinks.
+    if both := masks[0] & masks[4]:
         begin = b.mul(begin, [not both >> axis & 1 for axis in range(begin.size)])
     return tensorflow_ops.strided_slice(b, x, begin, stops, steps, masks)
 
