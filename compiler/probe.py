@@ -22,7 +22,7 @@ from ncc.compiler.graph import Array, DType, Shape, Value
 _SIDE = 4
 _ITEMS = 2  # of a batch
 _PIXELS = _SIDE * _SIDE
-_SMALL_ELEMENTS = 2**14
+_SMALL_ELEMENTS = 2**12
 _MOST_ELEMENTS = 2**17  # of an op that has to run at its full size
 _SHUT = 32  # a ReLU, gate or difference that passes less than one part in this may pass more of other inputs
 _ELEMENTWISE = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift, ops.Cast)

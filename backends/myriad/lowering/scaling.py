@@ -28,7 +28,7 @@ _MOST_SCALED_SUM = 2.0**13  # leaves room for an estimate that is 8 times too lo
 _MOST_UNLIKELY_SUM = 2.0**15
 _MOST_SHIFT = 8  # as the vendor's
 _FAINTEST_FILTER_EXPONENT = -4  # each filter's largest weight is raised to this, where the layer's range allows
-_WEIGHTS_SAMPLED = 4096
+_WEIGHTS_SAMPLED = 1024
 _FEW_PRODUCTS = 32  # at results of about 1, so few lose no more on the engine than a result does in fp16
 _USUAL_PEAK = 4 * _RAW_PIXELS.high  # the estimate for a layer that has such results on inputs of about 1
 _MOST_SUM_IF_MEASURED = 2.0**9  # leaves room for inputs of 15 bits
@@ -78,9 +78,8 @@ def _with_shifts(graph: Graph, room: Room) -> Graph:
     shifts: dict[Value, int] = {}
     for node in graph.nodes:
         if isinstance(node.op, ops.Conv):
-            weights = node.inputs[1]
-            wanted = shifts[weights] if weights in shifts else _shift_for_weights(parameters(node)[0])
-            shifts[weights] = min(wanted, room(node))
+            shifts[node.inputs[1]] = min(shifts.get(node.inputs[1], _MOST_SHIFT), room(node))
+    shifts = {weights: most and min(most, _shift_for_weights(weights)) for weights, most in shifts.items()}
 
     def build(b: Builder, node: Value, new: Mapping[Value, Value]) -> Value | None:
         if not isinstance(node.op, ops.Conv):
@@ -90,8 +89,10 @@ def _with_shifts(graph: Graph, room: Room) -> Graph:
     return rebuild(graph, build) if any(shifts.values()) else graph
 
 
-def _shift_for_weights(kernel: Array) -> int:
+def _shift_for_weights(weights: Value) -> int:
     """Bring the typical weight to about 1, and no filter near the subnormals, but the largest not past fp16."""
+    kernel = weights.data
+    assert kernel is not None
     peaks = np.maximum(kernel.max((1, 2, 3)), -kernel.min((1, 2, 3)))
     if not 0 < peaks.max() < math.inf:
         return 0

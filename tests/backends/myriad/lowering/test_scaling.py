@@ -3,15 +3,13 @@
 import numpy as np
 import pytest
 
-from ncc.backends.myriad.format import read_outline
 from ncc.compiler import ops
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.frontends.recipes.normalization import batch_norm
 from ncc.pipeline import compile_graph
-from ncc.runtime.ports import input_area, output_area
-from ncc.runtime.simulator import COARSE_ENGINE, EXACT_ENGINE, EngineModel, Simulator
+from ncc.runtime.simulator import COARSE_ENGINE, EXACT_ENGINE, EngineModel
 from tests.backends.myriad.nets import Net
-from tests.ncc.models import distance
+from tests.ncc.models import distance, simulate_on
 
 SHAPE = (1, 3, 24, 24)
 RNG = np.random.default_rng(0)
@@ -25,10 +23,9 @@ PIXELS = {
 
 
 def error(graph, x, engine=EXACT_ENGINE, **options):
-    blob = bytes(compile_graph(graph, **options))
-    outline, inputs = read_outline(blob), {"in0": np.float32(x)}
-    area = Simulator(blob, engine).run(bytes(input_area(outline).pack(inputs)))
-    return distance(output_area(outline).unpack(bytearray(area))["out0"], evaluate(graph, inputs)["out0"])
+    inputs = {"in0": np.float32(x)}
+    found = simulate_on(engine, compile_graph(graph, **options), inputs)
+    return distance(found["out0"], evaluate(graph, inputs)["out0"])
 
 
 def chain(net, x, depth, gain=1.4):
