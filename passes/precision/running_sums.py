@@ -52,6 +52,8 @@ def sum_over_windows(graph: Graph, options: PassOptions) -> Graph:
     def visit(node: Value) -> Value | None:
         if isinstance(node.op, ops.CumSum) and node.dtype is DType.FLOAT:
             sums[node] = _accumulated(b, node.inputs[0], sums.get(node.inputs[0], []), node.op.axis)
+        elif isinstance(node.op, ops.Conv) and len(sums.get(node.inputs[0], ())) == 1:
+            return _filtered(b, node, node.op, sums[node.inputs[0]][0])
         elif any(x in sums for x in node.inputs) and (boxes := _follow(b, node, sums)):
             sums[node] = boxes
             if len(boxes) == 1 and boxes[0].has_cancelled:
@@ -157,6 +159,24 @@ def _picks(node: Value) -> list[Array]:
 
 def _picked(span: Array, size: int, picks: Array) -> Array:
     return np.broadcast_to(span, (2, size))[:, picks] * (picks >= 0)
+
+
+def _filtered(b: Rebuilder, node: Value, op: ops.Conv, box: _Box) -> Value | None:
+    """A kernel that adds up to 0 can filter the terms of running sums instead, once it is summed from its end."""
+    _, weights, bias = node.inputs
+    if weights.data is None or box.has_cancelled:
+        return None
+    kernel = weights.data.astype(np.float64)
+    for axis, ((before, after), dilation) in enumerate(zip(op.pads, op.dilations), 2):
+        starts, stops = box.spans[axis]
+        cancels = np.abs(kernel.sum(axis)).max() <= 2**-23 * np.abs(kernel).max()
+        if cancels and not starts.any() and dilation == 1 and not after:
+            first = 0 if before else max(stops[0] - 1, 0)  # which only a window in the padding gives a weight
+            box = box.along(axis, np.stack([[first, *stops[:-1]], stops]))._replace(has_cancelled=True)
+            kernel = kernel - np.cumsum(kernel, axis)
+    if not box.has_cancelled:
+        return None
+    return b.emit(op, _summed(b, box), b.constant(kernel.astype(np.float32)), b.copy_of(bias))
 
 
 def _summed(b: Rebuilder, box: _Box) -> Value:

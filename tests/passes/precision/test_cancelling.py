@@ -13,6 +13,7 @@ def integral_image(x):
 
 
 PLACES = np.array([0, 7, 300, 305, 1900, 1903])
+EDGE = np.float32([-1, -0.5, 0, 0, 1.5])
 WINDOWS = {
     "padded": lambda x, i: (c := x.CumSum(1)) - c.Pad([0, 7, 0, -7]),
     "strided and scaled": lambda x, i: (c := x.CumSum(1).Transpose()).cut(0, 9, step=4) / 9 - c.cut(0, 0, -9, 4) / 9,
@@ -21,6 +22,10 @@ WINDOWS = {
     "integral image": lambda x, i: integral_image(x),
     "uneven": lambda x, i: (c := x.CumSum(1)).Gather(PLACES[::-1] % 9 + PLACES, axis=1) - c.Gather(PLACES + 3, axis=1),
     "at run time": lambda x, i: (c := x.CumSum(1)).Gather(i.Add(6), axis=1) - c.Gather(i, axis=1),
+    "by a convolution": lambda x, i: x.Reshape([2, 1, 2000]).CumSum(2).Conv(EDGE[None, None], pads=[2, 0]),
+    "by a convolution of an integral image": lambda x, i: (
+        x.Reshape([1, 1, 40, 100]).CumSum(2).CumSum(3).Conv(np.outer(EDGE, EDGE)[None, None], strides=[2, 3])
+    ),
     "under a root": lambda x, i: ((c := ((x * 900) ** 2).CumSum(1)).cut(1, 16) - c.cut(1, 0, -16)).Sqrt(),
 }
 
