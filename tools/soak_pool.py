@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ncc.runtime import Pool
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
-from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
+from tests.runtime.blobs import assert_relu_of_frames, frame, relu_blob
 from tests.runtime.standin import attach
 
 SHAPE = (1, 3, 64, 64)  # large enough that one frame kept in a hundred would show

@@ -11,7 +11,7 @@ from ncc.compiler.errors import DoesNotFitError, ModelError
 from tests.compiler.frontends.caffe.test_references import CASES as CAFFE
 from tests.compiler.frontends.openvino.test_references import CASES as OPENVINO
 from tests.compiler.frontends.recorded import written
-from tests.ncc.test_damaged_files import RUNS, damaged
+from tests.ncc.cli.test_damaged_files import RUNS, damaged
 
 _NUMBERS = (b"", b"0", b"1", b"2", b"-1", b"-7", b"0.5", b"nan", b"4294967296", b"1,1,1", b"true")
 

@@ -17,9 +17,9 @@ from ncc.runtime import mvncapi as mvnc
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
 from tests.onnx_reference import run_onnxruntime
-from tests.runtime.host.deadlines import NO_IDLING, PATIENT, SHORT_S
 from tests.runtime.simulator.sketch import Sketch
 from tests.runtime.standin import attach
+from tests.runtime.usb.deadlines import NO_IDLING, PATIENT, SHORT_S
 
 DATA = Path(__file__).parents[2] / "cases" / "data"
 

@@ -10,9 +10,9 @@ from ncc.runtime import Device
 from ncc.runtime import mvncapi as mvnc
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.virtual import Faults, VirtualStick
-from tests.runtime.host.blobs import relu_blob
-from tests.runtime.host.deadlines import NO_IDLING, PATIENT, SHORT_S, hold_inferences, wait_until
+from tests.runtime.blobs import relu_blob
 from tests.runtime.standin import attach
+from tests.runtime.usb.deadlines import NO_IDLING, PATIENT, SHORT_S, hold_inferences, wait_until
 
 WRITE, READ = mvnc.FifoOption.RO_WRITE_FILL_LEVEL, mvnc.FifoOption.RO_READ_FILL_LEVEL
 

@@ -14,7 +14,7 @@ from ncc.backends.myriad.format import decode, encode, encoded_size, read_outlin
 from ncc.backends.myriad.format.description import Description, InputDescription
 from ncc.backends.myriad.targets import MYRIAD_X
 from ncc.backends.myriad.verifier import verify
-from tests.runtime.host.blobs import relu_blob
+from tests.runtime.blobs import relu_blob
 
 NUMBERS = st.lists(st.floats(allow_nan=False, allow_infinity=False), max_size=3).map(tuple)
 INPUTS = st.builds(

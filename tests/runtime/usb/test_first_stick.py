@@ -20,7 +20,7 @@ from ncc.runtime.usb import firmware, firmware_archive
 from ncc.runtime.usb.firmware import cache_folder, find_firmware
 from ncc.runtime.virtual import VirtualStick
 from tests.onnx_reference import run_onnxruntime
-from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
+from tests.runtime.blobs import assert_relu_of_frames, frame, relu_blob
 from tests.runtime.simulator.sketch import Sketch
 from tests.runtime.standin import attach, commands, fake_firmware
 

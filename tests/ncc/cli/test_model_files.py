@@ -1,7 +1,5 @@
 """The commands on models that are made of several files, or of a folder."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -10,8 +8,9 @@ from ncc.runtime import Device
 from ncc.runtime.pictures import prepare_picture
 from tests.compiler.frontends.stored_models import unpack
 from tests.compiler.frontends.tensorflow.references import read_cases, tensors
+from tests.folders import ROOT
 
-FRONTENDS = Path(__file__).parents[1] / "compiler" / "frontends"
+FRONTENDS = ROOT / "tests" / "compiler" / "frontends"
 MODELS = {
     "tflite": ("tflite/references.npz", "quantized_uint8"),
     "checkpoint": ("checkpoint/references.npz", "resources"),

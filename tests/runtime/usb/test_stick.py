@@ -14,10 +14,10 @@ from ncc.runtime.usb.deadlines import DEADLINES, Deadlines
 from ncc.runtime.virtual import Faults, VirtualStick
 from ncc.runtime.virtual.rom import Image
 from tests.onnx_reference import run_onnxruntime
-from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
-from tests.runtime.host.deadlines import hold_inferences, wait_until
+from tests.runtime.blobs import assert_relu_of_frames, frame, relu_blob
 from tests.runtime.simulator.sketch import Sketch
 from tests.runtime.standin import attach, commands, fake_firmware, transcript
+from tests.runtime.usb.deadlines import hold_inferences, wait_until
 
 QUIRKS = {
     "zero-length packets": Faults(zero_length_packets="after_full_packet"),

@@ -11,7 +11,7 @@ import pytest
 from ncc.cli import main
 from ncc.runtime import Device
 from ncc.runtime.virtual import Faults, VirtualStick
-from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
+from tests.runtime.blobs import assert_relu_of_frames, frame, relu_blob
 from tests.runtime.standin import attach, commands, fake_firmware
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

@@ -7,9 +7,9 @@ from ncc.runtime import Device, Pool
 from ncc.runtime.device import open_driver
 from ncc.runtime.errors import DeviceLostError, DeviceMemoryError, NoDeviceError
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
-from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
-from tests.runtime.host.deadlines import shorten
+from tests.runtime.blobs import assert_relu_of_frames, frame, relu_blob
 from tests.runtime.standin import attach
+from tests.runtime.usb.deadlines import shorten
 
 
 def stream_over(*sticks, count=50):

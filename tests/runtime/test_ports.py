@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ncc.backends.myriad.format import NHWC, DataType, align
 from ncc.compiler.errors import InputError
 from ncc.runtime.ports import PortArea
-from tests.runtime.host.blobs import port
+from tests.runtime.blobs import port
 
 
 def area_of(dtype=DataType.FP16, shape=(1, 2, 3)):

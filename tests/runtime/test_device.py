@@ -8,7 +8,9 @@ import pytest
 
 from ncc.compiler.errors import BlobError, DeviceError, InputError, UsageError
 from ncc.runtime import Device
-from tests.runtime.host.blobs import SHAPE, assert_relu_of_frames, frame, relu_blob
+from tests.runtime.blobs import SHAPE, assert_relu_of_frames, frame, relu_blob
+
+pytestmark = pytest.mark.usefixtures("host")
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from ncc.runtime.simulator import COARSE_ENGINE, EXACT_ENGINE, EngineModel
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.virtual import Failure, Faults, VirtualStick, graphs
 from ncc.selftest import arithmetic, timing, unproven
-from tests.runtime.host.deadlines import NO_IDLING, PATIENT, shorten
 from tests.runtime.standin import attach
+from tests.runtime.usb.deadlines import NO_IDLING, PATIENT, shorten
 
 
 @pytest.fixture(autouse=True)

@@ -16,9 +16,9 @@ from ncc.runtime.errors import DeviceBusyError, DevicePermissionError, NoDeviceE
 from ncc.runtime.usb import boot, bus, listing, locks
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.virtual import Faults, VirtualStick
-from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
-from tests.runtime.host.deadlines import shorten, wait_until
+from tests.runtime.blobs import assert_relu_of_frames, frame, relu_blob
 from tests.runtime.standin import attach
+from tests.runtime.usb.deadlines import shorten, wait_until
 
 Backend = usb.backend.libusb1._LibUSB
 ACCESS = USBError("Access denied", errno=errno.EACCES)

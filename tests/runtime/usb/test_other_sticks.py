@@ -15,10 +15,10 @@ from ncc.runtime.usb import boot, bus, graph, monitors, xlink
 from ncc.runtime.usb.deadlines import DEADLINES
 from ncc.runtime.usb.events import DIALECT_B, HEADER, Kind
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
-from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
-from tests.runtime.host.deadlines import PATIENCE_S, hold_inferences, shorten, wait_until
+from tests.runtime.blobs import assert_relu_of_frames, frame, relu_blob
 from tests.runtime.standin import attach
 from tests.runtime.standin.server import Server
+from tests.runtime.usb.deadlines import PATIENCE_S, hold_inferences, shorten, wait_until
 
 
 def tap_the_link(monkeypatch, read, write):

@@ -8,9 +8,9 @@ from collections import Counter
 from ncc.compiler.errors import DeviceError
 from ncc.runtime import Device
 from ncc.runtime.virtual import VirtualStick
-from tests.runtime.host.blobs import frame, relu_blob
-from tests.runtime.host.deadlines import shorten
+from tests.runtime.blobs import frame, relu_blob
 from tests.runtime.standin import attach, fake_firmware
+from tests.runtime.usb.deadlines import shorten
 
 TRANSFERS = 130  # about as many as the stick sends in a session
 FIELD_OFFSETS = (0, 4, 72, 76, 80)

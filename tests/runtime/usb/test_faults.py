@@ -19,9 +19,9 @@ from ncc.runtime.errors import (
 from ncc.runtime.usb.deadlines import Deadlines
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
 from ncc.runtime.virtual.faults import PHASES
-from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
-from tests.runtime.host.deadlines import PATIENCE_S, SHORT_S, shorten, start, wait_until
+from tests.runtime.blobs import assert_relu_of_frames, frame, relu_blob
 from tests.runtime.standin import attach, commands
+from tests.runtime.usb.deadlines import PATIENCE_S, SHORT_S, shorten, start, wait_until
 
 BOOT_PHASES = ("FIRMWARE", "BOOT")
 LINK_PHASES = [phase for phase in PHASES if phase not in (*BOOT_PHASES, "RESET")]

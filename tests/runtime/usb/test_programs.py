@@ -10,15 +10,15 @@ from ncc.compiler.errors import DeviceError, InputError
 from ncc.runtime import Device, Pool
 from ncc.runtime.errors import DeviceLostError
 from ncc.runtime.virtual import Failure, Faults, VirtualStick
-from tests.runtime.host.blobs import assert_relu_of_frames, frame, relu_blob
-from tests.runtime.host.deadlines import PATIENCE_S, hold_inferences, start
+from tests.runtime.blobs import assert_relu_of_frames, frame, relu_blob
 from tests.runtime.standin import attach
+from tests.runtime.usb.deadlines import PATIENCE_S, hold_inferences, start
 
 FORKING = """if True:
     import os, sys
     import ncc
     from ncc.runtime import Device, Pool
-    from tests.runtime.host.blobs import frame, relu_blob
+    from tests.runtime.blobs import frame, relu_blob
 
     with Device.open("1.5") as device, Pool.open(["1.6"]) as pool, Device.open("sim") as simulator:
         network, spread, simulated = (each.load(relu_blob()) for each in (device, pool, simulator))

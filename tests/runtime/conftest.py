@@ -3,10 +3,10 @@ import threading
 import pytest
 
 from ncc.runtime.usb.deadlines import DEADLINES
-from tests.runtime.host.deadlines import NO_IDLING, PATIENT
+from tests.runtime.usb.deadlines import NO_IDLING, PATIENT
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def host(monkeypatch, tmp_path_factory):
     """Give each test its own boot lock and firmware cache, and fail it if it leaves a thread behind."""
     private = tmp_path_factory.mktemp("host")
