@@ -81,7 +81,7 @@ def decode_description(constants: memoryview) -> Description:
         raise BlobError(f"the blob describes itself in version {version}, which is a later ncc's", fix="upgrade ncc")
     try:
         return _description(json.loads(bytes(constants[max(end - length, 0) : end])))
-    except (ValueError, RecursionError):
+    except (ValueError, OverflowError, RecursionError):
         raise BlobError("the blob is damaged: its description cannot be read") from None
 
 
@@ -105,7 +105,7 @@ def _input(fields: Mapping[str, Any]) -> InputDescription:
     order, resize = fields.get("order"), fields.get("resize")
     if order not in (None, *get_args(ColourOrder)) or resize not in (None, *get_args(ResizeRule)):
         raise ValueError(order, resize)
-    mean, scale = (_list_of(fields.get(key, []), int | float) for key in ("mean", "scale"))
+    mean, scale = (tuple(map(float, _list_of(fields.get(key, []), int | float))) for key in ("mean", "scale"))
     flags = {key: bool(fields.get(key)) for key in ("swap_rb", "boolean", "byte_pairs", "whole_floats", "signed_bytes")}
     return InputDescription(order, resize, mean=mean, scale=scale, **flags)
 

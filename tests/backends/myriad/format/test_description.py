@@ -73,7 +73,16 @@ def test_a_blob_without_a_record_has_the_empty_description():
 
 
 @pytest.mark.parametrize(
-    "text", [b"{", b"[]", b'{"inputs": {"x": {"order": "grb"}}}', b'{"labels": [1]}', b"[" * 100_000], ids=range(5)
+    "text",
+    [
+        b"{",
+        b"[]",
+        b'{"inputs": {"x": {"order": "grb"}}}',
+        b'{"labels": [1]}',
+        b"[" * 100_000,
+        b'{"inputs": {"x": {"mean": [1%s]}}}' % (b"0" * 400),
+    ],
+    ids=range(6),
 )
 def test_a_damaged_record_is_refused_rather_than_ignored(text):
     with pytest.raises(ncc.BlobError, match="description cannot be read"):
