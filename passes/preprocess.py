@@ -80,7 +80,8 @@ def with_byte_outputs(graph: Graph, names: Collection[str]) -> Graph:
 
     chosen = {port_named(graph.outputs, name, "--output-type") for name in names if name}
     chosen.update(filter(fits, graph.outputs) if "" in names else ())
-    if unfit := [port for port in graph.outputs if port in chosen and not fits(port)] if chosen else graph.outputs:
+    unfit = [port for port in graph.outputs if not fits(port) and (port in chosen or not chosen)]
+    if unfit:
         raise ModelError(
             f"--output-type u8 needs whole numbers up to 255, and '{printable(unfit[0].name)}' may hold others",
             fix="clip the result and cast it to uint8 in the model",
@@ -89,8 +90,7 @@ def with_byte_outputs(graph: Graph, names: Collection[str]) -> Graph:
     def as_bytes(port: Port) -> Port:
         b = Builder()
         b.origins = port.value.origins
-        return replace(
-            port, value=b.cast(port.value, DType.INT), wire_type=PortType.U8
-        )  # only integers convert to bytes
+        whole = b.cast(port.value, DType.INT)  # only integers convert to bytes
+        return replace(port, value=whole, wire_type=PortType.U8)
 
     return replace(graph, outputs=tuple(as_bytes(port) if port in chosen else port for port in graph.outputs))

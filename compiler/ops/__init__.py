@@ -12,7 +12,18 @@ from ncc.compiler.ops.detection import (
     Suppress,
 )
 from ncc.compiler.ops.elementwise import COMPARISONS, LOGICAL, AddN, Binary, BinaryFn, Cast, PRelu, ScaleShift, Select
-from ncc.compiler.ops.movement import Concat, Gather, Movement, Pad, PadMode, Reshape, Slice, Tile, Transpose
+from ncc.compiler.ops.movement import (
+    REARRANGEMENTS,
+    Concat,
+    Gather,
+    Movement,
+    Pad,
+    PadMode,
+    Reshape,
+    Slice,
+    Tile,
+    Transpose,
+)
 from ncc.compiler.ops.operands import broadcast_shapes, require_float
 from ncc.compiler.ops.reduction import CumSum, MatMul, Mvn, Normalize, Reduce, ReduceFn, Softmax, Standardize, TopK
 from ncc.compiler.ops.resizing import Interpolate, Resize, ResizeMode, Taps
@@ -21,6 +32,7 @@ from ncc.compiler.ops.spatial import Conv, ConvTranspose, Lrn, Pads, Pool, PoolF
 __all__ = [
     "COMPARISONS",
     "LOGICAL",
+    "REARRANGEMENTS",
     "RELU",
     "Activation",
     "AddN",

@@ -157,3 +157,7 @@ class Gather(Movement):
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.take(inputs[0], inputs[1], self.axis)
+
+
+# Every element of their results is one of an operand's, which a Pad's filling is not.
+REARRANGEMENTS = (Reshape, Transpose, Slice, Concat, Tile, Gather)

@@ -10,13 +10,12 @@ from ncc.backends.myriad.cost.throughput import predict
 from ncc.backends.myriad.cost.work import count
 from ncc.backends.myriad.format import read_outline
 from ncc.blob import rereadable
-from ncc.compiler import ops
-from ncc.compiler.graph import Value
 from ncc.compiling import fitting
 from ncc.options import Options
 from ncc.pipeline import Pipeline
 from ncc.reports import wording
 from ncc.reports.estimate import Estimate, estimate_plan
+from ncc.reports.layers import macs_of
 from ncc.reports.profile import Subject, measure
 from ncc.runtime import Device
 from ncc.runtime.samples import sample_for
@@ -40,7 +39,7 @@ def profile(model: Path, keywords: dict[str, Any], device_name: str | None) -> t
 
     flops: dict[str, int] = defaultdict(int)
     for node in planned.graph.nodes:
-        flops[node.name] += 2 * _multiplications(node)
+        flops[node.name] += 2 * macs_of(node, with_zeros=True)
     times_ms: dict[str, float] = defaultdict(float)
     ddr_bytes: dict[str, int] = defaultdict(int)
     for origin, ms, counts in zip(plan.origins, stages_ms, count(plan.executable).stages):
@@ -53,14 +52,3 @@ def profile(model: Path, keywords: dict[str, Any], device_name: str | None) -> t
     rows.append(("", "Total inference time", "", "", f"{sum(stages_ms):.3f}"))
     table = "\n".join([f"Detailed Per Layer Profile ({source})", *wording.table(rows, "><>>>")])
     return table, estimate_plan(model.name, plan, planned.graph, planned.ddr)
-
-
-def _multiplications(node: Value) -> int:
-    match node:
-        case Value(ops.Conv(), [_, weights, _]):
-            return node.size * weights.size // weights.shape[0]
-        case Value(ops.ConvTranspose(), [x, weights, _]):
-            return x.size * weights.size // weights.shape[0]
-        case Value(ops.MatMul(), [left, _]):
-            return node.size * left.shape[-1]
-    return 0

@@ -177,11 +177,11 @@ def planned_engine_share(plan: Plan, graph: Graph) -> float | None:
     on_engine -= {origin.host for stage, work, origin in stages if stage.code != Code.ENGINE and work.has_software_macs}
     macs: Counter[bool] = Counter()
     for node in graph.nodes:
-        macs[not on_engine.isdisjoint(node.origins)] += _macs(node)
+        macs[not on_engine.isdisjoint(node.origins)] += macs_of(node)
     return macs[True] / macs.total() if macs.total() else None
 
 
-def _macs(node: Value) -> int:
+def macs_of(node: Value, *, with_zeros: bool = False) -> int:
     match node:
         case Value(ops.Conv(), (_, weights, _)):
             uses = node.size // node.shape[1]
@@ -191,4 +191,4 @@ def _macs(node: Value) -> int:
             uses = math.ceil(node.size * x.shape[-1] / weights.size)
         case _:
             return 0
-    return uses * (weights.size if weights.data is None else int(np.count_nonzero(weights.data != 0)))
+    return uses * (weights.size if with_zeros or weights.data is None else int(np.count_nonzero(weights.data != 0)))

@@ -12,7 +12,6 @@ from ncc.compiler.errors import quoted
 from ncc.compiler.graph import Array, DType, Port, Value, ancestors
 from ncc.compiler.numerics import FP16_MIN_NORMAL
 
-_MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.Tile, ops.Gather)
 # Probabilities that are all below this mean "nothing found", however they differ among themselves.
 _LEAST_PROBABILITY = 1e-3
 _FEW_ELEMENTS = 8  # so few may be small by chance, which says nothing of their scale
@@ -112,7 +111,7 @@ class Anatomy:
 
 
 def _moved_operands(value: Value) -> Sequence[Value]:
-    if not isinstance(value.op, _MOVES):
+    if not isinstance(value.op, ops.REARRANGEMENTS):
         return ()
     return value.inputs[:1] if isinstance(value.op, ops.Gather) else value.inputs
 

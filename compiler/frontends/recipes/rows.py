@@ -18,7 +18,6 @@ from ncc.compiler.ops import BinaryFn
 from ncc.compiler.packing import count_marked, marked_first
 
 LEAST_PLACES = 2  # an axis of size 1 cannot be told from one that broadcasts
-_MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.Tile, ops.Gather)
 _LONGEST_TRACE = 16
 
 
@@ -113,7 +112,7 @@ def _traced(
     """Return `x` with a place for each number that was looked up in `ranks`, and which elements those are."""
     if x.op == ops.Gather(0) and x.inputs[0] is ranks:
         return x.inputs[1], np.ones(x.shape, bool)
-    if not depth or not isinstance(x.op, _MOVES):
+    if not depth or not isinstance(x.op, ops.REARRANGEMENTS):
         return x, np.zeros(x.shape, bool)
     if x not in done:
         if isinstance(x.op, ops.Gather):
