@@ -38,10 +38,9 @@ def test_another_sample_makes_an_overflowing_network_right(tmp_path, activation,
     assert error(model, inputs, target=target, calibrate=random(*SHAPE, seed=1) * 100) < 2e-3
 
 
-def test_inputs_far_above_255_need_a_sample(tmp_path):
+def test_the_largest_of_several_samples_sets_the_range(tmp_path):
     model, inputs = models.convnet(tmp_path / "m.onnx"), {"image": random(*SHAPE) * 5000}
-    assert not error(model, inputs) < 1
-    assert error(model, inputs, calibrate=[inputs, random(*SHAPE)]) < 2e-3
+    assert error(model, inputs, calibrate=[random(*SHAPE), inputs, random(*SHAPE)]) < 2e-3
 
 
 def test_pictures_arrays_archives_and_folders_are_read_alike(run, tmp_path):

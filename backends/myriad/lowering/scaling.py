@@ -28,6 +28,7 @@ _MOST_SCALED_SUM = 2.0**13  # leaves room for an estimate that is 8 times too lo
 _MOST_UNLIKELY_SUM = 2.0**15
 _MOST_SHIFT = 8  # as the vendor's
 _FAINTEST_FILTER_EXPONENT = -4  # each filter's largest weight is raised to this, where the layer's range allows
+_LEAST_TYPICAL_EXPONENT = -7  # below it, enough weights are subnormal for their loss to show
 _WEIGHTS_SAMPLED = 1024
 _FEW_PRODUCTS = 32  # at results of about 1, so few lose no more on the engine than a result does in fp16
 _USUAL_PEAK = 4 * _RAW_PIXELS.high  # the estimate for a layer that has such results on inputs of about 1
@@ -96,10 +97,14 @@ def _shift_for_weights(weights: Value) -> int:
     peaks = np.maximum(kernel.max((1, 2, 3)), -kernel.min((1, 2, 3)))
     if not 0 < peaks.max() < math.inf:
         return 0
-    sampled = kernel.flat[:: kernel.size // _WEIGHTS_SAMPLED | 1]
-    typical = _exponents(sampled if sampled.any() else peaks).mean()
-    wanted = max(-int(typical), _FAINTEST_FILTER_EXPONENT - _exponents(peaks).min())
+    wanted = max(-_typical_exponent(kernel), _FAINTEST_FILTER_EXPONENT - _exponents(peaks).min())
     return _clipped(min(wanted, math.log2(FP16_MAX / peaks.max())))
+
+
+def _typical_exponent(kernel: Array) -> int:
+    sampled = kernel.flat[:: kernel.size // _WEIGHTS_SAMPLED | 1]
+    exponents = _exponents(sampled if sampled.any() else kernel)
+    return int(exponents.mean()) if exponents.size else 0
 
 
 def _exponents(numbers: Array) -> Array:
@@ -118,6 +123,7 @@ def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool, slack: int)
 
     Long sums lose most on the engine. Where even raw pixels are unlikely, they get most of the room to spare.
     Up to `slack` more bits are given up to make room for measurements, such as sound or 12-bit pixels.
+    Neither saving may leave the weights near the subnormals.
     """
     products = math.log2(math.prod(layer.inputs[1].shape[1:]) / _FEW_PRODUCTS)
     room = _room(layer, peaks)
@@ -126,7 +132,10 @@ def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool, slack: int)
     if not peaks[layer]:
         return room
     needed = products + math.log2(_USUAL_PEAK) - math.log2(peaks[layer])
-    return min(room, _clipped(needed), max(_clipped(needed - slack), _room(layer, peaks, _MOST_SUM_IF_MEASURED)))
+    for_sums = min(_clipped(needed), max(_clipped(needed - slack), _room(layer, peaks, _MOST_SUM_IF_MEASURED)))
+    if for_sums >= room:
+        return room
+    return min(room, max(for_sums, _LEAST_TYPICAL_EXPONENT - _typical_exponent(parameters(layer)[0])))
 
 
 def _clipped(shift: float) -> int:
