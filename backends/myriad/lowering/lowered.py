@@ -9,6 +9,7 @@ from ncc.compiler import ops
 from ncc.compiler.graph import Graph
 
 ELEMENTWISE_OPS = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift)
+LONGEST_TAIL = 3  # of such ops, that selection joins to the engine layer before them
 
 
 class Lowered(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ncc.backends.myriad.lowering.lowered import ELEMENTWISE_OPS
+from ncc.backends.myriad.lowering.lowered import ELEMENTWISE_OPS, LONGEST_TAIL
 from ncc.compiler import ops
 from ncc.compiler.graph import Op, Value
 from ncc.passes.affine import Affine
@@ -10,7 +10,6 @@ from ncc.passes.driver import Rewriter, rule
 from ncc.passes.kernels import is_mixer
 
 _LEAST_PIECE_ELEMENTS = 32 * 1024  # a stage for each piece costs more than a smaller one could hide
-_LONGEST_TAIL = 3
 
 
 @rule(*ELEMENTWISE_OPS, Affine)
@@ -32,7 +31,7 @@ def share_among_pieces(b: Rewriter, op: Op, *operands: Value) -> Value | None:
     return b.redo(joined, *pieces)
 
 
-def has_room_in_tail(b: Rewriter, x: Value, length: int = _LONGEST_TAIL) -> bool:
+def has_room_in_tail(b: Rewriter, x: Value, length: int = LONGEST_TAIL) -> bool:
     if not length or not b.used_once(x):
         return False
     if isinstance(x.op, (*ELEMENTWISE_OPS, Affine)):

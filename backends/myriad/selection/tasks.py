@@ -10,12 +10,11 @@ from ncc.backends.myriad.engine.descriptors import engine_activation
 from ncc.backends.myriad.engine.forms import FUSED_POOL, conv_geometry, pool_geometry, prefers_shaves
 from ncc.backends.myriad.engine.geometry import ConvGeometry, Geometry
 from ncc.backends.myriad.format import SPECS, Code, ShaveClass
+from ncc.backends.myriad.lowering.lowered import LONGEST_TAIL
 from ncc.backends.myriad.lowering.suppression import StaticNms
 from ncc.backends.myriad.selection.kernels import kernel_for
 from ncc.compiler import ops
 from ncc.compiler.graph import DType, Graph, Value, ancestors
-
-_LONGEST_TAIL = 3
 
 
 @dataclass(eq=False)
@@ -105,7 +104,7 @@ def _fuse_pool(task: Task, node: Value) -> bool:
 
 
 def _extend_tail(task: Task, node: Value) -> bool:
-    if len(task.tail) == _LONGEST_TAIL or node.shape != task.result.shape or node.dtype is not DType.FLOAT:
+    if len(task.tail) == LONGEST_TAIL or node.shape != task.result.shape or node.dtype is not DType.FLOAT:
         return False
     kernel = kernel_for(node)
     if kernel is None or kernel.code is Code.SELECT or SPECS[kernel.code].shaves is ShaveClass.ALL:

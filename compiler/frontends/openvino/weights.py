@@ -10,6 +10,7 @@ import numpy as np
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, NodeError, printable, quoted
+from ncc.compiler.frontends.bfloat16 import from_bfloat16
 from ncc.compiler.frontends.importing.plain import Weight
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.openvino.document import KIND
@@ -112,7 +113,7 @@ def _decode(stored: Array, element: _Element) -> Array:
     if element.bits == 4:
         return np.stack([stored << 4, stored], 1).ravel().view(element.dtype) >> 4
     if element.dtype == "bfloat16":
-        return (stored.view("<u2").astype(np.uint32) << 16).view(np.float32)
+        return from_bfloat16(stored.view("<u2"))
     if element.dtype == "bool":
         return stored != 0
     numbers = stored.view(np.dtype(element.dtype).newbyteorder("<"))

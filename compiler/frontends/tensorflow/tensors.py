@@ -9,6 +9,7 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
+from ncc.compiler.frontends.bfloat16 import from_bfloat16
 from ncc.compiler.frontends.summary import OpenShape
 from ncc.compiler.frontends.tensorflow.schema import DATA_TYPES, REF_OFFSET, Message
 from ncc.compiler.graph import Array, DType, Value
@@ -80,7 +81,7 @@ def decode_tensor(b: Builder, tensor: Message, file: bytes) -> Value:
 
 def _from_bits(values: Array, name: str) -> Array:
     if name == "bfloat16":
-        return (values.astype(np.uint32) << 16).view(np.float32)
+        return from_bfloat16(values)
     return values.view("<f2") if name == "float16" else values
 
 

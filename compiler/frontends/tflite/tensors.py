@@ -9,6 +9,7 @@ import numpy as np
 
 from ncc.compiler import limits
 from ncc.compiler.errors import NodeError, quoted
+from ncc.compiler.frontends.bfloat16 import from_bfloat16
 from ncc.compiler.frontends.importing.operands import check_table
 from ncc.compiler.frontends.importing.plain import graph_type
 from ncc.compiler.frontends.summary import OpenShape
@@ -95,7 +96,7 @@ def _decoded(content: Array, dtype: str, count: int) -> Array:
         codes = content.view(np.int8)
         return np.stack([codes << 4 >> 4, codes >> 4], 1).ravel()[: 2 * codes.size - count % 2]
     if dtype == "bfloat16":
-        return (content.view("<u2").astype(np.uint32) << 16).view(np.float32)
+        return from_bfloat16(content.view("<u2"))
     graph_type(dtype)
     return content != 0 if dtype == "bool" else content.view(np.dtype(dtype).newbyteorder("<"))
 
