@@ -63,16 +63,14 @@ def detection_output(
     corners, variances = _priors(b, priors, settings)
     batch, count = offsets.shape[0], corners.shape[1]
     classes = settings.classes or scores.size // (batch * count)
-    if scores.size != batch * count * classes or offsets.size != batch * count * 4 * classes ** (
-        not settings.share_location
-    ):
+    boxes_each = 1 if settings.share_location else classes
+    if scores.size != batch * count * classes or offsets.size != batch * count * boxes_each * 4:
         raise NodeError(f"its offsets and scores do not suit {count} priors and {classes} classes")
     check_unrolling(100 * batch)
     offsets, scores = b.reshape(offsets, (batch, count, -1, 4)), b.reshape(scores, (batch, count, classes))
     top = min(settings.top_k, count) if settings.top_k >= 0 else count
-    rows = (
-        settings.keep_top_k if settings.keep_top_k > 0 else (settings.top_k if settings.top_k > 0 else count) * classes
-    )
+    rows_each = settings.top_k if settings.top_k > 0 else count
+    rows = settings.keep_top_k if settings.keep_top_k > 0 else rows_each * classes
     check_table(batch * rows * 7)
     if arm_scores and arm_offsets:
         objectness = b.slice(b.reshape(arm_scores, (batch, count, 2)), 2, 1, 2)
