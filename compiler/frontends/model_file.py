@@ -19,6 +19,7 @@ from ncc.compiler.graph import Graph
 DOWNLOAD_AGAIN = "download or copy the file again"
 MODEL_ORDER_KEY = "ncc.input_order"  # in the metadata of a model that is known to want BGR
 OWN_SCALE_KEY = "ncc.own_scale"  # likewise, of one whose converter built a mean or a scale in
+NORMALIZATION_KEY = "ncc.normalization"  # the means and the scales that a file wants for its picture, as JSON
 
 _HEAD_BYTES = 1 << 16
 _LFS_POINTER = b"version https://git-lfs"

@@ -9,7 +9,7 @@ from functools import partial
 from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.graph import Graph
 from ncc.heads.found import Found
-from ncc.heads.habits import ULTRALYTICS_CLASSIFIER, adapted, as_converted
+from ncc.heads.habits import ULTRALYTICS_CLASSIFIER, adapted, as_recorded
 from ncc.heads.scores import find_classifier, find_segmentation
 from ncc.heads.ssd import find_ssd
 from ncc.heads.yolo import find_yolo
@@ -45,7 +45,7 @@ def find_head(graph: Graph, metadata: Mapping[str, str], choice: str, labels: tu
         labels = own_names
     labels = fitted_labels(labels, found.class_count or len(labels), found.has_background)
     habits = adapted(ULTRALYTICS_CLASSIFIER, graph) if metadata.get("task") == "classify" else found.habits
-    return found._replace(head=replace(found.head, labels=labels), habits=habits and as_converted(habits, metadata))
+    return found._replace(head=replace(found.head, labels=labels), habits=as_recorded(habits, metadata))
 
 
 def _own_names(metadata: Mapping[str, str]) -> tuple[str, ...]:

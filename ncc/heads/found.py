@@ -21,10 +21,10 @@ class Found(NamedTuple):
     has_background: bool = False  # whether class 0 stands for none, so that lists of names may leave it out
 
 
-def picture_input(graph: Graph) -> Port | None:
+def picture_input(graph: Graph, *, any_batch: bool = False) -> Port | None:
     """Return the model's input, if it is one picture."""
     match graph.inputs:
-        case [port] if port.value.rank == 4 and port.value.shape[0] == 1:
+        case [port] if port.value.rank == 4 and (any_batch or port.value.shape[0] == 1):
             return port if port.value.shape[3 if port.channels_last else 1] in _PICTURE_CHANNELS else None
     return None
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.evaluator import evaluate_from
-from ncc.compiler.frontends.model_file import MODEL_ORDER_KEY, OWN_SCALE_KEY
-from ncc.compiler.graph import DType, Graph, Value
+from ncc.compiler.frontends.model_file import MODEL_ORDER_KEY, NORMALIZATION_KEY, OWN_SCALE_KEY
+from ncc.compiler.graph import Array, DType, Graph, Port, Value
+from ncc.heads.found import picture_input
 from ncc.presets import PRESETS, Preset
 
 YOLO = PRESETS["yolo"]
@@ -19,6 +22,7 @@ TFLITE_SSD = Preset((127.5,), (127.5,), "rgb", "stretch")
 ULTRALYTICS_CLASSIFIER = Preset((), (255.0,), "rgb", "crop")
 
 _PROBE_COLOUR = (40, 120, 200, 255)
+_MOST_ROUNDING = 2  # in levels of a pixel: a model may quantise its input
 
 
 def first_convolution(graph: Graph) -> Value | None:
@@ -27,23 +31,36 @@ def first_convolution(graph: Graph) -> Value | None:
 
 def adapted(habits: Preset, graph: Graph) -> Preset:
     """Some exports divide by 255 or swap the colours themselves. A plain picture shows what their first layer gets."""
-    first, picture = first_convolution(graph), graph.inputs[0]
-    if first is None or len(graph.inputs) > 1 or picture.value.rank != 4:
+    first, picture = first_convolution(graph), picture_input(graph, any_batch=True)
+    if first is None or picture is None:
         return habits
-    shape = picture.value.shape
-    colour = np.array(_PROBE_COLOUR[: shape[3 if picture.channels_last else 1]], picture.value.dtype.value)
-    pixels = np.broadcast_to(colour if picture.channels_last else colour[:, None, None], shape)
-    (seen,) = evaluate_from({picture.value: pixels}, first.inputs[:1])
-    middle = np.median(seen[0].reshape(seen.shape[1], -1), 1)  # which passes over any padding
-    if picture.value.dtype is not DType.FLOAT or not np.isin(middle, colour).all():
-        habits = habits._replace(mean=(), scale=())
-    if len(colour) == 3 and middle[0] > middle[-1]:
+    colour = np.array(_PROBE_COLOUR[: picture.value.shape[3 if picture.channels_last else 1]])
+    (mean,), (scale,) = habits.mean or (0,), habits.scale or (1,)
+    usual = (colour - mean) / scale
+    seen = _seen_by(first, picture, usual)
+    is_passed_on = np.abs(seen[:, None] - usual).min(1).max() * scale <= _MOST_ROUNDING
+    if picture.value.dtype is not DType.FLOAT or not is_passed_on:
+        habits, seen = habits._replace(mean=(), scale=()), _seen_by(first, picture, colour)
+    if len(colour) == 3 and seen[0] > seen[-1]:
         habits = habits._replace(order="bgr" if habits.order == "rgb" else "rgb")
     return habits
 
 
-def as_converted(habits: Preset, metadata: Mapping[str, str]) -> Preset:
-    """OpenVINO's converter folds a scale or a swap into the weights, where only its own record shows them."""
+def _seen_by(layer: Value, picture: Port, colour: Array) -> Array:
+    """Return what each channel of a layer gets from a picture of one colour."""
+    pixel = colour.astype(picture.value.dtype.value)
+    pixels = np.broadcast_to(pixel if picture.channels_last else pixel[:, None, None], picture.value.shape)
+    (seen,) = evaluate_from({picture.value: pixels}, layer.inputs[:1])
+    return np.median(seen[0].reshape(seen.shape[1], -1), 1)  # which passes over any padding
+
+
+def as_recorded(habits: Preset | None, metadata: Mapping[str, str]) -> Preset | None:
+    """A TFLite file may say how it is fed. An IR says what its converter folded into the weights, unseen."""
+    with suppress(KeyError, TypeError, ValueError):
+        mean, scale = (tuple(map(float, numbers)) for numbers in json.loads(metadata[NORMALIZATION_KEY]))
+        return Preset(mean, scale, "rgb", habits.resize if habits else "stretch")
+    if habits is None:
+        return None
     if OWN_SCALE_KEY in metadata:
         habits = habits._replace(mean=(), scale=())
     return habits._replace(order="bgr") if MODEL_ORDER_KEY in metadata else habits

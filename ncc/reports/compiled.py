@@ -5,6 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from ncc.compiler.errors import counted, printable
+from ncc.compiler.frontends.model_file import NORMALIZATION_KEY
+from ncc.compiler.graph import DType
 from ncc.describing import is_order_assumed
 from ncc.options import Options
 from ncc.pipeline import Compiled, Exported
@@ -15,7 +17,7 @@ from ncc.reports.heads import head_lines
 from ncc.reports.ports import port_lines
 from ncc.reports.wording import megabytes, size
 
-_USUAL = "  that is usual for its family; --preprocess, --mean, --scale, --input-order and --resize change it"
+_USUAL = "  that is {}; --preprocess, --mean, --scale, --input-order and --resize change it"
 _RAW = "  the model sees values from 0 to 255; if it was trained on others, give --preprocess, --mean or --scale"
 _NO_HEAD = "  head: none recognised, so the outputs are the model's own"
 
@@ -51,7 +53,11 @@ def choice_lines(compiled: Compiled, options: Options) -> list[str]:
     lines = [*(head_lines(description) or [_NO_HEAD] * (options.head == "auto")), *feeding_lines(description)]
     if not description.head or options.given.keys() & {"preprocess", "mean", "scale"}:
         return lines
-    return [*lines, _USUAL if compiled.facts.habits else _RAW]
+    facts = compiled.facts
+    if facts.habits:
+        source = "what its file records" if NORMALIZATION_KEY in facts.metadata else "usual for its family"
+        return [*lines, _USUAL.format(source)]
+    return [*lines, _RAW] if all(port.value.dtype is DType.FLOAT for port in facts.inputs) else lines
 
 
 def _node_lines(compiled: Compiled) -> list[str]:

@@ -24,7 +24,7 @@ from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import ModelSummary, TensorSummary
 from ncc.compiler.frontends.tflite import custom
 from ncc.compiler.frontends.tflite.importers import IMPORTERS
-from ncc.compiler.frontends.tflite.labels import packed_labels
+from ncc.compiler.frontends.tflite.metadata import normalization, packed_files
 from ncc.compiler.frontends.tflite.reader import Model, Node, Subgraph, read_model
 from ncc.compiler.frontends.tflite.registry import real_values
 from ncc.compiler.frontends.tflite.tensors import Tensor
@@ -44,7 +44,10 @@ def import_model(file: ModelFile, request: ImportRequest) -> LoadedModel:
         ports = {port.name: port for port in graph.outputs}
         twins = [(key, network.port_name(name)) for key, name in model.output_keys.items() if key not in ports]
         graph = replace(graph, outputs=(*graph.outputs, *(replace(ports[p], name=k) for k, p in twins if p in ports)))
-    return LoadedModel(graph, packed_labels(file))
+    metadata = packed_files(file)
+    takes_reals = not request.inputs and all(port.value.dtype is DType.FLOAT for port in graph.inputs)
+    # Ultralytics' task tells how a model was trained. A mean beside it was added later, often from a template.
+    return LoadedModel(graph, metadata | normalization(file) if takes_reals and "task" not in metadata else metadata)
 
 
 def summarize(file: ModelFile) -> ModelSummary:

@@ -35,7 +35,7 @@ def one_op(*arguments, **keywords):
     return model_of([Op(*arguments, **keywords)])
 
 
-def model_of(*subgraphs):
+def model_of(*subgraphs, metadata=None):
     """A subgraph is a list of ops. Its inputs have no data and no maker, and its outputs are its last op's results."""
     b, codes, contents = flatbuffers.Builder(), [], [b""]
 
@@ -98,6 +98,10 @@ def model_of(*subgraphs):
         )
 
     graphs = tables([subgraph(ops) for ops in subgraphs])
-    buffers = tables([table("Buffer", Data=b.CreateByteVector(data)) for data in contents])
-    b.Finish(table("Model", Version=3, OperatorCodes=tables(codes), Subgraphs=graphs, Buffers=buffers), b"TFL3")
+    entry = {"Name": b.CreateString("TFLITE_METADATA"), "Buffer": len(contents)}
+    listed = {"Metadata": tables([table("Metadata", **entry)])} if metadata else {}
+    buffers = tables([table("Buffer", Data=b.CreateByteVector(data)) for data in (*contents, metadata or b"")])
+    b.Finish(
+        table("Model", Version=3, OperatorCodes=tables(codes), Subgraphs=graphs, Buffers=buffers, **listed), b"TFL3"
+    )
     return bytes(b.Output())

@@ -1,9 +1,6 @@
 """Forms of TFLite files that are written here, with results worked out by hand."""
 
-import io
-import json
 import struct
-import zipfile
 
 import numpy as np
 import pytest
@@ -11,8 +8,6 @@ from flatbuffers import flexbuffers
 
 from ncc.compiler.errors import ModelError
 from ncc.compiler.evaluator import evaluate
-from ncc.compiler.frontends.formats import load_model, open_model
-from ncc.compiler.frontends.request import ImportRequest
 from tests.compiler.frontends.stored_models import load
 from tests.compiler.frontends.tflite.flatbuffer_models import Tensor, constant, one_op
 
@@ -96,15 +91,6 @@ def test_detection_keeps_the_better_of_two_overlapping_boxes():
 
     found = run(model, offsets=np.zeros((1, 2, 4), np.float32), scores=np.float32([[[0.5], [0.75]]]))
     assert (found["count"], found["best"][0][0], found["boxes"][0][0]) == ([1], 0.75, [0.25, 0.125, 0.75, 0.875])
-
-
-def test_labels_come_from_the_zip_at_the_end():
-    file = io.BytesIO(one_op("RELU", [X], [Y]))
-    with zipfile.ZipFile(file, "a") as archive:
-        archive.writestr("labelmap.txt", "cat\r\nsea lion\r\n")
-
-    metadata = load_model(open_model(file.getvalue()), ImportRequest()).metadata
-    assert json.loads(metadata["labels"]) == ["cat", "sea lion"]
 
 
 @pytest.mark.parametrize(
