@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 import numpy as np
 
@@ -33,13 +33,17 @@ def evaluate(
     return {port.name: read(port.value) for port in graph.outputs}
 
 
-def evaluate_from(given: Mapping[Value, Array], results: Iterable[Value]) -> list[Array]:
-    """Compute `results` in float32 from values in the middle of a graph."""
+def evaluate_from(
+    given: Mapping[Value, Array], results: Iterable[Value], skipped: Container[Value] = ()
+) -> list[Array]:
+    """Compute `results` in float32 from values in the middle of a graph. A `skipped` node passes its operand on."""
     results = list(results)
     known = dict(given)
     with np.errstate(all="ignore"):
         for value in ancestors(results, lambda value: () if value in given else value.inputs):
-            if value not in known:
+            if value not in known and value in skipped:
+                known[value] = known[value.inputs[0]]
+            elif value not in known:
                 operands = [known[operand] for operand in value.inputs]
                 known[value] = np.asarray(value.op.evaluate(*operands) if value.op else value.data, value.dtype.value)
     return [known[value] for value in results]

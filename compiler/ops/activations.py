@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 import numpy as np
@@ -178,6 +178,7 @@ class Clip(Activation):
 
     low: float
     high: float
+    is_range: bool = field(default=False, compare=False)  # it stands for the range of a quantised tensor's codes
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.minimum(np.maximum(inputs[0], self.low), self.high)

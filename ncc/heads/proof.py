@@ -25,6 +25,7 @@ _LOUD, _QUIET = 1.0, -9.0  # the mean of a map's values
 _AUDIBLE = 0.05  # a score that no quiet cell reaches
 _QUIET_ROWS_COMPARED = 64
 _TOLERANCE = 2e-3  # of a score, and of a box against the input's size: some files hold their constants in fp16
+_QUANTISED_TOLERANCE = 2e-2  # a grid, a stride and an anchor in 8 bits are each up to half a step off
 _MOST_TABLES = 3
 
 
@@ -49,7 +50,9 @@ class Probe:
         self._tail = tail
         self._size = np.array(input_size, np.float32)
         self._maps = _seeded_maps(tail)
-        self._tables = list(_tables(evaluate_from(self._maps, results)))
+        # A quantised tensor's range suits what real pictures give, and would cut seeded values off.
+        self._tables = list(_tables(evaluate_from(self._maps, results, skipped=tail.ranges)))
+        self._tolerance = _QUANTISED_TOLERANCE if tail.ranges else _TOLERANCE
 
     def has_row_for_each_box(self, proposal: Proposal) -> bool:
         return any(len(table) == self._box_count(proposal) and table.shape[1] > 4 for table in self._tables)
@@ -104,21 +107,23 @@ class Probe:
 
     def _near(self, boxes: Array, box: Array) -> Array:
         """Return the rows of `boxes` that equal `box`."""
-        limit = _TOLERANCE * max(self._size.max() / 2, np.abs(box).max())
+        limit = self._tolerance * max(self._size.max() / 2, np.abs(box).max())
         rows = np.flatnonzero(np.abs(boxes[:, 0] - box[0]) <= limit)
         return rows[(np.abs(boxes[rows] - box) <= limit).all(1)]
 
     def _with_anchors(self, head: Head, unsized: Candidates, reading: Reading) -> Head | None:
         """A box's centre does not depend on its anchor. The anchor is what the model's box of that centre adds."""
         (centres, sizes), (model_centres, model_sizes) = _centred(unsized.boxes), _centred(reading.boxes)
-        is_loud = _best_scores(unsized) > _AUDIBLE
+        scores = _best_scores(unsized)
         anchors, start = [], 0
         for level, _ in product(self._tail.levels, head.anchors[0]):
             cells = level.size[0] * level.size[1]
             ratios = []
-            for row in start + np.flatnonzero(is_loud[start : start + cells]):
+            for row in start + np.flatnonzero(scores[start : start + cells] > _AUDIBLE):
                 if len(near := self._near(model_centres, centres[row])):
-                    nearest = near[np.abs(model_centres[near] - centres[row]).sum(1).argmin()]
+                    own = (unsized.objectness[row], scores[row])  # a row's first score is one of the two
+                    mismatch = np.abs(reading.rest[near, :1] - own).min(1) * self._size.max()
+                    nearest = near[(np.abs(model_centres[near] - centres[row]).sum(1) + mismatch).argmin()]
                     ratios.append(model_sizes[nearest] / sizes[row])
             if not ratios:
                 return None
@@ -135,23 +140,32 @@ class Probe:
             objectness, classes = found.objectness[row], found.classes[row]
             rows = reading.rest[self._near(reading.boxes, found.boxes[row])]
             spellings = (objectness * classes, np.append(objectness, classes))
-            if not any(_holds(rows, scores, found, row, reading) for scores in spellings):
+            if not any(self._holds(rows, scores, found, row, reading) for scores in spellings):
                 return False
         return True
 
     def _are_among(self, found: Candidates, reading: Reading) -> bool:
         """For a model that selects: each row of score and label is a candidate, and the best candidate is there."""
         loud = np.flatnonzero(reading.rest[:, 0] > _AUDIBLE)
-        if not len(loud) or abs(reading.rest[:, 0].max() - _best_scores(found).max()) > _TOLERANCE:
+        if not len(loud) or abs(reading.rest[:, 0].max() - _best_scores(found).max()) > self._tolerance:
             return False
         for index in loud:
             rest = reading.rest[index : index + 1]
             label = int(np.clip(np.nan_to_num(rest[0, 1]), 0, found.classes.shape[1] - 1))
             scores = found.objectness * found.classes[:, label]
             rows = self._near(found.boxes, reading.boxes[index])
-            if not any(_holds(rest, np.array([scores[row], label]), found, row, reading) for row in rows):
+            if not any(self._holds(rest, np.array([scores[row], label]), found, row, reading) for row in rows):
                 return False
         return True
+
+    def _holds(self, rows: Array, scores: Array, found: Candidates, row: int, reading: Reading) -> bool:
+        """Whether one of `rows` is these scores, and then the mask coefficients or the keypoints of a candidate."""
+        points = found.keypoints[row] / np.append(reading.pixels, 1)
+        for numbers in (3, 2):
+            expected = np.concatenate([scores, found.coefficients[row], points[:, :numbers].ravel()])
+            if len(expected) == rows.shape[1]:
+                return bool(np.isclose(rows, expected, self._tolerance, self._tolerance).all(1).any())
+        return False
 
 
 def _seeded_maps(tail: Tail) -> dict[Value, Array]:
@@ -181,13 +195,3 @@ def _centred(boxes: Array) -> tuple[Array, Array]:
 
 def _best_scores(found: Candidates) -> Array:
     return found.objectness * found.classes.max(1)
-
-
-def _holds(rows: Array, scores: Array, found: Candidates, row: int, reading: Reading) -> bool:
-    """Whether one of `rows` is these scores, and then the mask coefficients or the keypoints of a candidate."""
-    points = found.keypoints[row] / np.append(reading.pixels, 1)
-    for numbers in (3, 2):
-        expected = np.concatenate([scores, found.coefficients[row], points[:, :numbers].ravel()])
-        if len(expected) == rows.shape[1]:
-            return bool(np.isclose(rows, expected, _TOLERANCE, _TOLERANCE).all(1).any())
-    return False

@@ -14,6 +14,7 @@ from ncc.compiler.graph import Graph, Value, ancestors
 from ncc.runtime.results.yolo import stride_of
 
 _MOST_MAPS = 32
+_BIN_TOLERANCE = 0.1  # of the number of a bin, which may be held in 8 bits
 _NCHW = (0, 1, 2, 3)
 
 
@@ -57,6 +58,11 @@ class Tail:
         return any(node.op == ops.Unary(ops.UnaryFn.SIGMOID) for node in self.nodes)
 
     @property
+    def ranges(self) -> frozenset[Value]:
+        """The nodes that hold a quantised tensor to its range."""
+        return frozenset(filter(_is_range, self.nodes))
+
+    @property
     def suppresses(self) -> bool:
         return any("suppression" in origin.op_type.lower() for node in self.nodes for origin in node.origins)
 
@@ -96,18 +102,22 @@ def _is_learned(value: Value) -> bool:
     return (
         weights is None
         or weights[0].size == 1
-        or not (weights.reshape(len(weights), -1) == range(weights[0].size)).all()
+        or not np.allclose(weights.reshape(len(weights), -1), range(weights[0].size), 0, _BIN_TOLERANCE)
     )
 
 
+def _is_range(value: Value) -> bool:
+    return isinstance(value.op, ops.Clip) and value.op.is_range
+
+
 def _with_bias(graph: Graph, conv: Value) -> Map:
-    """Follow a convolution through its bias and its scale, which some formats keep as nodes of their own."""
+    """Follow a convolution through its bias, scale and range, which some formats keep as nodes of their own."""
     found = current = Map(conv, _NCHW)
     while len(readers := graph.readers.get(current.value, [])) == 1:
         (node,) = readers
         if isinstance(node.op, ops.Transpose):
             current = Map(node, tuple(current.axes[axis] for axis in node.op.perm))
-        elif _is_per_channel(node, current):
+        elif _is_per_channel(node, current) or _is_range(node):
             found = current = Map(node, current.axes)
         else:
             break

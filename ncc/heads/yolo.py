@@ -43,7 +43,7 @@ def find_yolo(graph: Graph) -> Found | None:
     if tail.has_sigmoid and any(map(probe.has_row_for_each_box, guesses)):
         raise ModelError(
             f"output '{printable(tables[0].name)}' is built like a YOLO's, but no form that DepthAI decodes gives the "
-            "same boxes. There is none for rotated boxes, for masks or keypoints beside anchors, or for an 8-bit head",
+            "same boxes. There is none for rotated boxes, or for masks or keypoints beside anchors",
             fix="give --head none, and decode the model's own outputs yourself",
         )
     return None

@@ -43,10 +43,10 @@ def prelu(b: Builder, x: Value, slope: Value) -> Value:
     return b.emit(ops.PRelu(), x, b.with_rank(slope, x.rank))
 
 
-def clamped(b: Builder, x: Value, low: Value, high: Value) -> Value:
+def clamped(b: Builder, x: Value, low: Value, high: Value, *, is_range: bool = False) -> Value:
     """Return `min(max(x, low), high)`, as one op where the bounds are two constants."""
     if low.data is not None and high.data is not None and low.size == high.size == 1:
-        return b.emit(ops.Clip(low.data.item(), high.data.item()), x)
+        return b.emit(ops.Clip(low.data.item(), high.data.item(), is_range), x)
     return b.binary(BinaryFn.MIN, b.binary(BinaryFn.MAX, x, low), high)
 
 

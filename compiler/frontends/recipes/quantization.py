@@ -64,7 +64,7 @@ def dequantized(b: Builder, codes: Value, grid: Grid) -> Value:
 def quantized(b: Builder, x: Value, grid: Grid, bounds: tuple[int, int]) -> tuple[Value, Value]:
     """Return the codes as floats, and what they dequantise to, by a way that never adds the zero point."""
     low, high = (b.sub(bound, grid.zero) for bound in bounds)
-    steps = clamped(b, b.unary(UnaryFn.ROUND, b.div(x, grid.scale)), low, high)
+    steps = clamped(b, b.unary(UnaryFn.ROUND, b.div(x, grid.scale)), low, high, is_range=True)
     codes = steps if _is_zero(grid.zero) else b.add(steps, grid.zero)
     if x.data is None and bounds[1] - bounds[0] >= 2**_FP16_BITS:
         return codes, clamped_to_grid(b, x, grid, bounds)
@@ -74,7 +74,7 @@ def quantized(b: Builder, x: Value, grid: Grid, bounds: tuple[int, int]) -> tupl
 def clamped_to_grid(b: Builder, x: Value, grid: Grid, bounds: tuple[int, int]) -> Value:
     """Hold real numbers to the range that codes within `bounds` stand for, without rounding them."""
     low, high = (b.mul(b.sub(bound, grid.zero), grid.scale) for bound in bounds)
-    return clamped(b, x, low, high)
+    return clamped(b, x, low, high, is_range=True)
 
 
 def fake_quantized(b: Builder, x: Value, low: Array, high: Array, bits: int, narrow: bool = False) -> Value:
@@ -141,4 +141,4 @@ def symmetrically_quantized(
 def _within(b: Builder, x: Value, low: Array, high: Array) -> Value:
     if ops.broadcast_shapes(x.shape, low.shape) != x.shape:
         raise NodeError(f"its range of shape {list(low.shape)} does not suit an input of {list(x.shape)}")
-    return clamped(b, x, b.constant(low), b.constant(high))
+    return clamped(b, x, b.constant(low), b.constant(high), is_range=True)

@@ -55,6 +55,8 @@ class LiteImporter(Importer):
         sources = [each.bounds for each in node.operands if each and each.grid] if self.selects else []
         if sources and all(low <= least and most <= high for least, most in sources):
             low, high = UNBOUNDED
+        if activation == UNBOUNDED and (low, high) != UNBOUNDED and x.dtype is DType.FLOAT:
+            return b.emit(ops.Clip(low, high, is_range=True), x)
         return activated(b, x, (max(low, activation[0]), min(high, activation[1])))
 
 
