@@ -32,6 +32,7 @@ _LEAST_TYPICAL_EXPONENT = -7  # below it, enough weights are subnormal for their
 _WEIGHTS_SAMPLED = 1024
 _FEW_PRODUCTS = 32  # at results of about 1, so few lose no more on the engine than a result does in fp16
 _USUAL_PEAK = 4 * _RAW_PIXELS.high  # the estimate for a layer that has such results on inputs of about 1
+_PEAK_OVER_FAINT = 128  # how far below its peak a layer's results still count
 _MOST_SUM_IF_MEASURED = 2.0**9  # leaves room for inputs of 15 bits
 _SPARE_ROUNDINGS = 32  # what a whole network may lose on the engine to make that room, in roundings to fp16
 
@@ -41,7 +42,7 @@ Room = Callable[[Value], int]  # the largest shift that a layer's range allows
 def scale(graph: Graph, evidence: Evidence, on_engine: bool) -> Graph:
     if evidence.calibration:
         graph, peaks = calibrated(graph, evidence.calibration)
-        room: Room = partial(_room, peaks=peaks)
+        room: Room = partial(_room_for_samples, peaks=peaks)
     else:
         graph, room = _guessed(graph, evidence)
     return _with_shifts(graph, room) if on_engine else graph
@@ -118,6 +119,17 @@ def _room(layer: Value, peaks: Peaks, most: float = _MOST_SCALED_SUM) -> int:
     return _clipped(math.log2(most) - math.log2(largest)) if largest else _MOST_SHIFT
 
 
+def _length_bits(layer: Value) -> float:
+    """Return the shift that results of about 1 need, for the number of products in each."""
+    return math.log2(math.prod(layer.inputs[1].shape[1:]) / _FEW_PRODUCTS)
+
+
+def _room_for_samples(layer: Value, peaks: Peaks) -> int:
+    """Scale no further than the samples need, since they may be darker or quieter than what comes later."""
+    room, peak = _room(layer, peaks), peaks[layer]
+    return min(room, _clipped(_length_bits(layer) + math.log2(_PEAK_OVER_FAINT) - math.log2(peak))) if peak else room
+
+
 def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool, slack: int) -> int:
     """Scale no further than an input of about 1 needs, since one may also be a depth in millimetres.
 
@@ -125,7 +137,7 @@ def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool, slack: int)
     Up to `slack` more bits are given up to make room for measurements, such as sound or 12-bit pixels.
     Neither saving may leave the weights near the subnormals.
     """
-    products = math.log2(math.prod(layer.inputs[1].shape[1:]) / _FEW_PRODUCTS)
+    products = _length_bits(layer)
     room = _room(layer, peaks)
     if expects_less:
         return max(room, min(_room(layer, peaks, _MOST_UNLIKELY_SUM), _clipped(products + 1)))

@@ -103,6 +103,11 @@ def test_a_small_network_takes_a_map_in_millimetres(channels):
     assert error(graph, UNIT[:, :channels], COARSE_ENGINE) < 0.015
 
 
+def test_a_dark_sample_leaves_room_for_a_bright_input():
+    net, bright = Net(), np.float32(PIXELS["noise"] * 16)
+    assert error(net.graph(chain(net, net.feed(*SHAPE), 2)), bright, calibrate=bright / 32) < 0.002
+
+
 def test_a_faint_output_beside_a_strong_one_keeps_its_weights():
     net, units = Net(), np.float32([1e-4, 1, 3000, 2e-4]).reshape(1, 4, 1, 1)
     graph = net.graph(net.slice(net.mul(net.conv(net.feed(*SHAPE), 4), units), 1, 0, None, 3))
