@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ncc.backends.myriad.format.superblob import BASE_SHAVES, SHAVE_COUNTS, encode_superblob
+from ncc.backends.myriad.lowering import Lowered
 from ncc.blob import rereadable
 from ncc.compiler.errors import UsageError, printable
 from ncc.compiling import compile_model, fitting
@@ -57,17 +58,18 @@ def _camera_options(keywords: Mapping[str, Any], ending: str) -> Options:
 
 @collector_paused()
 def _superblob(source: Source, options: Options, progress: Progress) -> tuple[bytes, Compiled]:
-    """Load and optimise once, and plan for each count of SHAVEs."""
+    """Load, optimise and lower once, and plan for each count of SHAVEs."""
     source, steps = rereadable(source), Pipeline(options, progress)
     optimized = steps.optimize(steps.load(steps.open(source)))
     compiled: dict[int, Compiled] = {}
+    lowered: dict[bool, Lowered] = {}
 
     def blob_for(shaves: int) -> bytes:
         progress(f"Compiling for {shaves} of {SHAVE_COUNTS[-1]} SHAVEs")
         streams = options.given.get("streams")
         share = {"shaves": shaves, "streams": streams and min(streams, SHAVE_COUNTS[-1] // shaves)}
         each = Pipeline(options.changed(share))
-        result = each.emit(fitting(each.plan(optimized), source, each))
+        result = each.emit(fitting(each.plan(optimized, kept=lowered), source, each))
         if shaves == BASE_SHAVES:
             compiled[shaves] = result
         return bytes(result.blob)

@@ -14,7 +14,7 @@ from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.emitter import emit
 from ncc.backends.myriad.format import encoded_size
 from ncc.backends.myriad.format.description import Description
-from ncc.backends.myriad.lowering import lower
+from ncc.backends.myriad.lowering import Lowered, lower, uses_engine
 from ncc.backends.myriad.lowering.suppression import Shortcut, shortcuts
 from ncc.backends.myriad.plan import Plan, StageOrigin
 from ncc.backends.myriad.planner import plan
@@ -192,12 +192,17 @@ class Pipeline:
         with _weighed(facts):
             return Model(optimize(handed.pop(), self.options.passes, self._observe), facts)
 
-    def plan(self, optimized: Model, target: Target | None = None) -> Planned:
-        """Lower, and do all but pack the weights. `target` is another share of the same chip than the options'."""
-        target = target or self.options.target
+    def plan(self, optimized: Model, target: Target | None = None, kept: dict[bool, Lowered] | None = None) -> Planned:
+        """Lower, and do all but pack the weights. `target` is another share of the same chip than the options'.
+
+        Plans of one model that are given the same `kept` lower it, and run its samples, only once.
+        """
+        target, kept = target or self.options.target, {} if kept is None else kept
         self.progress("Planning tiles and memory")
         with _weighed(optimized.facts):
-            planned = plan(lower(optimized.graph, target, self._observe, self._evidence(optimized)))
+            if (on_engine := uses_engine(optimized.graph, target)) not in kept:
+                kept[on_engine] = lower(optimized.graph, target, self._observe, self._evidence(optimized))
+            planned = plan(kept[on_engine]._replace(target=target))
         description = replace(optimized.facts.description, streams=self.options.given.get("streams"))
         planned = replace(planned, executable=planned.executable._replace(description=description))
         ddr = Ddr.of(planned.executable, encoded_size(planned.executable), target)

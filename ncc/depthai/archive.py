@@ -18,9 +18,11 @@ from ncc.runtime.pictures import geometry_of
 from ncc.runtime.ports import Port
 from ncc.runtime.results.port_heads import described_head
 
-# By the endings that DepthAI knows. Weights hardly compress, so the quickest settings lose little.
+# Weights have few repeats, so the least search does best. lp and pb tell xz that numbers have two bytes.
+_XZ_FILTER = {"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": 4096, "depth": 1, "lc": 0, "lp": 1, "pb": 1}
+# By the endings that DepthAI knows.
 COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
-    ".tar.xz": partial(lzma.compress, preset=0),
+    ".tar.xz": partial(lzma.compress, filters=[_XZ_FILTER]),
     ".tar.gz": partial(gzip.compress, compresslevel=1, mtime=0),
     ".tar": bytes,
 }

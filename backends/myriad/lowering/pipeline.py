@@ -28,7 +28,7 @@ from ncc.backends.myriad.lowering.lowered import Lowered
 from ncc.backends.myriad.lowering.scaling import scale
 from ncc.backends.myriad.lowering.size import can_be_tiled, check_batch
 from ncc.backends.myriad.lowering.suppression import lower_suppressions
-from ncc.backends.myriad.targets import Target
+from ncc.backends.myriad.targets import TARGETS, Target
 from ncc.compiler.graph import Graph
 from ncc.compiler.ranges import Evidence
 from ncc.passes import (
@@ -102,12 +102,17 @@ def _steps(target: Target, on_engine: bool, evidence: Evidence) -> Sequence[tupl
     )
 
 
+def uses_engine(graph: Graph, target: Target) -> bool:
+    """Lowering depends on the target's share of its chip through this alone."""
+    return target.chip.has_engine and can_be_tiled(graph, target)
+
+
 def lower(graph: Graph, target: Target, observe: Observer | None = None, evidence: Evidence | None = None) -> Lowered:
     """Run every step on an optimised graph. `observe` is given each one's name and result."""
-    on_engine = target.chip.has_engine and can_be_tiled(graph, target)
-    options = PassOptions(prices_for(target) if on_engine else ShavePrices(target))
+    on_engine, usual = uses_engine(graph, target), TARGETS[target.name]
+    options = PassOptions(prices_for(usual) if on_engine else ShavePrices(usual))
     with np.errstate(all="ignore"):  # a fold that overflows is refused by name, in the step "constants"
-        for name, run in _steps(target, on_engine, evidence or Evidence()):
+        for name, run in _steps(usual, on_engine, evidence or Evidence()):
             graph = run(graph, options)
             if observe:
                 observe(name, graph)
