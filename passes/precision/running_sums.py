@@ -14,10 +14,12 @@ from ncc.compiler.ops import BinaryFn, UnaryFn
 from ncc.passes.affine import Affine, affine, scalar
 from ncc.passes.driver import PassOptions
 from ncc.passes.precision.following import Rebuilder, is_move, unit_of
-from ncc.passes.windows import check_table
+from ncc.passes.windows import check_table, windows, with_window
 
 _MOST_STEP_BITS = 15
 _MOST_BOXES = 8  # the corners of a window in three dimensions
+_WIDE = 4  # times the usual width of a window
+_MOST_CUTS = 4  # around the steps at both ends of an axis
 
 
 class _Box(NamedTuple):
@@ -167,16 +169,34 @@ def _filtered(b: Rebuilder, node: Value, op: ops.Conv, box: _Box) -> Value | Non
     if weights.data is None or box.has_cancelled:
         return None
     kernel = weights.data.astype(np.float64)
-    for axis, ((before, after), dilation) in enumerate(zip(op.pads, op.dilations), 2):
-        starts, stops = box.spans[axis]
-        cancels = np.abs(kernel.sum(axis)).max() <= 2**-23 * np.abs(kernel).max()
-        if cancels and not starts.any() and dilation == 1 and not after:
-            first = 0 if before else max(stops[0] - 1, 0)  # which only a window in the padding gives a weight
-            box = box.along(axis, np.stack([[first, *stops[:-1]], stops]))._replace(has_cancelled=True)
+    for window in windows(op, node.inputs[0], kernel.shape[2:]):
+        axis, (before, after) = window.axis, window.pads
+        starts, stops = np.broadcast_to(box.spans[axis], (2, window.size))
+        if np.abs(kernel.sum(axis)).max() <= 2**-23 * np.abs(kernel).max() and not starts.any():
+            stops, step = np.pad(stops, (0, after)), window.dilation
+            first = np.maximum(stops[:step] - step, 0) * (not before)  # only a window in the padding weighs these
+            box = box.along(axis, np.stack([[*first, *stops[:-step]], stops]))._replace(has_cancelled=True)
+            op = with_window(op, axis, window.stride, (before, 0), step)
             kernel = kernel - np.cumsum(kernel, axis)
     if not box.has_cancelled:
         return None
-    return b.emit(op, _summed(b, box), b.constant(kernel.astype(np.float32)), b.copy_of(bias))
+    return b.emit(op, _summed_apart(b, box), b.constant(kernel.astype(np.float32)), b.copy_of(bias))
+
+
+def _summed_apart(b: Rebuilder, box: _Box) -> Value:
+    """The step between a running sum and its padding is the whole sum. It is kept apart from the narrow steps."""
+    for axis, span in enumerate(box.spans):
+        widths = np.abs(span[1] - span[0])
+        is_wide = widths > _WIDE * max(np.median(widths), 1)
+        cuts = np.flatnonzero(np.diff(is_wide)) + 1
+        if 0 < len(cuts) <= _MOST_CUTS:
+            return b.concat([_summed_apart(b, box.along(axis, part)) for part in np.split(span, cuts, 1)], axis)
+    if any((span[0] == span[1]).all() for span in box.spans):
+        return b.zeros([span.shape[1] for span in box.spans])
+    for axis, span in enumerate(box.spans):
+        if (span[0] > span[1]).all():
+            box = box.along(axis, span[::-1])._replace(gain=-box.gain)
+    return _summed(b, box)
 
 
 def _summed(b: Rebuilder, box: _Box) -> Value:

@@ -17,12 +17,13 @@ from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Graph, Port, Value, ancestors
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+from ncc.compiler.packing import EXACT_INTEGERS
 from ncc.passes.affine import ROUNDINGS, Affine, affine, terms
 from ncc.passes.driver import PassOptions
 from ncc.passes.fp16 import S32_MAX
 from ncc.passes.precision.following import Rebuilder, is_move
+from ncc.passes.precision.joined_indices import flattens, is_index, makes_indices, refuse_rounded_indices
 
-_EXACT = 2048
 _EXACT_IN_FLOAT32 = 2.0**24  # which a model that computes on an integer as a float must keep to
 _ROUNDS_TO_LARGEST = 2**16  # a number up to this is within one rounding of fp16's largest
 _DENOMINATOR_LIMITS = (2**4, 2**8, 2**12, 2**16, 2**20)  # tried in turn, so that the simplest fraction wins
@@ -47,14 +48,18 @@ def keep_whole_numbers(graph: Graph, options: PassOptions) -> Graph:
         return graph
     follower = _Follower(seeds)
     rebuilt = follower.b.rebuild(graph, follower.visit)
-    return replace(rebuilt, outputs=tuple(map(follower.output, graph.outputs, rebuilt.outputs)))
+    outputs = tuple(map(follower.output, graph.outputs, rebuilt.outputs))
+    for old, new in zip(graph.outputs, outputs):
+        if new.value.dtype is DType.FLOAT:
+            refuse_rounded_indices(old)
+    return replace(rebuilt, outputs=outputs)
 
 
 def _inexact(graph: Graph) -> set[Value]:
     """Return the casts of large integers, and the large whole results that are cast, rounded or divided with a rest."""
 
     def operands(node: Value) -> Sequence[Value]:
-        is_small = isinstance(node.op, ops.Clip) and node.bounds.peak <= _EXACT
+        is_small = isinstance(node.op, ops.Clip) and node.bounds.peak <= EXACT_INTEGERS
         passes = is_move(node) or isinstance(
             node.op, Affine | ops.Binary | ops.Clip | ops.Select | ops.Concat | ops.Reduce
         )
@@ -62,9 +67,10 @@ def _inexact(graph: Graph) -> set[Value]:
 
     casts = [node for node in graph.nodes if node.op == ops.Cast(DType.FLOAT) and node.inputs[0].dtype is DType.INT]
     discrete = (ops.Cast(DType.INT), *ROUNDINGS, *map(ops.Binary, _DIVISIONS))
-    before = ancestors((node.inputs[0] for node in graph.nodes if node.op in discrete), operands)
+    flat = filter(flattens, graph.nodes) if any(map(makes_indices, graph.nodes)) else ()
+    before = ancestors([*(node.inputs[0] for node in graph.nodes if node.op in discrete), *flat], operands)
     results = [node for node in before if operands(node) and not is_move(node) and node.bounds.whole]
-    return {node for node in (*casts, *results) if node.bounds.peak > _EXACT}
+    return {node for node in (*casts, *results) if node.bounds.peak > EXACT_INTEGERS}
 
 
 def _denominator(*constants: Array) -> int | None:
@@ -99,12 +105,16 @@ class _Follower:
 
     def output(self, old: Port, new: Port) -> Port:
         """An index too large for fp16 leaves as an integer."""
-        if old.value not in self._forms or not old.value.bounds.whole or not _EXACT < old.value.bounds.peak < math.inf:
+        if (
+            old.value not in self._forms
+            or not old.value.bounds.whole
+            or not EXACT_INTEGERS < old.value.bounds.peak < math.inf
+        ):
             return new
         sources = ancestors([self._forms[old.value].integers], lambda x: x.inputs if x.dtype is DType.INT else ())
         form = self._on_fractions([old.value], lambda n: n)
-        is_index = any(isinstance(x.op, ops.TopK) for x in sources)
-        return replace(new, value=form.integers, wire_type=None) if form and is_index and form.scale == 1 else new
+        counts = any(map(makes_indices, sources)) or is_index(old.value)
+        return replace(new, value=form.integers, wire_type=None) if form and counts and form.scale == 1 else new
 
     def _form(self, x: Value) -> _Scaled | None:
         if x.data is not None:
@@ -142,6 +152,10 @@ class _Follower:
                 return self._on_fractions([x], lambda n: b.emit(unary, n))
             case ops.Select():
                 return self._on_fractions(others, lambda left, right: b.select(b.copy_of(x), left, right))
+            case ops.Pad(_, ops.PadMode.CONSTANT, value) as pad if abs(value) < S32_MAX:
+                return self._on_fractions(
+                    [x, b.constant(float(value))], lambda n, fill: b.emit(replace(pad, value=fill.bounds.low), n)
+                )
             case ops.Concat(axis):
                 return self._on_fractions(node.inputs, lambda *parts: b.concat(parts, axis))
             case ops.Reduce(ReduceFn.SUM | ReduceFn.MAX | ReduceFn.MIN as total, axes):
@@ -201,7 +215,7 @@ class _Follower:
         """A shift is taken off as an integer, in case it cancels. Integers beyond fp16 are converted in two parts."""
         b, (n, _, scale, shift) = self.b, form
         steps = np.rint(shift / scale)
-        if n.bounds.peak > _EXACT and np.abs(steps).max() < S32_MAX - form.peak:
+        if n.bounds.peak > EXACT_INTEGERS and np.abs(steps).max() < S32_MAX - form.peak:
             n, shift = self._integers(n, _ONE, steps), shift - steps * scale
         if FP16_MAX < n.bounds.peak <= _ROUNDS_TO_LARGEST:
             n = b.binary(

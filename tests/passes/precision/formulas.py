@@ -83,11 +83,15 @@ class Formula:
         (result,) = run_onnxruntime(self.model, inputs or self.inputs).values()
         return result.astype(np.float64)
 
-    def error(self, target="ncs2"):
-        """Return the blob's largest error, as a share of the largest result."""
-        blob, want = ncc.compile(self.model.SerializeToString(), target=target), self.expected()
+    def result(self, target="ncs2", **options):
+        blob = ncc.compile(self.model.SerializeToString(), target=target, **options)
         with Device.open("sim") as device:
             (got,) = device.load(blob).infer({port.name: self.inputs[port.name] for port in blob.inputs}).values()
+        return got
+
+    def error(self, target="ncs2", **options):
+        """Return the blob's largest error, as a share of the largest result."""
+        got, want = self.result(target, **options), self.expected()
         return np.abs(got.reshape(want.shape) - want).max() / np.abs(want).max()
 
 

@@ -35,6 +35,29 @@ def test_a_difference_of_running_sums_is_as_exact_as_its_window(name):
     assert Formula(WINDOWS[name], uniform(0, 1, 2, 2000), PLACES).error() < 0.003
 
 
+def filtered(x, kernel, **attributes):
+    return x.Conv(np.float32(kernel)[None, None], **attributes)
+
+
+CORNERS = [[1, -1], [-1, 1]]
+FILTERS = {
+    "dilated": lambda x: filtered(x.CumSum(3), [[-1, 1]], dilations=[1, 7]),
+    "dilated and strided": lambda x: filtered(x.CumSum(3), [EDGE], dilations=[1, 3], strides=[1, 2], pads=[0, 5, 0, 0]),
+    "dilated corners": lambda x: filtered(x.CumSum(2).CumSum(3), CORNERS, dilations=[5, 5]),
+    "padded at the end": lambda x: filtered(x.CumSum(3), [EDGE], pads=[0, 2, 0, 2]),
+    "padded corners": lambda x: filtered(x.CumSum(2).CumSum(3), CORNERS, dilations=[4, 4], pads=[2, 2, 2, 6]),
+    "padded first": lambda x: filtered(x.CumSum(3).Pad([0, 0, 0, 3] * 2), [[-1, 1]], dilations=[1, 6]),
+    "reversed": lambda x: filtered(x.CumSum(3, reverse=1), [[1, -1]], dilations=[1, 4], pads=[0, 2, 0, 2]),
+}
+
+
+@pytest.mark.parametrize("target", ["ncs2", "ncs"])
+@pytest.mark.parametrize("name", FILTERS)
+def test_a_convolution_of_running_sums_is_exact_beside_its_large_borders(name, target):
+    formula = Formula(FILTERS[name], uniform(0, 1, 1, 1, 24, 400))
+    np.testing.assert_allclose(formula.result(target), formula.expected(), rtol=0.004, atol=0.004)
+
+
 BELL = np.array([1, 4, 6, 4, 1]) / 16
 DISC = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]]) / 5
 

@@ -23,6 +23,50 @@ def test_indices_stay_exact(name):
     assert Formula(lambda x: OF_PEAKS[name](x.ArgMax(axis=1).float()), heat).error() < 1e-5
 
 
+def peak(x):
+    return x.ArgMax(axis=1).float()
+
+
+def flat_peak(x):
+    planes = x.Reshape([9, 96, 72])
+    return peak(planes.ReduceMax([2], keepdims=0)) * 72 + peak(planes.ReduceMax([1], keepdims=0))
+
+
+def label(x):
+    return x.formula.op("Gather", np.arange(9001, 9011), x.cut(1, 0, 10).ArgMax(axis=1)).float()
+
+
+INDICES = {
+    "flat": peak,
+    "counted from 1": lambda x: peak(x) + 1,
+    "masked": lambda x: x.ReduceMax([1]).Greater(0.5).Where(peak(x), -1.0),
+    "padded": lambda x: peak(x).Pad([0, 0, 0, 1], -1.0),
+    "of a row and a column": flat_peak,
+    "a label": label,
+}
+HEAT = uniform(0, 1, 9, 96 * 72)
+on_both = pytest.mark.parametrize("target", ["ncs2", "ncs"])
+
+
+@on_both
+@pytest.mark.parametrize("name", INDICES)
+def test_a_large_index_is_exact_alone_and_refused_among_floats(name, target):
+    assert Formula(INDICES[name], HEAT).error(target) == 0
+    with pytest.raises(UnsupportedError, match=r"(?s)'Concat_\d+' \(Concat\): it puts indices up to .* of their own"):
+        Formula(lambda x: INDICES[name](x).Concat(x.ReduceMax([1]), axis=1).Transpose(), HEAT).error(target)
+
+
+@on_both
+@pytest.mark.parametrize("stride", [1, 41])
+def test_coordinates_may_be_joined_with_scores(stride, target):
+    def keypoints(x):
+        row = (peak(x) / 72).Floor()
+        return (row * stride).Concat((peak(x) - row * 72) * stride, x.ReduceMax([1]), axis=1)
+
+    formula = Formula(keypoints, HEAT)
+    np.testing.assert_allclose(formula.result(target), formula.expected(), rtol=2**-10)
+
+
 def test_a_flat_index_that_is_computed_in_floats():
     def look_up(table, rows, columns):
         return table.Gather((rows.Floor() * 72 + columns.Floor()).long())
