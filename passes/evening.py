@@ -91,7 +91,7 @@ def _units_of_features(layer: Value, kernel: Array) -> Array | None:
     if not is_faint.any():
         return None
     exponents = np.frexp(columns / min(columns.max(), 1))[1].clip(-_MOST_STAGE_EXPONENT, 0)
-    return np.ldexp(np.float32(1), exponents * is_faint).reshape(1, -1, 1, 1)
+    return np.ldexp(np.float32(1), exponents * (columns > _DEAD)).reshape(1, -1, 1, 1)
 
 
 def _is_first(layer: Value) -> bool:
