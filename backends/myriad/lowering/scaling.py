@@ -127,7 +127,9 @@ def _length_bits(layer: Value) -> float:
 def _room_for_samples(layer: Value, peaks: Peaks) -> int:
     """Scale no further than the samples need, since they may be darker or quieter than what comes later."""
     room, peak = _room(layer, peaks), peaks[layer]
-    return min(room, _clipped(_length_bits(layer) + math.log2(_PEAK_OVER_FAINT) - math.log2(peak))) if peak else room
+    if not peak:
+        return room
+    return _sparing(layer, room, _clipped(_length_bits(layer) + math.log2(_PEAK_OVER_FAINT) - math.log2(peak)))
 
 
 def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool, slack: int) -> int:
@@ -135,7 +137,6 @@ def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool, slack: int)
 
     Long sums lose most on the engine. Where even raw pixels are unlikely, they get most of the room to spare.
     Up to `slack` more bits are given up to make room for measurements, such as sound or 12-bit pixels.
-    Neither saving may leave the weights near the subnormals.
     """
     products = _length_bits(layer)
     room = _room(layer, peaks)
@@ -145,6 +146,11 @@ def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool, slack: int)
         return room
     needed = products + math.log2(_USUAL_PEAK) - math.log2(peaks[layer])
     for_sums = min(_clipped(needed), max(_clipped(needed - slack), _room(layer, peaks, _MOST_SUM_IF_MEASURED)))
+    return _sparing(layer, room, for_sums)
+
+
+def _sparing(layer: Value, room: int, for_sums: int) -> int:
+    """Use no more of the room than the sums need, unless that would leave the weights near the subnormals."""
     if for_sums >= room:
         return room
     return min(room, max(for_sums, _LEAST_TYPICAL_EXPONENT - _typical_exponent(parameters(layer)[0])))

@@ -108,6 +108,13 @@ def test_a_dark_sample_leaves_room_for_a_bright_input():
     assert error(net.graph(chain(net, net.feed(*SHAPE), 2)), bright, calibrate=bright / 32) < 0.002
 
 
+def test_tiny_weights_are_raised_though_a_sample_makes_their_sums_large():
+    net, depth = Net(), np.float32(np.float16(RNG.uniform(30_000, 60_000, (1, 1, 24, 24))))
+    weights = net.constant(RNG.uniform(1e-5, 2e-4, (8, 1, 3, 3)))
+    graph = net.graph(net.emit(ops.Conv(), net.feed(1, 1, 24, 24), weights, net.zeros((8,))))
+    assert error(graph, depth, calibrate=depth[..., ::-1]) < 0.002
+
+
 def test_a_faint_output_beside_a_strong_one_keeps_its_weights():
     net, units = Net(), np.float32([1e-4, 1, 3000, 2e-4]).reshape(1, 4, 1, 1)
     graph = net.graph(net.slice(net.mul(net.conv(net.feed(*SHAPE), 4), units), 1, 0, None, 3))
