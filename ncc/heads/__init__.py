@@ -8,7 +8,7 @@ from functools import partial
 
 from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.graph import Graph
-from ncc.heads.found import Found
+from ncc.heads.found import Found, picture_input
 from ncc.heads.habits import ULTRALYTICS_CLASSIFIER, adapted, as_recorded
 from ncc.heads.scores import find_classifier, find_segmentation
 from ncc.heads.ssd import find_ssd
@@ -45,7 +45,8 @@ def find_head(graph: Graph, metadata: Mapping[str, str], choice: str, labels: tu
         labels = own_names
     labels = fitted_labels(labels, found.class_count or len(labels), found.has_background)
     habits = adapted(ULTRALYTICS_CLASSIFIER, graph) if metadata.get("task") == "classify" else found.habits
-    return found._replace(head=replace(found.head, labels=labels), habits=as_recorded(habits, metadata))
+    habits = as_recorded(habits, metadata) if picture_input(graph, any_batch=True) else None
+    return found._replace(head=replace(found.head, labels=labels), habits=habits)
 
 
 def _own_names(metadata: Mapping[str, str]) -> tuple[str, ...]:

@@ -11,8 +11,9 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.evaluator import evaluate_from
 from ncc.compiler.frontends.model_file import MODEL_ORDER_KEY, NORMALIZATION_KEY, OWN_SCALE_KEY
-from ncc.compiler.graph import Array, DType, Graph, Port, Value
+from ncc.compiler.graph import Array, DType, Graph, Port, Value, ancestors
 from ncc.heads.found import picture_input
+from ncc.heads.tail import is_range
 from ncc.presets import PRESETS, Preset
 
 YOLO = PRESETS["yolo"]
@@ -50,7 +51,8 @@ def _seen_by(layer: Value, picture: Port, colour: Array) -> Array:
     """Return what each channel of a layer gets from a picture of one colour."""
     pixel = colour.astype(picture.value.dtype.value)
     pixels = np.broadcast_to(pixel if picture.channels_last else pixel[:, None, None], picture.value.shape)
-    (seen,) = evaluate_from({picture.value: pixels}, layer.inputs[:1])
+    ranges = set(filter(is_range, ancestors(layer.inputs[:1])))  # dark pictures may have calibrated them
+    (seen,) = evaluate_from({picture.value: pixels}, layer.inputs[:1], skipped=ranges)
     return np.median(seen[0].reshape(seen.shape[1], -1), 1)  # which passes over any padding
 
 

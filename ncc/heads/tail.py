@@ -59,8 +59,7 @@ class Tail:
 
     @property
     def ranges(self) -> frozenset[Value]:
-        """The nodes that hold a quantised tensor to its range."""
-        return frozenset(filter(_is_range, self.nodes))
+        return frozenset(filter(is_range, self.nodes))
 
     @property
     def suppresses(self) -> bool:
@@ -106,7 +105,8 @@ def _is_learned(value: Value) -> bool:
     )
 
 
-def _is_range(value: Value) -> bool:
+def is_range(value: Value) -> bool:
+    """Tell whether a node holds a quantised tensor to the range of its codes."""
     return isinstance(value.op, ops.Clip) and value.op.is_range
 
 
@@ -117,7 +117,7 @@ def _with_bias(graph: Graph, conv: Value) -> Map:
         (node,) = readers
         if isinstance(node.op, ops.Transpose):
             current = Map(node, tuple(current.axes[axis] for axis in node.op.perm))
-        elif _is_per_channel(node, current) or _is_range(node):
+        elif _is_per_channel(node, current) or is_range(node):
             found = current = Map(node, current.axes)
         else:
             break

@@ -16,8 +16,8 @@ PIXELS = PICTURE.transpose(2, 0, 1)[None].astype(np.float32) / 255
 ARITHMETIC = ("Conv", "Sigmoid", "Add", "Sub", "Mul", "Div", "Pow", "MatMul")
 
 
-def quantised(model, op_types):
-    """Calibrate on the picture. The input and each result of these ops become bytes, and their constants too."""
+def quantised(model, op_types, pixels=PIXELS):
+    """Calibrate on `pixels`. The input and each result of these ops become bytes, and their constants too."""
     graph = model.graph
     chosen = [node for node in graph.node if node.op_type in op_types]
     for tensor in graph.initializer:
@@ -27,7 +27,7 @@ def quantised(model, op_types):
             tensor.CopyFrom(numpy_helper.from_array(np.float32(np.round(array / step) * step), tensor.name))
 
     graph.output.extend(helper.make_empty_tensor_value_info(node.output[0]) for node in chosen)
-    seen = {"images": PIXELS, **run_onnxruntime(model, {"images": PIXELS})}
+    seen = {"images": pixels, **run_onnxruntime(model, {"images": pixels})}
     del graph.output[1:], seen["output0"]
 
     def rounding(name):
@@ -69,3 +69,8 @@ def test_one_that_decodes_otherwise_is_still_refused(family, tmp_path):
     onnx.save(quantised(Yolo(family, SIZE, middle=0.0).model(), ARITHMETIC), tmp_path / "model.onnx")
     with pytest.raises(ncc.ModelError, match="is built like a YOLO's, but no form"):
         ncc.compile(tmp_path / "model.onnx", head="auto")
+
+
+def test_one_calibrated_on_dark_pictures_keeps_its_familys_scale():
+    model = quantised(Yolo("v5", SIZE).model(), (), PIXELS / 2)
+    assert ncc.compile(model, head="auto").description.input("images").scale == (255,)

@@ -99,3 +99,11 @@ def test_a_segmentation_labels_each_pixel(build, labels_of, tmp_path):
 
 def test_a_picture_is_no_segmentation(tmp_path):
     assert predicted(lambda s, x: s.Resize(s.project(x, 8, 3), "", [1.0, 1.0, 2.0, 2.0]), tmp_path)[0] is None
+
+
+def test_ultralytics_classifier_of_many_bands_is_not_fed_as_a_picture():
+    s = Sketch(1)
+    model = s.model(SIZE, {"y": logits(s, s.project("images", 6, 8))}, {"task": "classify"})
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 6
+
+    assert ncc.compile(model, head="classifier").description.input("images").scale == ()
