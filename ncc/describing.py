@@ -53,6 +53,7 @@ def describe_inputs(model: Graph, metadata: Mapping[str, str], options: Options)
             port.value.dtype is DType.BOOL,
             byte_pairs=steps.input_type is PortType.U16,
             whole_floats=steps.input_type is PortType.S32,
+            rounding=None if steps.rounding == "truncate" else steps.rounding,
             signed_bytes=is_signed_picture(port) and not steps.input_type,
         )
         for port, steps in assigned.items()

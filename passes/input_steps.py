@@ -9,10 +9,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ncc.compiler import ops
 from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import ModelError, UsageError, counted, printable
-from ncc.compiler.graph import DType, Graph, Port, PortType, Value, ancestors
+from ncc.compiler.graph import DType, Graph, Port, PortType
+from ncc.passes.float_ids import Rounding, integer_inputs
 
 Layout = Literal["planar", "interleaved"]
 
@@ -59,6 +59,7 @@ class Preprocessing:
     scale: tuple[float, ...] = ()
     swap_rb: bool = False
     image_defaults: bool = False
+    rounding: Rounding = "truncate"  # of floats, for an S32 port
     named: Mapping[str, Preprocessing] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -82,9 +83,10 @@ def assign_steps(graph: Graph, asked: Preprocessing) -> dict[Port, Preprocessing
             chosen[port][step] = setting
     for port in roles.camera_pictures(chosen) if asked.image_defaults else ():
         chosen[port] = {"input_type": PortType.U8, "layout": "planar"} | chosen[port]
-    for port in _only_cast_to_integers(graph):
-        if port not in own and all(setting in _FLOAT_TYPES for setting in chosen[port].values()):
-            chosen[port] = {"input_type": PortType.S32}
+    floats = [port for port in graph.inputs if port.value.dtype is DType.FLOAT and port not in own]
+    plain = [port for port in floats if all(setting in _FLOAT_TYPES for setting in chosen[port].values())]
+    for port, rounding in integer_inputs(graph, plain).items():
+        chosen[port] = {"input_type": PortType.S32, "rounding": rounding}
     return {port: Preprocessing(**steps) for port, steps in chosen.items()}
 
 
@@ -197,33 +199,6 @@ def _check(port: Port, step: str, value: Any) -> None:
     }
     if step == "input_type" and value not in suited.get(dtype, PortType):
         raise ModelError(f"{flag} {value.value} does not suit {_summary(port)}")
-
-
-def _only_cast_to_integers(graph: Graph) -> list[Port]:
-    """Return the float inputs that are only cast, as Keras's ids are. Those that are looked up may be compared too."""
-    outputs = {port.value for port in graph.outputs}
-    floats = {port.value: port for port in graph.inputs if port.value.dtype is DType.FLOAT}
-    sources, casts, compared = {value: value for value in floats}, dict[Value, Value](), set[Value]()
-    for node in graph.nodes:
-        for source in {sources[x] for x in node.inputs if x in sources}:
-            if node.op == ops.Cast(DType.INT):
-                casts[node] = source
-            elif node.dtype is DType.BOOL and all(x.data is not None and x.bounds.whole for x in node.inputs[1:]):
-                compared.add(source)
-            elif _commutes_with_cast(node) and node not in outputs:
-                sources[node] = source
-            else:
-                floats.pop(source, None)
-    indices = (node.inputs[1] for node in graph.nodes if casts and isinstance(node.op, ops.Gather))
-    ids = {casts.get(x) for x in ancestors(indices, lambda x: x.inputs if x.dtype is DType.INT else ())}
-    fitting = set(casts.values()) - outputs - (compared - ids)
-    return [port for value, port in floats.items() if value in fitting]
-
-
-def _commutes_with_cast(node: Value) -> bool:
-    if isinstance(node.op, ops.Clip):
-        return node.op.image(Bounds(whole=True)).whole
-    return isinstance(node.op, ops.Reshape | ops.Transpose | ops.Slice)
 
 
 def is_signed_picture(port: Port) -> bool:

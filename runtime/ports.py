@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ncc.backends.myriad.format import BlobPort, Outline, order_name
 from ncc.backends.myriad.format.container import area_bytes
-from ncc.backends.myriad.format.description import Description, InputDescription
+from ncc.backends.myriad.format.description import Description, InputDescription, Rounding
 from ncc.compiler.errors import InputError, printable
 from ncc.runtime.driver import Bytes, zeros
 from ncc.runtime.side_outputs import SidePorts
@@ -19,6 +19,7 @@ Inputs = Mapping[str, ArrayLike] | ArrayLike
 Outputs = dict[str, NDArray[Any]]
 
 _FAR_INTEGER = 2.0**62  # beyond any port, and inside int64
+_ROUNDINGS: dict[Rounding | None, np.ufunc] = {"floor": np.floor, "ceil": np.ceil, "nearest": np.rint}
 
 
 class Port(NamedTuple):
@@ -38,11 +39,29 @@ class BytePairPort(Port):
 
 
 class WholeFloatPort(Port):
-    """It takes floats as the model does, and drops their fractions as the model's cast would."""
+    """It takes floats as the model does, and drops their fractions as the model would."""
+
+    rounding: Rounding | None = None
+
+    def rounded(self, array: NDArray[Any]) -> NDArray[np.int64]:
+        name = f"input '{printable(self.name)}'"
+        if not np.isfinite(array).all():
+            raise InputError(f"{name} holds NaN or infinity, and must hold whole numbers")
+        whole = _ROUNDINGS.get(self.rounding, np.trunc)(array.astype(np.float64))
+        if self.rounding == "refuse" and (whole != array).any():
+            raise InputError(
+                f"{name} holds {array[whole != array][0]:.7g}, and must hold whole numbers: it becomes large indices",
+                fix="round it, or compile with --input-type NAME=fp16 if they may be off by a few",
+            )
+        return whole.clip(-_FAR_INTEGER, _FAR_INTEGER).astype(np.int64)
 
 
 def as_described(port: Port, said: InputDescription) -> Port:
-    return BytePairPort(*port) if said.byte_pairs else WholeFloatPort(*port) if said.whole_floats else port
+    if said.whole_floats:
+        whole = WholeFloatPort(*port)
+        whole.rounding = said.rounding
+        return whole
+    return BytePairPort(*port) if said.byte_pairs else port
 
 
 class PortArea:
@@ -145,9 +164,7 @@ def as_stored(port: Port, array: NDArray[Any]) -> NDArray[Any]:
         _cast_into(numbers, array.reshape(given.shape), given)
         return numbers.view(np.uint8)
     if isinstance(port, WholeFloatPort) and array.dtype.kind == "f":
-        if not np.isfinite(array).all():
-            raise InputError(f"input '{printable(port.name)}' holds NaN or infinity, and must hold whole numbers")
-        array = array.astype(np.float64).clip(-_FAR_INTEGER, _FAR_INTEGER).astype(np.int64)
+        array = port.rounded(array)
     return array.reshape(port.shape)
 
 

@@ -12,6 +12,13 @@ from ncc.compiler.errors import quoted
 from ncc.runtime.pictures import RESIZED
 
 _WHITE = 255
+_WHY_INTEGERS = {
+    None: "the model only casts it to them",
+    "floor": "the model rounds it down",
+    "ceil": "the model rounds it up",
+    "nearest": "the model rounds it to the nearest",
+    "refuse": "the model computes large indices from it",
+}
 
 
 def feeding_lines(description: Description) -> list[str]:
@@ -25,7 +32,7 @@ def feeding_lines(description: Description) -> list[str]:
         if said.byte_pairs:
             lines.append(f"  {quoted(name)} takes 16-bit numbers as two bytes each, the low one first")
         if said.whole_floats:
-            lines.append(f"  {quoted(name)} takes integers, since the model only casts it to them")
+            lines.append(f"  {quoted(name)} takes integers, since {_WHY_INTEGERS[said.rounding]}")
         if said.signed_bytes:
             lines.append(f"  {quoted(name)} takes int8 codes, -128 to 127; with --input-type u8 it takes 0 to 255")
         if said.mean or said.scale or said.swap_rb:

@@ -30,7 +30,7 @@ class _Position(NamedTuple):
 
 def keep_positions_apart(graph: Graph, options: PassOptions) -> Graph:
     indices = [node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Gather) and node.inputs[1].op]
-    grids = {node for node in ancestors(indices, _arithmetic_operands) if _adds_places(node)}
+    grids = {node for node in ancestors(indices, _arithmetic_operands) if adds_places(node)}
     if not grids:
         return graph
     follower = _Follower(grids)
@@ -42,7 +42,7 @@ def _arithmetic_operands(node: Value) -> Sequence[Value]:
     return node.inputs if passes or is_move(node) or node.op in (*ROUNDINGS, ops.RELU) else ()
 
 
-def _adds_places(node: Value) -> bool:
+def adds_places(node: Value) -> bool:
     adds = isinstance(node.op, ops.Concat) or node.op in (ops.Binary(BinaryFn.ADD), ops.Binary(BinaryFn.SUB))
     addends = node.inputs[2:] if isinstance(node.op, Affine) else node.inputs if adds else ()
     return node.dtype is DType.FLOAT and any(x.data is not None and x.size > 1 for x in addends)

@@ -46,7 +46,7 @@ def keep_whole_numbers(graph: Graph, options: PassOptions) -> Graph:
     seeds = _inexact(graph)
     if not seeds:
         return graph
-    follower = _Follower(seeds)
+    follower = _Follower(seeds, _indices(graph))
     rebuilt = follower.b.rebuild(graph, follower.visit)
     outputs = tuple(map(follower.output, graph.outputs, rebuilt.outputs))
     for old, new in zip(graph.outputs, outputs):
@@ -73,6 +73,12 @@ def _inexact(graph: Graph) -> set[Value]:
     return {node for node in (*casts, *results) if node.bounds.peak > EXACT_INTEGERS}
 
 
+def _indices(graph: Graph) -> set[Value]:
+    """Return the values from which the indices of gathers are computed."""
+    indices = (node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Gather))
+    return set(ancestors(indices, lambda x: x.inputs if x.dtype is DType.INT or x.bounds.whole else ()))
+
+
 def _denominator(*constants: Array) -> int | None:
     """Return the least number that makes the constants whole, allowing for their rounding to float32."""
     numbers = np.unique(np.concatenate([data[data % 1 != 0] for data in constants]))
@@ -89,14 +95,16 @@ def _denominator(*constants: Array) -> int | None:
 
 
 class _Follower:
-    def __init__(self, seeds: set[Value]) -> None:
+    def __init__(self, seeds: set[Value], indices: set[Value]) -> None:
         self.b = Rebuilder()
-        self._seeds = seeds
+        self._seeds, self._indices = seeds, indices
+        self._is_index = False  # of the node at hand
         self._forms: dict[Value, _Scaled] = {}
 
     def visit(self, node: Value) -> Value | None:
         if node not in self._seeds and not any(x in self._forms for x in node.inputs):
             return None
+        self._is_index = node in self._indices
         form = self._follow(node)
         if form is None or node.dtype is not DType.FLOAT:
             return form and form.integers
@@ -139,7 +147,7 @@ class _Follower:
             case ops.Binary(fn) if fn in _ON_FRACTIONS:
                 form = self._on_fractions(node.inputs, lambda left, right: self._binary(fn, left, right))
                 return form._replace(scale=_ONE) if form and fn is BinaryFn.FLOOR_DIV else form
-            case ops.Cast(DType.INT) | ops.Unary(UnaryFn.FLOOR | UnaryFn.CEIL):
+            case ops.Cast(DType.INT) | ops.Unary(UnaryFn.FLOOR | UnaryFn.CEIL | UnaryFn.ROUND | UnaryFn.ROUND_AWAY):
                 return self._rounded(x, node.op)
             case ops.Clip(low, high):
                 bounds = {
@@ -175,11 +183,16 @@ class _Follower:
         if not common:
             return None
         peak = growth * common * sum(form.peak * np.abs(form.scale).max() + np.abs(form.shift).max() for form in forms)
+        peak = self._capped(peak) if common == 1 else peak
         if not peak <= S32_MAX:
             return None
         numerators = (self._integers(f.integers, np.rint(f.scale * common), np.rint(f.shift * common)) for f in forms)
         result = apply(*numerators)
         return _Scaled(result, min(peak, result.bounds.peak), _ONE / common)
+
+    def _capped(self, peak: float) -> float:
+        """An index that a model computes in float32 is one that float32 holds."""
+        return min(peak, _EXACT_IN_FLOAT32) if self._is_index else peak
 
     def _integers(self, n: Value, scale: Array, shift: Array) -> Value:
         n = self.b.mul(n, scale) if (scale != 1).any() else n
@@ -198,7 +211,7 @@ class _Follower:
 
     def _product(self, *operands: Value) -> _Scaled | None:
         left, right = (self._on_fractions([x], lambda n: n) for x in operands)
-        if not left or not right or (peak := left.peak * right.peak) > S32_MAX:
+        if not left or not right or (peak := self._capped(left.peak * right.peak)) > S32_MAX:
             return None
         return _Scaled(self.b.mul(left.integers, right.integers), peak, left.scale * right.scale)
 
@@ -207,9 +220,18 @@ class _Follower:
         if form is None or form.scale == 1:
             return form
         n, divisor = form.integers, round(1 / form.scale.item())
+        if op in (ops.Unary(UnaryFn.ROUND), ops.Unary(UnaryFn.ROUND_AWAY)):
+            return _Scaled(self._nearest(n, divisor, op == ops.Unary(UnaryFn.ROUND)), form.peak / divisor + 1)
         n = self.b.add(n, divisor - 1) if op == ops.Unary(UnaryFn.CEIL) else n
         fn = BinaryFn.DIV if isinstance(op, ops.Cast) else BinaryFn.FLOOR_DIV
         return _Scaled(self._binary(fn, n, self.b.constant(divisor)), form.peak / divisor + 1)
+
+    def _nearest(self, n: Value, divisor: int, ties_to_even: bool) -> Value:
+        b, size = self.b, self.b.unary(UnaryFn.ABS, n)
+        half = b.constant(divisor // 2)
+        if ties_to_even and divisor % 2 == 0:
+            half = b.add(b.binary(BinaryFn.TRUNC_MOD, b.div(size, divisor), 2), divisor // 2 - 1)
+        return b.mul(b.div(b.add(size, half), divisor), b.unary(UnaryFn.SIGN, n))
 
     def _as_float(self, form: _Scaled) -> Value:
         """A shift is taken off as an integer, in case it cancels. Integers beyond fp16 are converted in two parts."""

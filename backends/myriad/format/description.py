@@ -13,6 +13,7 @@ from ncc.compiler.errors import BlobError
 
 ColourOrder = Literal["rgb", "bgr"]
 ResizeRule = Literal["stretch", "crop", "letterbox"]
+Rounding = Literal["floor", "ceil", "nearest", "refuse"]
 
 _MARK = b"ncc-desc"
 _VERSION = 1  # readers pass over keys that they do not know, so only a change of meaning needs another
@@ -30,8 +31,9 @@ class InputDescription:
     scale: tuple[float, ...] = ()
     boolean: bool = False  # the port takes 0 and 1, for false and true
     byte_pairs: bool = False  # the port's last axis holds 16-bit numbers as two bytes each, the low one first
-    whole_floats: bool = False  # the port holds integers, where the model takes floats and only casts them
+    whole_floats: bool = False  # the port holds integers, where the model takes floats and makes integers of them
     signed_bytes: bool = False  # the port takes a picture as numbers from -128 to 127
+    rounding: Rounding | None = None  # what becomes of the fractions of `whole_floats`, unless they are cut off
 
 
 @dataclass(frozen=True)
@@ -105,9 +107,11 @@ def _input(fields: Mapping[str, Any]) -> InputDescription:
     order, resize = fields.get("order"), fields.get("resize")
     if order not in (None, *get_args(ColourOrder)) or resize not in (None, *get_args(ResizeRule)):
         raise ValueError(order, resize)
+    if (rounding := fields.get("rounding")) not in (None, *get_args(Rounding)):
+        raise ValueError(rounding)
     mean, scale = (tuple(map(float, _list_of(fields.get(key, []), int | float))) for key in ("mean", "scale"))
     flags = {key: bool(fields.get(key)) for key in ("swap_rb", "boolean", "byte_pairs", "whole_floats", "signed_bytes")}
-    return InputDescription(order, resize, mean=mean, scale=scale, **flags)
+    return InputDescription(order, resize, mean=mean, scale=scale, rounding=rounding, **flags)
 
 
 def _typed(value: Any, kind: Any) -> Any:
