@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,11 @@ from ncc.compiler.graph import Array, DType, Shape, Value
 from ncc.compiler.ops import ReduceFn
 from ncc.passes import views
 from ncc.passes.affine import Affine, terms
-from ncc.passes.precision.following import SATURATE, Rebuilder, is_move, stacked, unit_of
+from ncc.passes.precision.following import SATURATE, Rebuilder, stacked, unit_of
+from ncc.passes.precision.mixes import Mix, Taps, as_mix, is_fixed_move
 from ncc.passes.windows import Window, windows
 
-_MOST_STEPS = 16
+_MOST_STEPS = 32
 _PEAK = 2.0**6  # a deviation may be twice as large
 
 
@@ -37,8 +38,7 @@ def is_step(node: Value) -> bool:
     if isinstance(node.op, Affine):
         scale, shift = terms(node)
         return scale.min() > 0 and not shift.any()
-    is_plain = is_move(node) or (isinstance(node.op, ops.Pad) and not node.op.value)
-    return (is_plain and all(x.data is not None for x in node.inputs[1:])) or is_averaging(node)
+    return is_fixed_move(node) or is_averaging(node)
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,9 @@ def _evaluate(step: Value, x: Array) -> Array:
 def averages_into(node: Value) -> Iterator[Average]:
     """Yield each way to read the node as a weighted sum, the shortest first."""
     steps: tuple[Value, ...] = ()
-    while len(steps) < _MOST_STEPS and is_step(node):
-        steps, node = (node, *steps), node.inputs[0]
-        if any(map(is_averaging, steps)):
+    while len(steps) < _MOST_STEPS and (step := node if is_step(node) else as_mix(node)):
+        steps, node = (step, *steps), step.inputs[0]
+        if any(is_averaging(each) or isinstance(each.op, Mix) for each in steps):
             yield Average(node, steps)
             if part := _part_of_batch(node, steps):
                 yield from (Average(source, (*before, *steps[:-1])) for source, before in _earlier(part))
@@ -141,7 +141,7 @@ class Covariances:
 
     def of(self, average: Average, x: Value, y: Value) -> Value:
         b, mass = self._b, np.ones(average.source.shape, np.float32)
-        is_blur = any(isinstance(step.op, ops.Conv | ops.Pool) for step in average.steps)
+        is_blur = any(isinstance(step.op, ops.Conv | ops.Pool | Mix) for step in average.steps)
         first, second = (
             _Mean(unit_of(b, own, _PEAK) if is_blur else None, b.broadcast(own, mass.shape)) for own in (x, y)
         )
@@ -151,6 +151,8 @@ class Covariances:
                 state = self._reduced(state, step.op.axes, mass)
             elif isinstance(step.op, ops.Conv | ops.Pool):
                 state = self._blurred(state, step, mass)
+            elif isinstance(step.op, Mix):
+                state = self._mixed(state, step.op, mass)
             elif not isinstance(step.op, Affine):
                 state = self._moved(state, step)
             mass = _evaluate(step, mass)
@@ -197,8 +199,12 @@ class Covariances:
         for slides, taps in zip(([window] for window in every), lines) if is_separable else [(every, kernel)]:
             if any((window.kernel, window.stride, window.pads) != (1, 1, (0, 0)) for window in slides):
                 weights, mass = self._shares(mass, slides, taps)
-                state = self._slid(state, slides, weights)
+                state = self._slid(state, partial(stacked, slides=slides), weights)
         return state
+
+    def _mixed(self, state: _State, mix: Mix, mass: Array) -> _State:
+        weights = views.compact(self._b.known(mix.taps(self._b, self._b.constant(mass)), "weights")) * mix.weights
+        return self._slid(state, mix.taps, self._constant(np.nan_to_num(weights / weights.sum(0))))
 
     def _shares(self, mass: Array, slides: Sequence[Window], taps: Array) -> tuple[Value, Array]:
         """Return each tap's share of a window, which differs near the borders, and the windows' mass."""
@@ -210,21 +216,21 @@ class Covariances:
         weights = weights * taps.reshape(-1, *[1] * mass.ndim)
         return self._constant(np.nan_to_num(weights / weights.sum(0))), weights.sum(0) * peak
 
-    def _slid(self, state: _State, slides: Sequence[Window], weights: Value) -> _State:
+    def _slid(self, state: _State, taps: Taps, weights: Value) -> _State:
         b = self._b
 
         def total(x: Value) -> Value:
             return b.reduce(ReduceFn.SUM, x, [0], keep_dims=False)
 
         def centred(own: _Mean) -> tuple[_Mean, Value, Value]:
-            seen = stacked(b, own.rounded, slides)
+            seen = taps(b, own.rounded)
             centre = total(b.mul(seen, weights))
-            deviations = _plus(b, b.sub(seen, centre), own.error and stacked(b, own.error, slides))
+            deviations = _plus(b, b.sub(seen, centre), own.error and taps(b, own.error))
             error = total(b.mul(deviations, weights))
             return _Mean(own.unit, centre, error), _in_units(b, deviations, own), _in_units(b, error, own)
 
         (x_mean, x, x_error), (y_mean, y, y_error) = centred(state.x), centred(state.y)
-        products = _plus(b, b.mul(x, y), state.covariance and stacked(b, state.covariance, slides))
+        products = _plus(b, b.mul(x, y), state.covariance and taps(b, state.covariance))
         return _State(x_mean, y_mean, b.sub(total(b.mul(products, weights)), b.mul(x_error, y_error)))
 
     def _constant(self, data: Array) -> Value:

@@ -1,7 +1,7 @@
 """Differences of products that do not change when a level is added to their operand, however they are spelt.
 
-Taking the operand's mean off first leaves less to cancel. It is the remedy for a variance under a mean that
-`averages` cannot take apart, and is exact only where the data stays near one level.
+Taking the operand's mean off first leaves less to cancel. That suits a covariance matrix, or the distances among
+points. A local variance that `averages` could not take apart would still cancel, and is refused.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ncc.compiler import ops
+from ncc.compiler.errors import NodeError
+from ncc.compiler.evaluator import evaluate_from
 from ncc.compiler.graph import Array, DType, Value, ancestors
 from ncc.compiler.ops import BinaryFn, ReduceFn
 from ncc.passes.affine import Affine
@@ -19,6 +21,7 @@ from ncc.passes.precision.following import Rebuilder, unmoved
 
 _MOST_NODES = 48
 _TOLERANCE = 1e-4
+_NOTHING_LEFT = 1e-8  # the square of a mean that is 0 but for float32's rounding
 _ARITHMETIC = tuple(ops.Binary(fn) for fn in (BinaryFn.ADD, BinaryFn.SUB, BinaryFn.MUL))
 
 
@@ -30,29 +33,47 @@ def without_levels(b: Rebuilder, difference: Value) -> Value | None:
         return None
     rng = np.random.default_rng(0)
     probes = {x: rng.uniform(-1, 1, x.shape).astype(np.float32) for x in nodes if x in sources}
-    plain = _evaluated(steps, probes)
+    (plain,) = evaluate_from(probes, [difference])
 
     def is_blind_to(x: Value, shape: Sequence[int]) -> bool:
-        moved = _evaluated(steps, {**probes, x: probes[x] + rng.uniform(1, 2, shape).astype(np.float32)})
+        (moved,) = evaluate_from({**probes, x: probes[x] + rng.uniform(1, 2, shape).astype(np.float32)}, [difference])
         return bool(np.abs(moved - plain).max() <= _TOLERANCE * np.abs(plain).max())
 
-    copies = {x: b.copy_of(x) for x in nodes}
+    copies, levelled = {x: b.copy_of(x) for x in nodes}, {}
     for x in probes:
         if not is_blind_to(x, ()):
             return None
         shared = [axis for axis, dim in enumerate(x.shape) if not is_blind_to(x, [dim, *[1] * (x.rank - axis - 1)])]
         copies[x] = b.sub(copies[x], b.reduce(ReduceFn.MEAN, copies[x], shared))
+        levelled[x] = probes[x] - probes[x].mean(tuple(shared), keepdims=True)
+    if _has_local_means(difference, steps, levelled):
+        raise NodeError(
+            "it takes a variance as a difference of large means, which cancels fp16's digits, "
+            "and ncc cannot take these means apart",
+            fix="subtract the mean first, as in mean((x - mean(x)) ** 2), or take the means by a pool or a convolution",
+        )
     for node in steps:
         assert node.op is not None
         copies[node] = b.emit(node.op, *(copies[x] for x in node.inputs))
     return copies[difference]
 
 
-def subtracts_product(node: Value) -> bool:
-    if node.op != ops.Binary(BinaryFn.SUB):
+def _has_local_means(difference: Value, steps: Sequence[Value], levelled: Mapping[Value, Array]) -> bool:
+    """Tell whether a product of means is left to cancel. A running mean ends at the level, and so stays near it."""
+    product = _subtracted(difference)
+    if any(unmoved(x) in levelled for x in product.inputs) or any(isinstance(x.op, ops.CumSum) for x in steps):
         return False
-    x = unmoved(node.inputs[1])
-    return _multiplies(unmoved(x.inputs[0]) if isinstance(x.op, Affine) else x)
+    left, whole = evaluate_from(levelled, difference.inputs[::-1])
+    return bool(np.abs(left).max() > _NOTHING_LEFT * np.abs(whole).max())
+
+
+def subtracts_product(node: Value) -> bool:
+    return node.op == ops.Binary(BinaryFn.SUB) and _multiplies(_subtracted(node))
+
+
+def _subtracted(difference: Value) -> Value:
+    x = unmoved(difference.inputs[1])
+    return unmoved(x.inputs[0]) if isinstance(x.op, Affine) else x
 
 
 def _multiplies(node: Value) -> bool:
@@ -77,11 +98,3 @@ def _is_polynomial(node: Value) -> bool:
             return is_averaging(node)
     is_linear = node.op in _ARITHMETIC or isinstance(node.op, Affine | ops.Movement | ops.CumSum | ops.Interpolate)
     return node.dtype is DType.FLOAT and (is_linear or _multiplies(node))
-
-
-def _evaluated(steps: Sequence[Value], sources: Mapping[Value, Array]) -> Array:
-    results = dict(sources)
-    for node in steps:
-        assert node.op is not None
-        results[node] = node.op.evaluate(*(results[x] if x.data is None else x.data for x in node.inputs))
-    return results[steps[-1]]

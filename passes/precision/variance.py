@@ -19,6 +19,7 @@ from ncc.passes.driver import PassOptions
 from ncc.passes.precision.averages import Average, Covariances, averages_into, is_averaging, is_step
 from ncc.passes.precision.following import Rebuilder
 from ncc.passes.precision.levels import subtracts_product, without_levels
+from ncc.passes.precision.mixes import as_mix
 
 _Polynomial = dict[tuple[Value, ...], Array]  # the constant factor of each product of at most two tensors
 _SUMS = (ops.Binary(BinaryFn.ADD), ops.Binary(BinaryFn.SUB))
@@ -57,10 +58,13 @@ def _sums_of_moments(graph: Graph) -> set[Value]:
         is_joint = node.op in _SUMS or isinstance(node.op, ops.Concat | Affine)
         if _is_product(node):
             products.add(node)
-        elif not moments.isdisjoint(node.inputs) and (is_joint or is_step(node)):
+        elif not moments.isdisjoint(node.inputs) and (is_joint or is_step(node) or as_mix(node)):
             moments.add(node)
-        elif not products.isdisjoint(node.inputs) and (is_joint or is_step(node)):
-            (moments if is_averaging(node) else products).add(node)
+        elif not products.isdisjoint(node.inputs):
+            if is_averaging(node) or as_mix(node):
+                moments.add(node)
+            elif is_joint or is_step(node):
+                products.add(node)
     return {node for node in moments if node.op in _SUMS}
 
 
@@ -85,7 +89,7 @@ def _polynomial(node: Value, depth: int = _DEEPEST) -> _Polynomial:
             fits = all(x.size == node.size for key in inner for x in key) and all(c.size == 1 for c in inner.values())
             is_formula = sum(map(len, inner)) > 1
             return {key: factor.reshape(()) for key, factor in inner.items()} if fits and is_formula else itself
-        case op if op in _SUMS:
+        case op if op in _SUMS and not (as_mix(node) and depth < _DEEPEST):
             left, right = (_polynomial(x, depth - 1) for x in node.inputs)
             return _sum(left, right if op == _SUMS[0] else {key: -factor for key, factor in right.items()})
     if not _is_product(node):

@@ -12,6 +12,7 @@ from ncc.passes.driver import Rewriter, rule
 from ncc.passes.views import unshaped
 
 _MOST_FACTORS = 3  # a weight, and two values
+_MOST_DEVIATIONS = 2**20  # under attention, where each query has its own
 
 
 class _Mean(NamedTuple):
@@ -21,6 +22,7 @@ class _Mean(NamedTuple):
     factors: list[Value]
     axes: tuple[int, ...]
     divisor: Value | None
+    is_matrix_product: bool = False
 
 
 @rule(ops.Binary)
@@ -35,19 +37,28 @@ def centre_weighted_moments(b: Rewriter, op: ops.Binary, left: Value, right: Val
     if Counter(moment.factors) != Counter(factor for mean in means for factor in mean.factors):
         return None
 
+    weights, factors = moment.weights, moment.factors
+    if moment.is_matrix_product:
+        weights = b.reshape(weights, (*weights.shape, 1))
+        factors = [b.reshape(x, (*x.shape[:-2], 1, *x.shape[-2:])) for x in factors]
+
     def mean_of(x: Value) -> Value:
-        total = b.reduce(ReduceFn.SUM, b.mul(x, moment.weights), moment.axes)
-        return b.div(total, b.reduce(ReduceFn.SUM, moment.weights, moment.axes)) if moment.divisor else total
+        total = b.reduce(ReduceFn.SUM, b.mul(x, weights), moment.axes)
+        return b.div(total, b.reduce(ReduceFn.SUM, weights, moment.axes)) if moment.divisor else total
 
     def centred(x: Value) -> Value:
         return b.sub(x, mean_of(x))
 
-    x, y = (centred(centred(factor)) for factor in moment.factors)  # twice, since the first mean is rounded
+    x, y = (centred(centred(factor)) for factor in factors)  # twice, since the first mean is rounded
     return b.reshape(mean_of(b.mul(x, y)), b.node.shape)
 
 
 def _weighted_mean(value: Value) -> _Mean | None:
     value, divisor = unshaped(value), None
+    if isinstance(value.op, ops.MatMul):
+        (weights, x), last = value.inputs, value.rank - 1
+        is_attention = weights.op == ops.Softmax(last) and value.size * weights.shape[last] <= _MOST_DEVIATIONS
+        return _Mean(weights, _factors(x, 2), (last,), None, is_matrix_product=True) if is_attention else None
     if value.op == ops.Binary(BinaryFn.DIV):
         value, divisor = map(unshaped, value.inputs)
     if not isinstance(value.op, ops.Reduce) or value.op.fn is not ReduceFn.SUM:

@@ -182,8 +182,8 @@ class _Follower:
         common = len(forms) == len(operands) and _denominator(*(data for f in forms for data in (f.scale, f.shift)))
         if not common:
             return None
-        peak = growth * common * sum(form.peak * np.abs(form.scale).max() + np.abs(form.shift).max() for form in forms)
-        peak = self._capped(peak) if common == 1 else peak
+        total = growth * sum(form.peak * np.abs(form.scale).max() + np.abs(form.shift).max() for form in forms)
+        peak = self._capped(total) if common == 1 else common * total
         if not peak <= S32_MAX:
             return None
         numerators = (self._integers(f.integers, np.rint(f.scale * common), np.rint(f.shift * common)) for f in forms)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ncc.compiler.errors import UnsupportedError
 from tests.passes.precision.formulas import Formula, uniform, whole
 
 
@@ -77,6 +78,17 @@ MEANS = {
     "across channels": lambda x: x.Conv(np.full((1, 2, 3, 3), 1 / 18)),
     "by a matrix": lambda x: x @ np.kron(np.eye(4), np.full((4, 1), 0.25)),
     "shifted copies": lambda x: (x.cut(3, 2) + x.cut(3, 1, -1) + x.cut(3, 0, -2)) / 3,
+    "a kernel for each channel": lambda x: x.Conv(np.stack([DISC, np.ones((3, 3)) / 9])[:, None], group=2),
+    "two mixes of channels": lambda x: x.Conv(np.stack([[DISC * 0.25, DISC * 0.75], [DISC / 2] * 2]), pads=[1] * 4),
+    "between matrices": lambda x: (
+        np.kron(np.eye(4), np.full((1, 3), 1 / 3)) @ x @ (np.eye(16, 15) + np.eye(16, 15, -1)) / 2
+    ),
+    "shifted both ways": lambda x: (r := x.cut(3, 1) + x.cut(3, 0, -1)).cut(2, 1) * 0.125 + r.cut(2, 0, -1) * 0.375,
+    "stacked copies": lambda x: x.cut(3, 2).Concat(x.cut(3, 1, -1), x.cut(3, 0, -2), axis=0).mean(0),
+    "resized": lambda x: x.Resize(np.float32([]), np.float32([1, 1, 0.5, 0.5]), mode="linear", antialias=1),
+    "uneven running sums": lambda x: (
+        ((c := x.CumSum(3)).Gather([3, 7, 15], axis=3) - c.Gather([0, 3, 9], axis=3)) / np.float32([3, 4, 6])
+    ),
     "whole planes": lambda x: x.sum(2, 3) / 192,
 }
 FLAT = [whole(192, 208, 1, 2, 12, 16, seed=seed) for seed in (1, 2)]
@@ -88,6 +100,29 @@ def test_a_covariance_is_as_exact_as_with_the_means_subtracted_first(name):
     assert Formula(lambda x, y: mean(x * y) - mean(x) * mean(y), *FLAT).error() < 0.005
 
 
+@pytest.mark.parametrize("target", ["ncs2", "ncs"])
+@pytest.mark.parametrize("name", MEANS)
+def test_a_variance_is_exact_in_the_dark_and_the_bright_half_of_a_picture(name, target):
+    halves, mean = FLAT[0] - np.float32([190, 0]).repeat(6)[:, None], MEANS[name]
+    formula = Formula(lambda x: mean(x * x) - mean(x) ** 2, halves)
+    np.testing.assert_allclose(formula.result(target), formula.expected(), rtol=0.005, atol=0.05)
+
+
+def test_a_covariance_matrix_has_its_means_taken_off():
+    def covariance(x):
+        return x.Transpose() @ x / 48 - x.mean(0).Transpose() @ x.mean(0)
+
+    assert Formula(covariance, FLAT[0].reshape(48, 8) - np.arange(8, dtype=np.float32) * 25).error() < 0.005
+
+
+def test_a_local_variance_that_cannot_be_taken_apart_is_refused():
+    def mean(x):
+        return (blur(x, DISC, 1) + blur(x, np.outer(BELL, BELL), 2)).cut(2, 2, -2).cut(3, 2, -2) / 2
+
+    with pytest.raises(UnsupportedError, match=r"(?s)'Sub_\d+' \(Sub\).*subtract the mean first"):
+        Formula(lambda x: mean(x * x) - mean(x) ** 2, FLAT[0]).error()
+
+
 @pytest.mark.parametrize("is_masked", [False, True])
 def test_a_variance_may_have_weights_that_are_computed(is_masked):
     def variance(x, scores):
@@ -97,6 +132,25 @@ def test_a_variance_may_have_weights_that_are_computed(is_masked):
         return mean(x**2) - mean(x) ** 2
 
     assert Formula(variance, FLAT[0], uniform(0, 1, 1, 1, 12, 16)).error() < 0.005
+
+
+@pytest.mark.parametrize("target", ["ncs2", "ncs"])
+def test_a_variance_under_attention(target):
+    def variance(x, scores):
+        return scores.Softmax() @ (x * x) - (scores.Softmax() @ x) ** 2
+
+    assert Formula(variance, FLAT[0], uniform(0, 3, 1, 2, 5, 12)).error(target) < 0.005
+
+
+@pytest.mark.parametrize("step", [0, 12, 190])
+@pytest.mark.parametrize("length", [16, 2000])
+def test_a_running_variance(length, step):
+    def mean(x):
+        return x.CumSum(1) / np.arange(1.0, length + 1)
+
+    x = whole(192, 208, 8, length) - np.float32([step, 0]).repeat(length // 2)
+    want = np.stack([x[:, :stop].var(1, dtype=float) for stop in range(1, length + 1)], 1)  # float32 cancels too
+    assert np.abs(Formula(lambda x: mean(x * x) - mean(x) ** 2, x).result() - want).max() < 0.005 * want.max()
 
 
 def test_a_variance_is_exact_at_every_brightness_of_one_picture():
