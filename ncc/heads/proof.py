@@ -52,7 +52,7 @@ class Probe:
         self._maps = _seeded_maps(tail)
         # A quantised tensor's range suits what real pictures give, and would cut seeded values off.
         self._tables = list(_tables(evaluate_from(self._maps, results, skipped=tail.ranges)))
-        self._tolerance = _QUANTISED_TOLERANCE if tail.ranges else _TOLERANCE
+        self._tolerance = _QUANTISED_TOLERANCE if tail.is_quantised else _TOLERANCE
 
     def has_row_for_each_box(self, proposal: Proposal) -> bool:
         return any(len(table) == self._box_count(proposal) and table.shape[1] > 4 for table in self._tables)

@@ -62,6 +62,13 @@ class Tail:
         return frozenset(filter(is_range, self.nodes))
 
     @property
+    def is_quantised(self) -> bool:
+        """Where only weights are quantised, it shows in the numbers of the bins, which are no longer whole."""
+        sums = (node for node in self.nodes if isinstance(node.op, ops.Conv | ops.MatMul))
+        weights = (operand.data for node in sums for operand in node.inputs if operand.data is not None)
+        return bool(self.ranges) or any((each % 1).any() for each in weights)
+
+    @property
     def suppresses(self) -> bool:
         return any("suppression" in origin.op_type.lower() for node in self.nodes for origin in node.origins)
 

@@ -74,3 +74,12 @@ def test_one_that_decodes_otherwise_is_still_refused(family, tmp_path):
 def test_one_calibrated_on_dark_pictures_keeps_its_familys_scale():
     model = quantised(Yolo("v5", SIZE).model(), (), PIXELS / 2)
     assert ncc.compile(model, head="auto").description.input("images").scale == (255,)
+
+
+def test_one_whose_bins_are_numbered_in_8_bits_is_recognised():
+    model = Yolo("distances", SIZE).model()
+    for tensor in model.graph.initializer:
+        if np.array_equal(bins := numpy_helper.to_array(tensor), [np.arange(16)]):
+            tensor.CopyFrom(numpy_helper.from_array(np.float32(np.round(bins * 127 / 15) * 15 / 127), tensor.name))
+
+    assert ncc.compile(model, head="auto").outputs[0].name == "output1_yolov6r2"
