@@ -98,8 +98,9 @@ class Suppress(Op):
         boxes = np.broadcast_to(np.sort(pairs, 2).reshape(corners.shape), (*scores.shape, 4))
         if apart:
             boxes = boxes + apart[0].reshape(-1, 1, 1).astype(np.float64) * apart[1]
+        most = min(self.class_limit, self.limit)
         kept = [
-            greedy_survivors(boxes[:, label], column, self.threshold, self.overlap, self.class_limit)
+            greedy_survivors(boxes[:, label], column, self.threshold, self.overlap, most)
             for label, column in enumerate(scores.T)
         ]
         labels, chosen = np.repeat(np.arange(len(kept)), list(map(len, kept))), np.concatenate(kept)
