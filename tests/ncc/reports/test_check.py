@@ -59,9 +59,9 @@ def test_an_overflow_in_the_middle_is_named_with_its_peak(run, tmp_path):
 
 
 def test_a_sum_that_only_its_scaled_weights_overflow_is_named_and_calibration_mends_it(tmp_path):
-    weights = {"w": np.full((8, 3, 9, 9), 1 / 243)}
-    model = models.save(tmp_path / "m.onnx", [node("Conv", "y", "x", "w")], {"x": (1, 3, 16, 16)}, weights)
-    bright = np.full((1, 3, 16, 16), 30_000, np.float32)
+    weights = {"w": np.full((8, 64, 9, 9), 1 / (64 * 81))}
+    model = models.save(tmp_path / "m.onnx", [node("Conv", "y", "x", "w")], {"x": (1, 64, 16, 16)}, weights)
+    bright = np.full((1, 64, 16, 16), 60_000, np.float32)
 
     report = ncc.check(model, input=bright)
 
@@ -152,7 +152,7 @@ def test_a_wrong_input_or_a_blob_is_refused(run, convnet):
 
 
 def test_a_layer_built_from_several_ops_is_judged_by_its_result(tmp_path):
-    nodes = [models.node("Add", "lift", "x", "k"), models.node("Sin", "sine", "lift")]
+    nodes = [node("Add", "lift", "x", "k"), node("Abs", "size", "lift"), node("Sin", "sine", "size")]
 
     report = ncc.check(models.save(tmp_path / "m.onnx", nodes, {"x": (1, 64)}, {"k": 3000}), device=None)
 
