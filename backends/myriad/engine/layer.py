@@ -135,8 +135,8 @@ class EngineLayer(Layer):
     def _search(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
         is_planes = output_in_cmx or pace is Pace.WHOLE
         plane_bytes = self.output.strides[1] if pace is Pace.WHOLE else self.output.strides[2] * (rows + 2)
-        around = self._around(int(self._data_bytes * MOST_TILE_SHARE), pace, output_in_cmx, is_planes, plane_bytes)
-        around = around._replace(seconds_per_byte=SECONDS_PER_TILE_BYTE)
+        room_bytes = int(self._data_bytes * MOST_TILE_SHARE)
+        around = self._around(room_bytes, pace, output_in_cmx, is_planes, plane_bytes, SECONDS_PER_TILE_BYTE)
         tiling = self._tiler.choose(rows, around)
         if pace is Pace.WHOLE:
             spare_bytes = max(self._data_bytes - self.output.data_bytes * output_in_cmx, around.spare_bytes)
@@ -149,7 +149,9 @@ class EngineLayer(Layer):
         fetch_seconds = min(waiting * tiling.stages, copying if self._tiler.can_stage else math.inf)
         return Cost(tiling.seconds, fetch_seconds, tiling.tile_bytes, tiling.slack)
 
-    def _around(self, spare_bytes: int, pace: Pace, in_cmx: bool, is_planes: bool, plane_bytes: int) -> Surroundings:
+    def _around(
+        self, spare_bytes: int, pace: Pace, in_cmx: bool, is_planes: bool, plane_bytes: int, seconds_per_byte: float = 0
+    ) -> Surroundings:
         in_place = self._in_place and in_cmx
         return Surroundings(
             spare_bytes // _SPARE_GRAIN_BYTES * _SPARE_GRAIN_BYTES,
@@ -161,6 +163,7 @@ class EngineLayer(Layer):
             band_is_planes=is_planes,
             is_banded=pace is not Pace.WHOLE,
             is_paired=pace is Pace.PAIRS or self._has_host_after,
+            seconds_per_byte=seconds_per_byte,
         )
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:

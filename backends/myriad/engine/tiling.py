@@ -37,6 +37,12 @@ class Tail(NamedTuple):
     def element_seconds(self) -> float:
         return sum(map(YARDSTICK.element_seconds, self.codes)) / max(self.shaves, 1)
 
+    def copies(self, is_planes: bool, is_rows: bool, is_short: bool) -> int:
+        """Count the copies that a tile of this form needs."""
+        if self.needs_rows and not (is_rows or is_planes):
+            return 2
+        return int(not self.codes or (self.ends_in_activation and not (is_planes or is_short)))
+
 
 class Surroundings(NamedTuple):
     """What happens to each tile, besides the engine's work on it."""
@@ -52,6 +58,11 @@ class Surroundings(NamedTuple):
     is_banded: bool = False  # other layers' stages come between this band and the next
     is_paired: bool = False  # a second band takes turns with this one, and has a host for its last tail
     seconds_per_byte: float = 0  # what CMX is worth to others
+
+    @property
+    def without_room(self) -> tuple[object, ...]:
+        """All that the price of a tile depends on, once its form is settled."""
+        return self.tail, self.source_in_ddr, self.result_in_ddr, self.is_banded, self.is_paired, self.seconds_per_byte
 
 
 UNLIMITED = Surroundings(2**62, 2**62, in_place_channels=2**62, junk_has_room=True)
@@ -95,6 +106,17 @@ class _Columns(NamedTuple):
     most_rows: int
 
 
+class _Split(NamedTuple):
+    """A tiling that has a size in CMX, but no price yet. That is enough to tell whether it fits."""
+
+    block: _Block
+    height: int
+    columns: _Columns
+    is_staged: bool
+    copies: int | None  # that follow each tile; None if the engine writes straight into the result
+    tile_bytes: int
+
+
 @lru_cache(maxsize=1024)
 def tiler(geometry: Geometry) -> Tiler:
     return Tiler(geometry)
@@ -115,6 +137,7 @@ class Tiler:
         self._columns: dict[tuple[int, int], list[_Columns]] = {}
         self._row_cuts: dict[int, Cut] = {}
         self._chosen: dict[tuple[int, Surroundings], Tiling] = {}
+        self._prices: dict[tuple[object, ...], tuple[Tiling, float]] = {}
 
     def choose(self, rows: int, around: Surroundings) -> Tiling:
         """Return the best tiling of a band of `rows` that fits, or else the smallest."""
@@ -146,7 +169,7 @@ class Tiler:
         tail_seconds = around.tail.element_seconds * pixels * self._geometry.outputs
         tail_start = len(around.tail.codes) * YARDSTICK.alone(SoftwareWork(Code.COPY, 0))
         best: Tiling | None = None
-        misfits: list[Tiling] = []
+        misfits: list[_Split] = []
         for narrowing in _NARROWINGS:
             for block in self.blocks:
                 least = max(block.pixel_seconds * pixels + block.tile_seconds, tail_seconds + block.stages * tail_start)
@@ -156,8 +179,8 @@ class Tiler:
                 if narrowing == 1 and (strips := self._strips(rows, around, block)):
                     splits = [*splits, strips]
                 for columns in splits:
-                    for tiling, fits in self._row_splits(rows, around, block, columns):
-                        if not fits:
+                    for tiling in self._row_splits(rows, around, block, columns):
+                        if isinstance(tiling, _Split):
                             misfits.append(tiling)
                         elif best is None or tiling.merit < best.merit:
                             best = tiling
@@ -165,7 +188,9 @@ class Tiler:
             is_cramped = best is None or (best.rows <= 2 < rows and best.merit > _WORTH_NARROWING * self._least(pixels))
             if best and (narrowing >= _LAST_NARROWING_FOR_SPEED or not is_cramped):
                 return best
-        return min(misfits, key=lambda tiling: (tiling.tile_bytes, tiling.channels * tiling.columns, tiling.merit))
+        least_bytes = min(split.tile_bytes for split in misfits)
+        smallest = (self._price(rows, around, split)[0] for split in misfits if split.tile_bytes == least_bytes)
+        return min(smallest, key=lambda tiling: (tiling.channels * tiling.columns, tiling.merit))
 
     def _least(self, pixels: int) -> float:
         return min(block.pixel_seconds * pixels + block.tile_seconds for block in self.blocks)
@@ -211,9 +236,10 @@ class Tiler:
 
     def _row_splits(
         self, rows: int, around: Surroundings, block: _Block, columns: _Columns
-    ) -> Iterator[tuple[Tiling, bool]]:
-        """Yield tilings, and whether they fit: the tallest that does, and lower ones where a tail would run alone."""
+    ) -> Iterator[Tiling | _Split]:
+        """Yield the tallest tiling that fits, and lower ones where a tail would run alone. Misfits come unpriced."""
         may_stage = around.source_in_ddr and self.can_stage
+        row_bytes = block.channels * aligned_pitch(columns.cut.made)
         for is_staged in (False, True) if may_stage else (False,):
             parts, is_last = ceil_div(rows, columns.most_rows), False
             while True:
@@ -222,15 +248,19 @@ class Tiler:
                 if height > 1 and not self._geometry.allows(cut, columns.cut):
                     parts += 1 + parts // 4
                     continue
-                tiling, exposed = self._cost(rows, around, block, height, cut, columns, is_staged)
-                output_bytes = block.channels * cut.made * aligned_pitch(columns.cut.made)
-                excess = max(tiling.tile_bytes / max(around.spare_bytes, 1), output_bytes / around.most_output_bytes)
-                yield tiling, excess <= 1
-                if height == 1 or (is_last and excess <= 1):
-                    break
-                if excess > 1:  # skip to about the count that fits
-                    parts = max(ceil_div(rows, height - 1), int(parts * excess))
+                split = self._split(rows, around, block, height, columns, is_staged)
+                output_bytes = row_bytes * cut.made
+                excess = max(split.tile_bytes / max(around.spare_bytes, 1), output_bytes / around.most_output_bytes)
+                if excess > 1:
+                    yield split
+                    if height == 1:
+                        break
+                    parts = max(ceil_div(rows, height - 1), int(parts * excess))  # skip to about the count that fits
                     continue
+                tiling, exposed = self._price(rows, around, split)
+                yield tiling
+                if height == 1 or is_last:
+                    break
                 # More tiles cost in proportion, and shrink in proportion what is not hidden.
                 overhead = block.tile_seconds + block.pixel_seconds * (cut.made - height) * columns.cut.made
                 ideal = round(math.sqrt(parts * exposed / (overhead * columns.tiles)))
@@ -238,11 +268,39 @@ class Tiler:
                     break
                 parts, is_last = ideal, True
 
-    def _cost(
-        self, rows: int, around: Surroundings, block: _Block, height: int, cut: Cut, columns: _Columns, is_staged: bool
-    ) -> tuple[Tiling, float]:
-        """Price tiles of `height` rows. Return also the part of the merit that grows with the size of a tile."""
-        geometry, total = self._geometry, block.total
+    def _split(
+        self, rows: int, around: Surroundings, block: _Block, height: int, columns: _Columns, is_staged: bool
+    ) -> _Split:
+        cut, row_tiles = self._row_cuts[height], ceil_div(rows, height)
+        tiles = row_tiles * columns.tiles
+        copies, tile_bytes = None, 0
+        rows_fit = cut.made == height or (around.junk_has_room and row_tiles == 1)
+        if not (block.channels <= around.in_place_channels and rows_fit and not columns.junk):
+            stages = tiles * block.stages
+            elements = self._geometry.outputs * rows * self._geometry.columns.outputs / stages
+            is_rows = columns.tiles == 1
+            is_planes = around.band_is_planes and row_tiles == 1 and (is_rows or _takes_strips(around, columns.width))
+            is_short = is_rows and elements <= block.channels * LONGEST_ROW_BEFORE_GAP
+            copies = around.tail.copies(is_planes, is_rows, is_short)
+            # The engine fills one tile while the tail reads the one before, whose own stages alternate between two.
+            alive = (2 if around.is_paired else min(stages, 2)) + min(len(around.tail.codes) + copies - 1, 2)
+            tile_bytes = alive * block.channels * cut.made * aligned_pitch(columns.cut.made)
+        if is_staged:
+            tile_bytes += min(tiles, 2) * block.widest_part * cut.inputs * aligned_pitch(columns.cut.inputs)
+        return _Split(block, height, columns, is_staged, copies, tile_bytes)
+
+    def _price(self, rows: int, around: Surroundings, split: _Split) -> tuple[Tiling, float]:
+        """A price does not depend on the room, so searches with more or less CMX share it."""
+        key = rows, split.block.channels, split.height, split.columns.width, split[3:], around.without_room
+        price = self._prices.get(key)
+        if price is None:
+            price = self._prices[key] = self._cost(rows, around, split)
+        return price
+
+    def _cost(self, rows: int, around: Surroundings, split: _Split) -> tuple[Tiling, float]:
+        """Return the tiling, and the part of its merit that grows with the size of a tile."""
+        block, height, columns, is_staged, copies, tile_bytes = split
+        geometry, total, cut = self._geometry, block.total, self._row_cuts[height]
         row_tiles, width = ceil_div(rows, height), geometry.columns.outputs
         tiles = row_tiles * columns.tiles
         stages = tiles * block.stages
@@ -265,24 +323,14 @@ class Tiler:
         host = YARDSTICK.engine(work, reads_ddr=around.source_in_ddr and not is_staged)
 
         guests: list[tuple[Busy, int, bool]] = []
-        tile_bytes = 0
-        rows_fit = not junk_rows or (around.junk_has_room and row_tiles == 1)
-        if not (block.channels <= around.in_place_channels and rows_fit and not columns.junk):
+        if copies is not None:
             elements = geometry.outputs * rows * width / stages
-            is_planes = (
-                around.band_is_planes
-                and row_tiles == 1
-                and (columns.tiles == 1 or _takes_strips(around, columns.width))
-            )
-            guests = _tail(around, elements, block.channels, height, is_planes, columns.tiles == 1, stages)
-            # The engine fills one tile while the tail reads the one before, whose own stages alternate between two.
-            alive = (2 if around.is_paired else min(stages, 2)) + min(len(guests) - 1, 2)
-            tile_bytes = alive * block.channels * cut.made * aligned_pitch(columns.cut.made)
+            copy_runs = block.channels * (1 if columns.tiles == 1 else height)
+            guests += _tail(around.tail, around.result_in_ddr, elements, copies, copy_runs, stages)
         if is_staged:
             runs = block.widest_part * (1 if columns.tiles == 1 else read_rows)
             copy = SoftwareWork(Code.COPY, block.widest_part * read_rows * read_bytes, 1, runs)
             guests.append((YARDSTICK.software(copy), tiles, True))
-            tile_bytes += min(tiles, 2) * block.widest_part * cut.inputs * aligned_pitch(columns.cut.inputs)
 
         seconds, exposed, slack = _pipelined(host, stages, guests, around.is_paired)
         if guests:  # a last block that is smaller than the others hides less
@@ -299,30 +347,22 @@ def _takes_strips(around: Surroundings, width: int) -> bool:
     return around.tail.ends_in_activation and width <= LONGEST_ROW_BEFORE_GAP
 
 
+@lru_cache(maxsize=4096)
 def _tail(
-    around: Surroundings, elements: float, channels: int, height: int, is_planes: bool, is_rows: bool, stages: int
-) -> list[tuple[Busy, int, bool]]:
+    tail: Tail, result_in_ddr: bool, elements: float, copies: int, copy_runs: int, stages: int
+) -> tuple[tuple[Busy, int, bool], ...]:
     """Return the stages that follow each tile: the time of one, their count, and whether they are copies."""
-    tail = around.tail
-    ddr_bytes = 2 * elements if around.result_in_ddr else 0
-    is_short = is_rows and elements <= channels * LONGEST_ROW_BEFORE_GAP
-    copies = int(not tail.codes or (tail.ends_in_activation and not (is_planes or is_short)))
+    ddr_bytes = 2 * elements if result_in_ddr else 0
+    ends_in_copy = copies and tail.ends_in_activation
     guests = []
     for position, code in enumerate(tail.codes, 1):
-        is_last = position == len(tail.codes) and not copies
-        guests.append(
-            (
-                YARDSTICK.software(SoftwareWork(code, elements, ddr_bytes * is_last + tail.meets_ddr), tail.shaves),
-                stages,
-                False,
-            )
-        )
-    if tail.needs_rows and not (is_rows or is_planes):
-        copies = 2
+        is_last = position == len(tail.codes) and not ends_in_copy
+        work = SoftwareWork(code, elements, ddr_bytes * is_last + tail.meets_ddr)
+        guests.append((YARDSTICK.software(work, tail.shaves), stages, False))
     if copies:
-        copy = SoftwareWork(Code.COPY, 2 * elements, ddr_bytes, channels * (1 if is_rows else height))
+        copy = SoftwareWork(Code.COPY, 2 * elements, ddr_bytes, copy_runs)
         guests += [(YARDSTICK.software(copy), stages, True)] * copies
-    return guests
+    return tuple(guests)
 
 
 def _pipelined(
