@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
@@ -13,7 +12,14 @@ from ncc.backends.myriad.format import Outline
 from ncc.backends.myriad.format.side_ports import NMS_REPORT, SHAPE_SUFFIX, shape_ports
 from ncc.compiler.errors import DeviceError, printable
 
-_log = logging.getLogger("ncc.runtime.suppression")
+if TYPE_CHECKING:
+    from logging import Logger
+
+
+def _log() -> Logger:
+    import logging  # compiling loads this module too, and logs nothing
+
+    return logging.getLogger("ncc.runtime.suppression")
 
 
 class _ReportedOutputs(dict[str, NDArray[Any]]):
@@ -28,11 +34,12 @@ def shortfalls(outputs: Mapping[str, NDArray[Any]]) -> list[str]:
 @contextmanager
 def shortfalls_unlogged() -> Iterator[None]:
     """For a caller that reports every shortfall itself."""
-    was_disabled, _log.disabled = _log.disabled, True
+    log = _log()
+    was_disabled, log.disabled = log.disabled, True
     try:
         yield
     finally:
-        _log.disabled = was_disabled
+        log.disabled = was_disabled
 
 
 class SidePorts:
@@ -54,7 +61,7 @@ class SidePorts:
             return outputs
         if not self._has_logged:
             self._has_logged = True
-            _log.warning("%s", "\n".join(found))
+            _log().warning("%s", "\n".join(found))
         reported = _ReportedOutputs(outputs)
         reported.shortfalls = found
         return reported

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from ncc.backends.myriad.format.description import Description
 from ncc.compiler.errors import printable, quoted
-from ncc.runtime.results.head import Head
-from ncc.runtime.results.labels import BACKGROUND
 
 _NAMES_SHOWN = 3
 
 
 def head_lines(description: Description) -> list[str]:
+    if not description.head:
+        return []
+    from ncc.runtime.results.head import Head
+    from ncc.runtime.results.labels import BACKGROUND
+
     head, labels = Head.from_json(description.head), description.labels
     if head is None:
         return []

@@ -6,7 +6,9 @@ import math
 from collections.abc import Sequence
 from itertools import groupby
 
-from ncc.backends.myriad.format import FORMAT_5, Chip
+from ncc.backends.myriad.format import FORMAT_5
+from ncc.backends.myriad.format.chips import ProvenSizes
+from ncc.backends.myriad.format.versions import Format
 from ncc.backends.myriad.lowering import integer_stand_ins, pieces, ranks, stage_windows, stand_ins
 from ncc.backends.myriad.lowering.channel_minor import make_channel_minor
 from ncc.backends.myriad.lowering.shuffles import Shuffle
@@ -20,14 +22,12 @@ _BROADCAST_RANK = 4
 _STAND_INS = {FORMAT_5: (*stand_ins.RULES, *integer_stand_ins.RULES, functions.lower_function)}
 
 
-def steps_for(chip: Chip) -> Sequence[tuple[str, Pass]]:
+def steps_for(blob_format: Format, proven: ProvenSizes) -> Sequence[tuple[str, Pass]]:
     """These follow all other steps, none of which knows a channel-minor op."""
-    if chip.proven is None:
-        return ()
-    windows = (*stage_windows.FOR_SHAVES, *pieces.window_rules(chip.proven))
-    forms = (pieces.product_rule(chip.proven), _compare_with_zero, _broadcast_at_rank_4, _transpose_without_unit_axes)
+    windows = (*stage_windows.FOR_SHAVES, *pieces.window_rules(proven))
+    forms = (pieces.product_rule(proven), _compare_with_zero, _broadcast_at_rank_4, _transpose_without_unit_axes)
     return (
-        ("older_stages", sweep(_spell_shuffle, *windows, *_STAND_INS[chip.format])),
+        ("older_stages", sweep(_spell_shuffle, *windows, *_STAND_INS[blob_format])),
         ("channel_minor", make_channel_minor),
         # The choice of layouts moves pads and transposes to other ranks again.
         ("owners_forms", sweep(*ranks.RULES, *forms)),

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ncc.backends.myriad.cost.prices import ShavePrices, prices_for
+from ncc.backends.myriad.format import Chip
 from ncc.backends.myriad.lowering import (
     clips,
     decoders,
     engine_forms,
     engine_pools,
     fused_pools,
-    myriad2,
     pixel_blocks,
     ranks,
     residuals,
@@ -98,8 +98,16 @@ def _steps(target: Target, on_engine: bool, evidence: Evidence) -> Sequence[tupl
         # Last, since a layer that is cut into parts has other sums.
         ("scales", lambda graph, _: scale(graph, evidence, on_engine)),
         ("constants", fp16.check_constants),
-        *myriad2.steps_for(target.chip),
+        *_myriad2_steps(target.chip),
     )
+
+
+def _myriad2_steps(chip: Chip) -> Sequence[tuple[str, Pass]]:
+    if chip.proven is None:
+        return ()
+    from ncc.backends.myriad.lowering import myriad2
+
+    return myriad2.steps_for(chip.format, chip.proven)
 
 
 def uses_engine(graph: Graph, target: Target) -> bool:
