@@ -195,13 +195,15 @@ class Pipeline:
     def plan(self, optimized: Model, target: Target | None = None, kept: dict[bool, Lowered] | None = None) -> Planned:
         """Lower, and do all but pack the weights. `target` is another share of the same chip than the options'.
 
-        Plans of one model that are given the same `kept` lower it, and run its samples, only once.
+        Plans of one model that are given the same `kept` lower it, run its samples and round its weights only once.
         """
-        target, kept = target or self.options.target, {} if kept is None else kept
+        target, is_shared = target or self.options.target, kept is not None
+        kept = {} if kept is None else kept
         self.progress("Planning tiles and memory")
         with _weighed(optimized.facts):
             if (on_engine := uses_engine(optimized.graph, target)) not in kept:
-                kept[on_engine] = lower(optimized.graph, target, self._observe, self._evidence(optimized))
+                lowered = lower(optimized.graph, target, self._observe, self._evidence(optimized))
+                kept[on_engine] = lowered._replace(rounded={} if is_shared else None)
             planned = plan(kept[on_engine]._replace(target=target))
         description = replace(optimized.facts.description, streams=self.options.given.get("streams"))
         planned = replace(planned, executable=planned.executable._replace(description=description))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ncc.compiler.errors import BlobError
@@ -116,12 +117,9 @@ def _units(data: bytes) -> NDArray[np.uint64]:
 
 def _keys(units: NDArray[np.uint64], step: int = 1) -> NDArray[np.uint64]:
     """Return a hash of the stretch that starts at every `step`th unit."""
-    words = units.ravel()
-    count = max((len(units) - _KEY_UNITS) // step + 1, 0)
-    keys = np.zeros(count, np.uint64)
-    for index, factor in enumerate(_KEY_FACTORS):
-        keys += words[index :: 2 * step][:count] * factor
-    return keys
+    if len(units) < _KEY_UNITS:
+        return np.zeros(0, np.uint64)
+    return sliding_window_view(units.ravel(), len(_KEY_FACTORS))[:: 2 * step] @ _KEY_FACTORS
 
 
 def _common_length(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> int:

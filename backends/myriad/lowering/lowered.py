@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from ncc.backends.myriad.targets import Target
 from ncc.compiler import ops
-from ncc.compiler.graph import Graph
+from ncc.compiler.graph import Array, Graph
 
 ELEMENTWISE_OPS = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift)
 LONGEST_TAIL = 3  # of such ops, that selection joins to the engine layer before them
@@ -18,3 +19,4 @@ class Lowered(NamedTuple):
     graph: Graph
     target: Target
     on_engine: bool  # false on a chip without one, and for pictures too large to tile
+    rounded: dict[Hashable, Array] | None = None  # keeps the engine's fp16 weights, if many plans will pack them

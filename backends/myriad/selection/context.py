@@ -26,8 +26,8 @@ _SMALL_ELEMENTS = 4096
 class Context:
     """New layers and storages are named after `origin`, which is the user's node behind the task at hand."""
 
-    def __init__(self, layout: Layout, target: Target) -> None:
-        self.layout, self.target = layout, target
+    def __init__(self, layout: Layout, target: Target, rounded: dict[Hashable, Array] | None) -> None:
+        self.layout, self.target, self.rounded = layout, target, rounded
         self.layers: list[Layer] = []
         self.views: dict[Value, View] = {}
         self.origin = Origin("", "")

@@ -7,7 +7,7 @@ from ncc.backends.myriad.engine.descriptors import Convolution, Pooling, engine_
 from ncc.backends.myriad.engine.geometry import ConvGeometry
 from ncc.backends.myriad.engine.layer import EngineLayer, TailStage
 from ncc.backends.myriad.engine.tiling import UNLIMITED, can_tile, tiler
-from ncc.backends.myriad.engine.weights import EngineWeights
+from ncc.backends.myriad.engine.weights import EngineWeights, rounded_weights
 from ncc.backends.myriad.format import Area
 from ncc.backends.myriad.program.views import View
 from ncc.backends.myriad.selection.context import Context, array_key, batch_items
@@ -50,7 +50,12 @@ def _convolution(c: Context, node: Value, geometry: ConvGeometry) -> Convolution
     assert activation is not None and weights is not None and bias is not None
     key = array_key(weights), bias.tobytes(), geometry.groups, activation.slope, node.op.shift
     if key not in c.engine_weights:
-        c.engine_weights[key] = EngineWeights(weights, bias, geometry.groups, activation.slope, node.op.shift, c.origin)
+        if c.rounded is not None and key not in c.rounded:
+            c.rounded[key] = rounded_weights(weights, node.op.shift)
+        rounded = c.rounded[key] if c.rounded else None
+        c.engine_weights[key] = EngineWeights(
+            weights, bias, geometry.groups, activation.slope, node.op.shift, c.origin, rounded
+        )
     return Convolution(geometry, c.engine_weights[key], activation)
 
 

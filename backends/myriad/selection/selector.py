@@ -59,7 +59,7 @@ class Program(NamedTuple):
 
 
 def select(lowered: Lowered) -> Program:
-    graph, target, use_engine = lowered
+    graph, target, use_engine, rounded = lowered
     inputs, input_views = make_ports(graph.inputs, Area.INPUT)
     outputs, output_views = make_ports(graph.outputs, Area.OUTPUT)
     check_contract(lowered)
@@ -68,7 +68,7 @@ def select(lowered: Lowered) -> Program:
     direct = {
         port.value: view for port, view in zip(graph.outputs, output_views) if view.dtype is device_type(port.value)
     }
-    c = Context(lay_out(graph, tasks, direct, use_engine), target)
+    c = Context(lay_out(graph, tasks, direct, use_engine), target, rounded)
 
     used = {port.value for port in graph.outputs} | graph.readers.keys()
     for port, view in zip(graph.inputs, input_views):
