@@ -11,7 +11,7 @@ from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.engine.axes import Cut, column_spans, spans
 from ncc.backends.myriad.engine.descriptors import Convolution, Pooling
 from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT, most_output_bytes
-from ncc.backends.myriad.engine.tiling import Surroundings, Tail, Tiling, tiler
+from ncc.backends.myriad.engine.tiling import EMPTY_STAGE_SECONDS, Surroundings, Tail, Tiling, tiler
 from ncc.backends.myriad.format import Area, Code, DataType
 from ncc.backends.myriad.program.layers import Band, Cost, Layer, Pace, Room, Span
 from ncc.backends.myriad.program.pointwise import Pointwise, copy_step
@@ -113,7 +113,7 @@ class EngineLayer(Layer):
         each = min(block.tile_seconds for block in self._tiler.blocks) + block.pixel_seconds * columns * junk_rows
         if self._engine_seconds > self._tail_seconds:
             return self._engine_seconds, each
-        return self._tail_seconds, YARDSTICK.alone(SoftwareWork(Code.COPY, 0))
+        return self._tail_seconds, EMPTY_STAGE_SECONDS
 
     def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
         """Bands of many heights are asked about. Tiles are searched for at powers of two, and the rest interpolated."""
@@ -121,7 +121,7 @@ class EngineLayer(Layer):
         if rows in (lower, self.rows):
             return self._searched_cost(rows, pace, output_in_cmx)
         upper = min(2 * lower, self.rows)
-        below, above = (self._searched_cost(each, pace, output_in_cmx) for each in (lower, upper))
+        below, above = self._searched_cost(lower, pace, output_in_cmx), self._searched_cost(upper, pace, output_in_cmx)
         if bool(below.tile_bytes) != bool(above.tile_bytes) or above.seconds * lower > below.seconds * upper:
             return self._searched_cost(rows, pace, output_in_cmx)  # something stops fitting between the two
         return below.towards(above, (rows - lower) / (upper - lower))

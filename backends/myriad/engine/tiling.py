@@ -22,6 +22,7 @@ _WORTH_NARROWING = 1.3  # times the seconds that unlimited room would allow
 _LAST_NARROWING_FOR_SPEED = 4  # those after it serve only to make a tile fit
 _WORTH_A_LOOK = 1.02  # a split whose best case gains less than this is passed over
 _STAGE_SECONDS = YARDSTICK.stage_seconds + YARDSTICK.engine_start_seconds
+EMPTY_STAGE_SECONDS = YARDSTICK.alone(SoftwareWork(Code.COPY, 0))
 
 
 class Tail(NamedTuple):
@@ -167,7 +168,7 @@ class Tiler:
     def _search(self, rows: int, around: Surroundings) -> Tiling:
         pixels = rows * self._geometry.columns.outputs
         tail_seconds = around.tail.element_seconds * pixels * self._geometry.outputs
-        tail_start = len(around.tail.codes) * YARDSTICK.alone(SoftwareWork(Code.COPY, 0))
+        tail_start = len(around.tail.codes) * EMPTY_STAGE_SECONDS
         best: Tiling | None = None
         misfits: list[_Split] = []
         for narrowing in _NARROWINGS:

@@ -26,8 +26,8 @@ class EngineWeights:
     def __init__(
         self, weights: Array, bias: Array, groups: int, slope: float, shift: int, origin: Origin, rounded: Array | None
     ) -> None:
-        self._weights, self._shift = (weights, shift) if rounded is None else (rounded, None)
-        self._origin = origin
+        self._weights, self._origin = weights if rounded is None else rounded, origin
+        self._shift = shift if rounded is None else None
         self._group_outputs = len(weights) // groups if groups > 1 else None
         self._biases = _without_subnormals(bias * np.float32(2**shift))
         self._scale = slope / 2**shift

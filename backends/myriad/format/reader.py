@@ -7,6 +7,7 @@ whether the stages are sound is the verifier's question.
 import struct
 from functools import cache
 from itertools import pairwise
+from operator import length_hint
 from typing import NamedTuple
 
 from ncc.backends.myriad.format.container import (
@@ -143,6 +144,7 @@ class Reader:
         self._format = header.format
         self.constants = self._data[header.constants_offset : header.file_bytes]
         self._tables: dict[tuple[int, int], tuple[int, ...]] = {}
+        self._tensors: dict[tuple[int, int, int, tuple[int, ...]], Buffer] = {}  # those of a fixed shape
         inputs = self._port_list("input", header.inputs_offset, header.outputs_offset, header.input_count)
         outputs = self._port_list("output", header.outputs_offset, header.stages_offset, header.output_count)
         sizes = area_bytes(inputs, header.batch), area_bytes(outputs, header.batch)
@@ -182,11 +184,14 @@ class Reader:
             raise BlobError("a tensor has an unknown type or rank")
         if self._format.has_inline_shapes:
             return Buffer(_TYPES[dtype], order, cursor.words(rank), cursor.words(rank), Area.NONE, 0)
-        dims_area, dims, strides_area, strides = cursor.words(4)
+        dims_area, dims, strides_area, strides = places = cursor.words(4)
+        if known := self._tensors.get(key := (dtype, order, rank, places)):
+            return known
         if max(dims_area, strides_area) >= len(_AREAS):
             raise BlobError("a tensor's shape lies in an unknown area")
         if dims_area == strides_area == Area.CONSTANT:
-            return Buffer(_TYPES[dtype], order, self.table(dims, rank), self.table(strides, rank), Area.NONE, 0)
+            tensor = Buffer(_TYPES[dtype], order, self.table(dims, rank), self.table(strides, rank), Area.NONE, 0)
+            return self._tensors.setdefault(key, tensor)
         if not may_vary or dims_area not in (Area.BSS, Area.CMX) or strides_area != Area.CONSTANT:
             raise _DynamicShapeError("a tensor has no fixed shape")
         steps = self.table(strides, rank)
@@ -236,20 +241,14 @@ class Reader:
         return Stage(code, next((params for params in readings if params is not None), Opaque(data)), buffers, shaves)
 
     def _engine_stage(self, data: memoryview, record: _Cursor, shaves: int) -> Stage:
-        words = struct.iter_unpack("<I", data)
-        taken = 0
-
-        def word() -> int:
-            nonlocal taken
-            taken += 4
-            return next(words)[0]
-
+        words = iter(struct.unpack(f"<{len(data) // 4}I", data))
+        word = words.__next__
         try:
             descriptors = tuple([read_descriptor(word) for _ in range(word())])
             guest_count = word()
         except StopIteration:
             raise BlobError("the hardware descriptors run past their record") from None
-        rest = _Cursor(data[taken:])
+        rest = _Cursor(data[len(data) - 4 * length_hint(words) :])
         guest = self._stage(rest, is_guest=True) if guest_count == 1 else None
         if not descriptors or guest_count > 1 or rest.left:
             raise BlobError("the hardware parameters do not fill their record")
