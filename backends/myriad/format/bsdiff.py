@@ -2,6 +2,7 @@
 
 import bz2
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _SIGN = 1 << 63
 _MOST_TRIPLES = 2**22
 _UNIT_BYTES = 16  # the engine's weights come in groups of eight, so a shared stretch is made of these
 _KEY_UNITS = 4  # a stretch is found by its first 64 bytes
+_BATCH_KEYS = 128
 _FIRST_STEP_UNITS = 64
 _KEY_FACTORS = np.arange(1, 4 * _KEY_UNITS, 2, dtype=np.uint64) ** np.uint64(29) | np.uint64(1)
 
@@ -39,22 +41,29 @@ class Differ:
             extra.append(wanted[written:start])
             copied, written, read = length, start + length, source + length
             total_copied += length
-        blocks = [bz2.compress(block) for block in (_numbers(*control), bytes(total_copied), b"".join(extra))]
+        blocks = bz2.compress(_numbers(*control)), _packed_zeros(total_copied), bz2.compress(b"".join(extra))
         return b"".join([_MAGIC, _numbers(len(blocks[0]), len(blocks[1]), len(wanted)), *blocks])
 
     def _shared(self, wanted: NDArray[Any]) -> Iterator[tuple[int, int, int]]:
         """Yield each stretch that the base has too: its offset here, its offset there and its length, in bytes."""
-        starts = np.arange(0, max(len(wanted) - _KEY_UNITS + 1, 0), _KEY_UNITS)
         keys = _keys(wanted, _KEY_UNITS)
-        ranks = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
-        is_known = self._keys[ranks] == keys
-        starts, sources = starts[is_known], self._places[ranks[is_known]]
-        index = 0
-        while index < len(starts):
-            start, source = int(starts[index]), int(sources[index])
-            if length := _common_length(wanted[start:], self._base[source:]):
-                yield start * _UNIT_BYTES, source * _UNIT_BYTES, length * _UNIT_BYTES
-            index = int(starts.searchsorted(start + max(length, 1)))
+        position = 0  # in units; no key before it is looked up, and stretches cover nearly all
+        for first in range(0, len(keys), _BATCH_KEYS):
+            if position >= (first + _BATCH_KEYS) * _KEY_UNITS:
+                continue
+            batch = keys[first : first + _BATCH_KEYS]
+            ranks = np.searchsorted(self._keys, batch).clip(max=len(self._keys) - 1)
+            known = np.flatnonzero(self._keys[ranks] == batch)
+            for start, source in zip(((first + known) * _KEY_UNITS).tolist(), self._places[ranks[known]].tolist()):
+                if start >= position and (length := _common_length(wanted[start:], self._base[source:])):
+                    yield start * _UNIT_BYTES, source * _UNIT_BYTES, length * _UNIT_BYTES
+                    position = start + length
+
+
+@lru_cache(maxsize=16)
+def _packed_zeros(size: int) -> bytes:
+    """Blobs for neighbouring counts of SHAVEs often share as many bytes with the base."""
+    return bz2.compress(bytes(size))
 
 
 def apply_patch(base: Bytes, patch: Bytes, most_bytes: int) -> bytes:
