@@ -144,7 +144,6 @@ class Reader:
         self._format = header.format
         self.constants = self._data[header.constants_offset : header.file_bytes]
         self._tables: dict[tuple[int, int], tuple[int, ...]] = {}
-        self._tensors: dict[tuple[int, int, int, tuple[int, ...]], Buffer] = {}  # those of a fixed shape
         inputs = self._port_list("input", header.inputs_offset, header.outputs_offset, header.input_count)
         outputs = self._port_list("output", header.outputs_offset, header.stages_offset, header.output_count)
         sizes = area_bytes(inputs, header.batch), area_bytes(outputs, header.batch)
@@ -184,14 +183,11 @@ class Reader:
             raise BlobError("a tensor has an unknown type or rank")
         if self._format.has_inline_shapes:
             return Buffer(_TYPES[dtype], order, cursor.words(rank), cursor.words(rank), Area.NONE, 0)
-        dims_area, dims, strides_area, strides = places = cursor.words(4)
-        if known := self._tensors.get(key := (dtype, order, rank, places)):
-            return known
+        dims_area, dims, strides_area, strides = cursor.words(4)
         if max(dims_area, strides_area) >= len(_AREAS):
             raise BlobError("a tensor's shape lies in an unknown area")
         if dims_area == strides_area == Area.CONSTANT:
-            tensor = Buffer(_TYPES[dtype], order, self.table(dims, rank), self.table(strides, rank), Area.NONE, 0)
-            return self._tensors.setdefault(key, tensor)
+            return Buffer(_TYPES[dtype], order, self.table(dims, rank), self.table(strides, rank), Area.NONE, 0)
         if not may_vary or dims_area not in (Area.BSS, Area.CMX) or strides_area != Area.CONSTANT:
             raise _DynamicShapeError("a tensor has no fixed shape")
         steps = self.table(strides, rank)
