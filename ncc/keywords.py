@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, TypedDict, TypeVar
 
 from ncc import option_forms as forms
 from ncc.compiler.errors import UsageError
+from ncc.compiler.records import NamedTuple
 from ncc.presets import PRESETS
 
 if TYPE_CHECKING:

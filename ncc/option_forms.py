@@ -10,11 +10,12 @@ import os
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+from ncc.compiler.records import frozen
 from ncc.presets import Preset, preset_of
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Unfit(Exception):
         self.wanted = wanted
 
 
-@dataclass(frozen=True)
+@frozen
 class Form:
     """`parse` reads a word of the command line, and `gather` turns what argparse collected into the keyword's value.
 

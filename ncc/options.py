@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ncc.backends.myriad.cost.prices import prices_for
@@ -14,13 +14,14 @@ from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.graph import PortType
 from ncc.compiler.ops import NmsReach
 from ncc.compiler.packing import EXACT_INTEGERS
+from ncc.compiler.records import frozen
 from ncc.keywords import OPTIONS, InputOrder, Resize, option_name
 from ncc.option_forms import UNNAMED, Unfit
 from ncc.passes import PassOptions
 from ncc.passes.input_steps import Preprocessing
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     """`given` holds the keywords that are not None, each as its form's `check` returns it."""
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ncc.compiler.errors import ModelError, UsageError, printable
+from ncc.compiler.records import NamedTuple
 
 if TYPE_CHECKING:
     from ncc.backends.myriad.format.description import ColourOrder, ResizeRule

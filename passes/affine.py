@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, UnaryFn
+from ncc.compiler.records import frozen
 from ncc.passes import views
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.fp16 import is_exact
@@ -25,7 +26,7 @@ _EXPONENTS = {UnaryFn.SQRT: 0.5, UnaryFn.RSQRT: -0.5, UnaryFn.RECIPROCAL: -1.0}
 ROUNDINGS = {ops.Unary(fn) for fn in (UnaryFn.FLOOR, UnaryFn.CEIL, UnaryFn.ROUND, UnaryFn.ROUND_AWAY)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Affine(Op):
     """`x * scale + shift`, where the two constants broadcast to the shape of x. It exists only between passes."""
 

@@ -11,11 +11,11 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Op, Shape, Value
 from ncc.compiler.ops.channels_last import TO_NHWC, ChannelsLast, EitherLayout
+from ncc.compiler.records import NamedTuple
 from ncc.passes import views
 from ncc.passes.affine import Affine
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule

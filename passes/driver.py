@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError, Refusal, UnsupportedError
 from ncc.compiler.graph import Graph, Op, Origin, Port, Value
+from ncc.compiler.records import NamedTuple, frozen
 from ncc.passes.prices import Prices
 
 _MOST_ORIGINS = 64  # keeps the folding of a very long chain linear
 
 
-@dataclass(frozen=True)
+@frozen
 class PassOptions:
     prices: Prices
     upsample_by_pad_add: bool = False

@@ -7,7 +7,6 @@ Activations must not be fused yet.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, Graph, Op, Value
 from ncc.compiler.probe import filter_rows
+from ncc.compiler.records import NamedTuple
 from ncc.passes.affine import Affine, terms
 from ncc.passes.driver import PassOptions
 from ncc.passes.kernels import parameters

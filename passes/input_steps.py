@@ -6,12 +6,13 @@ import math
 import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import ModelError, UsageError, counted, printable
 from ncc.compiler.graph import DType, Graph, Port, PortType
+from ncc.compiler.records import frozen
 from ncc.passes.float_ids import Rounding, integer_inputs
 
 Layout = Literal["planar", "interleaved"]
@@ -44,7 +45,7 @@ _NEEDS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Preprocessing:
     """The model sees `(x - mean) / scale`, after red and blue are swapped.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ncc.compiler.graph import DType, Graph, Op, Value
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
 from ncc.compiler.ranges import Peaks
+from ncc.compiler.records import NamedTuple
 from ncc.passes.rebuilding import rebuild
 
 _LARGE, _SMALL = 2.0**14, 2.0**-9  # a measured peak beyond these is rescaled...

@@ -6,13 +6,13 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, Op, Shape, Value
+from ncc.compiler.records import NamedTuple
 from ncc.passes.driver import Rewriter, rule
 
 VIEWS = (ops.Reshape, ops.Transpose)

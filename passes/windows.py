@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ncc.compiler import limits, ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Value, with_item
+from ncc.compiler.records import NamedTuple
 
 
 class Window(NamedTuple):

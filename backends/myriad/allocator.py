@@ -7,7 +7,8 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import accumulate
-from typing import NamedTuple
+
+from ncc.compiler.records import NamedTuple
 
 _ATTEMPTS = 12
 _SLACKS = (0, 0.03, 0.1)  # above the live-bytes bound

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from ncc.backends.myriad.format import Executable
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Array, Origin, Shape
+from ncc.compiler.records import NamedTuple, frozen
 
 
 class PlannedConstant(NamedTuple):
@@ -38,7 +37,7 @@ class StageOrigin(NamedTuple):
     guest: Origin | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     target: Target
     executable: Executable

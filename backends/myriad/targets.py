@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ncc.backends.myriad.format.chips import MYRIAD_2, MYRIAD_X, SLICE_BYTES, Chip
 from ncc.compiler.errors import UsageError
+from ncc.compiler.records import frozen
 
 _STICK_DDR_BYTES = 522_059_056  # what a first-generation stick reports; assumed for the NCS2
 _OAK_DDR_BYTES = 333 * 2**20  # the least that any version of DepthAI is known to log
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     name: str
     chip: Chip

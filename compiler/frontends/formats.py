@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, Protocol, cast
+from typing import Protocol, cast
 
 from ncc.compiler.errors import ModelError, NccError, UsageError, quoted
 from ncc.compiler.frontends import signatures, wrong_files
@@ -14,6 +14,7 @@ from ncc.compiler.frontends.model_file import LoadedModel, ModelFile, read_file
 from ncc.compiler.frontends.recipes.variable_shapes import with_real_shapes
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import ModelSummary
+from ncc.compiler.records import NamedTuple
 
 
 class Frontend(Protocol):

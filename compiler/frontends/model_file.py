@@ -6,15 +6,15 @@ import json
 import os
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, printable, quoted
 from ncc.compiler.graph import Graph
+from ncc.compiler.records import NamedTuple, frozen
 
 DOWNLOAD_AGAIN = "download or copy the file again"
 MODEL_ORDER_KEY = "ncc.input_order"  # in the metadata of a model that is known to want BGR
@@ -32,7 +32,7 @@ class LoadedModel(NamedTuple):
     metadata: Mapping[str, str] = MappingProxyType({})
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelFile:
     """The bytes of a model's main file. `weights` is the user's choice, for a format that keeps them apart."""
 

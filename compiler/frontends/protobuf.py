@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError
 from ncc.compiler.frontends import wire
+from ncc.compiler.records import NamedTuple
 
 Message = Any  # the classes do not exist until run time
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 
 import numpy as np
@@ -13,6 +13,7 @@ from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.operands import require_float
+from ncc.compiler.records import frozen
 
 
 def _sigmoid(x: Array) -> Array:
@@ -122,7 +123,7 @@ class Activation(Op):
         return x.through(self.evaluate)
 
 
-@dataclass(frozen=True)
+@frozen
 class Unary(Activation):
     fn: UnaryFn
 
@@ -142,7 +143,7 @@ class Unary(Activation):
         return Bounds(found.low, found.high, self.fn in _TO_WHOLE or (x.whole and self.fn in _ON_INTEGERS))
 
 
-@dataclass(frozen=True)
+@frozen
 class LeakyRelu(Activation):
     slope: float
 
@@ -151,7 +152,7 @@ class LeakyRelu(Activation):
         return np.where(x < 0, x * self.slope, x)
 
 
-@dataclass(frozen=True)
+@frozen
 class Elu(Activation):
     alpha: float = 1.0
 
@@ -160,7 +161,7 @@ class Elu(Activation):
         return np.where(x < 0, self.alpha * np.expm1(x), x)
 
 
-@dataclass(frozen=True)
+@frozen
 class Swish(Activation):
     beta: float = 1.0
 
@@ -172,7 +173,7 @@ class Swish(Activation):
         return x.through(self.evaluate, _SWISH_LOWEST_AT / self.beta if self.beta else 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Clip(Activation):
     """`min(max(x, low), high)`. A bound may be infinite."""
 
@@ -188,7 +189,7 @@ class Clip(Activation):
         return x.maximum(low).minimum(high)
 
 
-@dataclass(frozen=True)
+@frozen
 class Power(Activation):
     """`(x * scale + bias) ** exponent`."""
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
+from ncc.compiler.records import frozen
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-@dataclass(frozen=True)
+@frozen
 class ChannelsLast(Op):
     """An op on an NCHW picture, whose first operand and result are NHWC instead. Other operands stay as they were."""
 
@@ -23,7 +22,7 @@ class ChannelsLast(Op):
         return self.op.evaluate(inputs[0].transpose(TO_NCHW), *inputs[1:]).transpose(TO_NHWC)
 
 
-@dataclass(frozen=True)
+@frozen
 class EitherLayout(Op):
     """An op on an NCHW picture that the choice of layouts may turn into `ChannelsLast`."""
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +10,7 @@ from ncc.compiler.bounds import Bounds
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.operands import require_float
 from ncc.compiler.ops.resizing import Taps
+from ncc.compiler.records import NamedTuple, frozen
 
 USUAL_CANDIDATES, USUAL_ROUNDS = 256, 16
 _FEW_SCORES, _FEW_ROUNDS = 512, 64
@@ -59,7 +58,7 @@ class RowField(Enum):
     BOX = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Suppress(Op):
     """One field of the rows that non-maximum suppression keeps. An unused row holds any valid label and box.
 
@@ -115,7 +114,7 @@ class Suppress(Op):
         return result
 
 
-@dataclass(frozen=True)
+@frozen
 class DetectionOutput(Op):
     """The tail of an SSD for one picture, whose class 0 is the background and whose offsets move centres and sizes.
 
@@ -152,7 +151,7 @@ class DetectionOutput(Op):
         return np.concatenate([rows, ending])[None, None]
 
 
-@dataclass(frozen=True)
+@frozen
 class RegionYolo(Op):
     """Darknet's activations on [1, anchors * (coords + 1 + classes), H, W]. Widths and heights pass through."""
 
@@ -175,7 +174,7 @@ class RegionYolo(Op):
         return result.reshape(inputs[0].shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class RoiAlign(Op):
     """The mean of `samples` squared points in each bin, with no half-pixel shift, of regions at least 1 wide and high.
 
@@ -206,7 +205,7 @@ class RoiAlign(Op):
         return Taps(axis, indices.reshape(-1, 2 * self.samples), weights.reshape(-1, 2 * self.samples))
 
 
-@dataclass(frozen=True)
+@frozen
 class CtcDecode(Op):
     """Each step's best class, without blanks, padded with -1. Operands: scores [B, T, C], and lengths [B]."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import reduce
 
@@ -15,6 +14,7 @@ from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.activations import Activation, Power
 from ncc.compiler.ops.operands import broadcast_shapes, common_dtype, require_float
+from ncc.compiler.records import frozen
 
 
 def _broadcast(*values: Value) -> Shape:
@@ -22,7 +22,7 @@ def _broadcast(*values: Value) -> Shape:
     return broadcast_shapes(*(value.shape for value in values))
 
 
-@dataclass(frozen=True)
+@frozen
 class PRelu(Op):
     """Operands: x, and the slope below zero."""
 
@@ -38,7 +38,7 @@ class PRelu(Op):
         return Bounds.hull([x.maximum(Bounds(0, 0)), x.minimum(Bounds(0, 0)) * slope])
 
 
-@dataclass(frozen=True)
+@frozen
 class ScaleShift(Op):
     """`x * scale + shift`. Operands: NCHW x, and two constants of shape [1, C, 1, 1]."""
 
@@ -147,7 +147,7 @@ def _binary_bounds(fn: BinaryFn, left: Value, right: Value) -> Bounds:
     return Bounds()
 
 
-@dataclass(frozen=True)
+@frozen
 class Binary(Op):
     """`fn(a, b)`, then `activation`, which only fusion sets."""
 
@@ -169,7 +169,7 @@ class Binary(Op):
         return self.activation.image(result) if self.activation else result
 
 
-@dataclass(frozen=True)
+@frozen
 class AddN(Op):
     def infer(self, *inputs: Value) -> tuple[Shape, DType]:
         return _broadcast(*inputs), common_dtype(*inputs)
@@ -181,7 +181,7 @@ class AddN(Op):
         return sum((x.bounds for x in inputs[1:]), inputs[0].bounds)
 
 
-@dataclass(frozen=True)
+@frozen
 class Select(Op):
     """Operands: a boolean condition, the value where it holds, and the value elsewhere."""
 
@@ -202,7 +202,7 @@ class Select(Op):
         return Bounds.hull([a.bounds, b.bounds])
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast(Op):
     """Floats become integers by rounding towards zero; anything but zero is true."""
 

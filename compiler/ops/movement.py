@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -12,6 +11,7 @@ from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.operands import common_dtype
+from ncc.compiler.records import frozen
 
 
 class Movement(Op):
@@ -21,7 +21,7 @@ class Movement(Op):
         return inputs[0].bounds
 
 
-@dataclass(frozen=True)
+@frozen
 class Reshape(Movement):
     shape: Shape
 
@@ -35,7 +35,7 @@ class Reshape(Movement):
         return inputs[0].reshape(self.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class Transpose(Movement):
     perm: tuple[int, ...]
 
@@ -49,7 +49,7 @@ class Transpose(Movement):
         return inputs[0].transpose(self.perm)
 
 
-@dataclass(frozen=True)
+@frozen
 class Slice(Movement):
     """The indices to keep along every axis. Steps may be negative."""
 
@@ -66,7 +66,7 @@ class Slice(Movement):
         return inputs[0][tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in self.ranges)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Concat(Movement):
     axis: int
 
@@ -97,7 +97,7 @@ class PadMode(Enum):
     WRAP = "wrap"
 
 
-@dataclass(frozen=True)
+@frozen
 class Pad(Movement):
     """`widths` holds (before, after) for every axis. A negative pad is a Slice."""
 
@@ -125,7 +125,7 @@ class Pad(Movement):
         return Bounds.hull([inside, Bounds.of(self.value)]) if self.mode is PadMode.CONSTANT else inside
 
 
-@dataclass(frozen=True)
+@frozen
 class Tile(Movement):
     repeats: tuple[int, ...]
 
@@ -139,7 +139,7 @@ class Tile(Movement):
         return np.tile(inputs[0], self.repeats)
 
 
-@dataclass(frozen=True)
+@frozen
 class Gather(Movement):
     """`numpy.take`. Operands: data, and integer indices in [0, size): importers resolve negative ones."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -12,6 +11,7 @@ from ncc.compiler.bounds import Bounds
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.operands import broadcast_shapes, common_dtype, require_float
+from ncc.compiler.records import frozen
 
 
 def weighted_sums(x: Bounds, weights: Array, axes: tuple[int, ...], bias: Array | float = 0) -> Bounds:
@@ -37,7 +37,7 @@ class ReduceFn(Enum):
     PROD = "prod"
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Op):
     fn: ReduceFn
     axes: tuple[int, ...]  # ascending
@@ -63,7 +63,7 @@ class Reduce(Op):
         return x.bounds
 
 
-@dataclass(frozen=True)
+@frozen
 class CumSum(Op):
     axis: int
 
@@ -77,7 +77,7 @@ class CumSum(Op):
         return inputs[0].bounds * Bounds(1, inputs[0].shape[self.axis], whole=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Softmax(Op):
     axis: int
 
@@ -92,7 +92,7 @@ class Softmax(Op):
         return Bounds(0, 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Standardize(Op):
     """`(x - mean) / sqrt(variance + epsilon)` over `axes`, or with `center` off `x / sqrt(mean(x²) + epsilon)`.
 
@@ -116,7 +116,7 @@ class Standardize(Op):
         return _around_zero(math.sqrt(math.prod(inputs[0].shape[axis] for axis in self.axes)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Mvn(Op):
     """The stage's `(x - mean) / (deviation + epsilon)` over each plane of NCHW data, its epsilon outside the root."""
 
@@ -134,7 +134,7 @@ class Mvn(Op):
         return _around_zero(math.sqrt(math.prod(inputs[0].shape[2:])))
 
 
-@dataclass(frozen=True)
+@frozen
 class Normalize(Op):
     """`x * scales / sqrt(sum(x²) + epsilon)` over the channels of one NHWC picture. The scales are [1, 1, 1, C]."""
 
@@ -153,7 +153,7 @@ class Normalize(Op):
         return _around_zero(inputs[1].bounds.peak)
 
 
-@dataclass(frozen=True)
+@frozen
 class TopK(Op):
     """The `k` largest or smallest elements in order, or their indices. Ties go to the lower index."""
 
@@ -178,7 +178,7 @@ class TopK(Op):
         return Bounds(0, inputs[0].shape[self.axis] - 1) if self.indices else inputs[0].bounds
 
 
-@dataclass(frozen=True)
+@frozen
 class MatMul(Op):
     """Operands of equal rank, at least 2, whose outer dimensions broadcast."""
 

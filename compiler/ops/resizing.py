@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +10,7 @@ from ncc.compiler.bounds import Bounds
 from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.operands import require_float
 from ncc.compiler.ops.reduction import weighted_sums
+from ncc.compiler.records import NamedTuple, frozen
 
 
 class Taps(NamedTuple):
@@ -29,7 +28,7 @@ class Taps(NamedTuple):
         return np.asarray(total)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False)
 class Interpolate(Op):
     """Any separable resize: each table in turn, on distinct axes."""
 
@@ -76,7 +75,7 @@ class ResizeMode(Enum):
         return Taps(axis, np.minimum(left + np.arange(2), old - 1), np.hstack([1 - rest / below, rest / below]))
 
 
-@dataclass(frozen=True)
+@frozen
 class Resize(Op):
     """A resize of NCHW data to `size` that the device does in one stage."""
 

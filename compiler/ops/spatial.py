@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
@@ -17,6 +16,7 @@ from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.ops.activations import Activation
 from ncc.compiler.ops.operands import require_float
 from ncc.compiler.ops.reduction import weighted_sums
+from ncc.compiler.records import frozen
 
 Pads = tuple[tuple[int, int], ...]
 
@@ -59,7 +59,7 @@ def _with_zeros(x: Value) -> Bounds:
     return Bounds.hull([x.bounds, Bounds(0, 0)])
 
 
-@dataclass(frozen=True)
+@frozen
 class Conv(Op):
     """Operands: x, weights [K, C / groups, *kernel] and bias [K]. Only fusion sets `activation`.
 
@@ -114,7 +114,7 @@ class Conv(Op):
         return weighted_sums(read, weights.data, tuple(range(1, weights.rank)), bias.data)
 
 
-@dataclass(frozen=True)
+@frozen
 class ConvTranspose(Op):
     """Operands: x, weights [C, K / groups, *kernel] and bias [K].
 
@@ -162,7 +162,7 @@ class PoolFn(Enum):
     MEAN_WITH_PADS = auto()  # padding counts as zeros, so the divisor is always the window's size
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool(Op):
     """Sizes round down: importers turn a ceiling mode into end pads."""
 
@@ -205,7 +205,7 @@ class Pool(Op):
         return result
 
 
-@dataclass(frozen=True)
+@frozen
 class Lrn(Op):
     """`x * (bias + alpha * mean(x²)) ** -beta`, the mean over `size` channels with zeros beyond the ends."""
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Shape, Value
 from ncc.compiler.ops import ReduceFn
+from ncc.compiler.records import NamedTuple, frozen
 from ncc.passes import views
 from ncc.passes.affine import Affine, terms
 from ncc.passes.precision.following import SATURATE, Rebuilder, stacked, unit_of
@@ -41,7 +40,7 @@ def is_step(node: Value) -> bool:
     return is_fixed_move(node) or is_averaging(node)
 
 
-@dataclass(frozen=True)
+@frozen
 class Average:
     """The nodes that lead from `source` to a weighted sum of it."""
 

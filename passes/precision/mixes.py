@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
@@ -14,6 +13,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.evaluator import evaluate_from
 from ncc.compiler.graph import Array, DType, Op, Value, ancestors
 from ncc.compiler.ops import BinaryFn
+from ncc.compiler.records import frozen
 from ncc.passes.affine import Affine, scalar
 from ncc.passes.precision.following import is_move, stacked
 from ncc.passes.windows import windows
@@ -27,7 +27,7 @@ Taps = Callable[[Builder, Value], Value]
 _Copy = tuple[Taps, float]  # how to make it of the source, and its weight
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Mix(Op):
     """`node`, as the sum along the first axis of `weights * taps(source)`. It is never part of a graph."""
 

@@ -7,12 +7,12 @@ and a fraction, which are then as exact as the offset.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ncc.compiler import ops
 from ncc.compiler.graph import DType, Graph, Op, Value, ancestors
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
+from ncc.compiler.records import NamedTuple
 from ncc.passes.affine import ROUNDINGS, Affine
 from ncc.passes.driver import PassOptions
 from ncc.passes.precision.following import Rebuilder, is_move, moved

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Graph, Shape, Value, ancestors
 from ncc.compiler.ops import BinaryFn, UnaryFn
+from ncc.compiler.records import NamedTuple
 from ncc.passes.affine import Affine, affine, scalar
 from ncc.passes.driver import PassOptions
 from ncc.passes.precision.following import Rebuilder, is_move, unit_of

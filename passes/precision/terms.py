@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial, reduce
 from itertools import permutations
 
@@ -19,6 +19,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Shape, Value
 from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+from ncc.compiler.records import frozen
 from ncc.passes.affine import scalar
 from ncc.passes.precision.following import SATURATE
 
@@ -33,7 +34,7 @@ _LEAST_SHARE = 2.0**-6  # of the largest gain in a sum, that another term may ha
 _LEAST_GAIN = 2.0**-8
 
 
-@dataclass(frozen=True)
+@frozen
 class Term:
     """`gain * product(u ** p for u, p in powers) * exp(sum(v * k for v, k in exponents))`, with broadcasting."""
 

@@ -6,13 +6,13 @@ The mean may be any weighted one: a pool, a blur, a reduction, or several in a r
 from __future__ import annotations
 
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Graph, Value
 from ncc.compiler.ops import BinaryFn
+from ncc.compiler.records import NamedTuple
 from ncc.passes import views
 from ncc.passes.affine import Affine, affine, terms
 from ncc.passes.driver import PassOptions

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import NamedTuple
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
 from ncc.compiler.ops import BinaryFn, ReduceFn
+from ncc.compiler.records import NamedTuple
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.views import unshaped
 

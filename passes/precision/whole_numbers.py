@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from ncc.compiler.graph import Array, DType, Graph, Port, Value, ancestors
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.compiler.packing import EXACT_INTEGERS
+from ncc.compiler.records import NamedTuple
 from ncc.passes.affine import ROUNDINGS, Affine, affine, terms
 from ncc.passes.driver import PassOptions
 from ncc.passes.fp16 import S32_MAX

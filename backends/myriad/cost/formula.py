@@ -6,10 +6,9 @@ docs/latency-model.md gives the formula, its error and its guesses. No blob of n
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ncc.backends.myriad.format import ELTWISE_CODES, Code
 from ncc.compiler.numerics import ceil_div
+from ncc.compiler.records import NamedTuple
 
 MODE_OVERHEAD = (0, 5, 11, 19, 31)  # cycles for each descriptor and pixel
 DEPTHWISE_CODES = frozenset({Code.DEPTH_CONV, Code.DEPTH_DECONV})

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ncc.backends.myriad.cost.formula import YARDSTICK, Rates
 from ncc.backends.myriad.cost.work import Counts, StageWork, count
 from ncc.backends.myriad.format import Executable
 from ncc.backends.myriad.targets import Chip
+from ncc.compiler.records import NamedTuple
 
 Bound = Literal["engine", "SHAVE", "DDR", "USB"]
 _ENGINES = 2

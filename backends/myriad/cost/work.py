@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ncc.backends.myriad.cost.formula import (
@@ -17,6 +15,7 @@ from ncc.backends.myriad.cost.formula import (
     conv_cycles,
 )
 from ncc.backends.myriad.format import Area, Buffer, Code, EngineOp, Executable, Stage
+from ncc.compiler.records import NamedTuple
 
 
 class StageWork(NamedTuple):

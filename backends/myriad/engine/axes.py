@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from enum import Enum, auto
-from typing import NamedTuple
 
 from ncc.compiler.numerics import ceil_div
+from ncc.compiler.records import NamedTuple
 
 
 class Padding(Enum):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
 
 from ncc.backends.myriad.engine.axes import Cut, Padding
 from ncc.backends.myriad.engine.geometry import ConvGeometry, Part, PoolGeometry
@@ -25,6 +24,7 @@ from ncc.backends.myriad.program.layers import Span
 from ncc.backends.myriad.program.views import View
 from ncc.compiler import ops
 from ncc.compiler.numerics import FP16_MAX
+from ncc.compiler.records import NamedTuple
 
 _MOST_LEAKY_DIVISOR = 10  # the largest with a device test; the field's width in silicon is unknown
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
 
 from ncc.backends.myriad.cost.formula import YARDSTICK, EngineWork, conv_cycles
 from ncc.backends.myriad.engine.axes import Axis, Cut, Padding
@@ -15,6 +14,7 @@ from ncc.backends.myriad.engine.limits import COEFFICIENT_STORE, MAX_CHANNELS, P
 from ncc.backends.myriad.format import SLICE_BYTES, align
 from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler.numerics import ceil_div
+from ncc.compiler.records import NamedTuple
 
 MAX_SIDE = 2048  # the envelope ends at 4096, but the vendor's own tiles aim at this
 COLUMN_ALIGNMENT = 8  # pixels in 16 bytes

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from ncc.backends.myriad.cost.biases import BAND_BYTES, MOST_TILE_SHARE, SECONDS_PER_TILE_BYTE
 from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
@@ -19,6 +18,7 @@ from ncc.backends.myriad.program.steps import Step, least_shaves
 from ncc.backends.myriad.program.views import ROW_ALIGNMENT, ROW_AXIS, Storage, View, aligned_pitch
 from ncc.backends.myriad.targets import SLICE_BYTES, Target
 from ncc.compiler.graph import Origin
+from ncc.compiler.records import NamedTuple
 
 _LEAST_PAIRED_ELEMENTS = 32 * 1024
 _SPARE_GRAIN_BYTES = 4096  # rounding the room lets equal layers share a search

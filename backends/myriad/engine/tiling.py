@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
 
 from ncc.backends.myriad.cost.biases import HOSTED_COPIES
 from ncc.backends.myriad.cost.formula import YARDSTICK, Busy, EngineWork, SoftwareWork
@@ -16,6 +15,7 @@ from ncc.backends.myriad.program.layers import Slack
 from ncc.backends.myriad.program.pointwise import LONGEST_ROW_BEFORE_GAP
 from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler.numerics import ceil_div
+from ncc.compiler.records import NamedTuple
 
 _NARROWINGS = (1, 2, 4, 16, 256)  # divisors of the widest tile, tried in turn
 _WORTH_NARROWING = 1.3  # times the seconds that unlimited room would allow

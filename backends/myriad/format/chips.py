@@ -1,9 +1,7 @@
 """The chips that run blobs, and what each has to share among its streams."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
-
 from ncc.backends.myriad.format.versions import FORMAT_5, FORMAT_6, Format
+from ncc.compiler.records import NamedTuple, frozen
 
 SLICE_BYTES = 128 * 1024
 
@@ -16,7 +14,7 @@ class ProvenSizes(NamedTuple):
     product_elements: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Chip:
     name: str
     shaves: int

@@ -1,12 +1,12 @@
 """What a blob holds, and the fixed parts of the file around it."""
 
 import struct
-from typing import NamedTuple
 
 from ncc.backends.myriad.format.description import Description
 from ncc.backends.myriad.format.stages import Code, Stage
 from ncc.backends.myriad.format.tensors import BlobPort
 from ncc.backends.myriad.format.versions import FORMAT_6, FORMATS, Format
+from ncc.compiler.records import NamedTuple
 
 PREAMBLE = b"\x7felf".ljust(16, b"\0") + bytes([1, 0, 2, 0, 2]).ljust(24, b"\0") + b"\xa0\x01".ljust(12, b"\0")
 MAGIC = 9709

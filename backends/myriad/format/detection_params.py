@@ -1,8 +1,7 @@
 """The parameters of the detection, indexing and sequence stages, in wire order. An `axis` here counts model axes."""
 
-from typing import NamedTuple
-
 from ncc.backends.myriad.format.params import F32, I32, U32
+from ncc.compiler.records import NamedTuple
 
 CORNER_CODE, CENTRE_CODE = 1, 2  # what DetectionOutput's offsets move
 REPACKING_STEP, REPACKED_STEP, ONLY_STEP = range(3)  # of ROIAlign, which the vendor runs in two stages on wide maps

@@ -6,9 +6,9 @@ A descriptor leaves out the fields that do not apply, so its reader and writer s
 import struct
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
 
 from ncc.compiler.errors import BlobError
+from ncc.compiler.records import NamedTuple
 
 # Bits of `EngineDescriptor.pad`. A max pool repeats the edge on each side whose bit is set.
 PAD_ZEROS = 0

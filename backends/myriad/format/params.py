@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
 from itertools import islice
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
+
+from ncc.compiler.records import NamedTuple
 
 U32 = Annotated[int, "I"]
 I32 = Annotated[int, "i"]

@@ -8,7 +8,6 @@ import struct
 from functools import cache
 from itertools import pairwise
 from operator import length_hint
-from typing import NamedTuple
 
 from ncc.backends.myriad.format.container import (
     BORDER_MARK,
@@ -28,6 +27,7 @@ from ncc.backends.myriad.format.stages import Code, Stage, has_integer_params, k
 from ncc.backends.myriad.format.tensors import MAX_RANK, Area, BlobPort, Buffer, DataType, is_valid_order
 from ncc.backends.myriad.format.versions import FORMATS
 from ncc.compiler.errors import BlobError, printable
+from ncc.compiler.records import NamedTuple
 
 Bytes = bytes | bytearray | memoryview
 

@@ -1,12 +1,13 @@
 """Stage codes, and the table that gives each described stage its parameters, buffers and SHAVE class."""
 
 from enum import Enum, IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from ncc.backends.myriad.format import detection_params as d
 from ncc.backends.myriad.format import params as p
 from ncc.backends.myriad.format.engine import EngineParams
 from ncc.backends.myriad.format.tensors import Area, Buffer, DataType
+from ncc.compiler.records import NamedTuple
 
 
 class Code(IntEnum):

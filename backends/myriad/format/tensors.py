@@ -6,9 +6,11 @@ Dims and strides are innermost first, as on the wire, and strides are in bytes.
 from collections.abc import Sequence
 from enum import IntEnum
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+
+from ncc.compiler.records import NamedTuple
 
 MAX_RANK = 8
 TENSOR_ALIGNMENT = 64

@@ -1,12 +1,13 @@
 """The two versions of the blob format. All that differs between them is data here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ncc.backends.myriad.format import detection_params as d
 from ncc.backends.myriad.format import params as p
 from ncc.backends.myriad.format.stages import ELTWISE_CODES, SPECS, Code, Stage
 from ncc.backends.myriad.format.tensors import ABSENT, Area, Buffer, DataType, align
+from ncc.compiler.records import frozen
 
 Version = tuple[int, int]
 
@@ -14,7 +15,7 @@ _NAME_ALIGNMENT = 16
 _FP16, _U8, _S32, _FP32, _ = DataType
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Format:
     """A version, with the stages and types of the firmware that runs it."""
 

@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from ncc.backends.myriad.format.params import Opaque, pack_params, params_bytes
 from ncc.backends.myriad.format.stages import Stage, has_integer_params
 from ncc.backends.myriad.format.tensors import Area, BlobPort, Buffer, align
 from ncc.compiler.errors import DoesNotFitError, ModelError
+from ncc.compiler.records import NamedTuple
 
 # Gives the offset, in the constant section, of a table of dims or strides.
 TableLocator = Callable[[tuple[int, ...]], int]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ncc.backends.myriad.format import Code
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Graph, Op, Shape, Value
 from ncc.compiler.ops.channels_last import TO_NCHW, TO_NHWC, ChannelsLast, EitherLayout
+from ncc.compiler.records import frozen
 from ncc.passes import dense, views
 from ncc.passes.axis_order import choose_layouts
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
@@ -15,7 +16,7 @@ from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 _FEW_PAIRS = 256  # of an input and an output channel
 
 
-@dataclass(frozen=True)
+@frozen
 class LateBias(Op):
     """The stage that ends a convolution, apart from it. Operands: an NHWC picture, and the bias."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 from ncc.backends.myriad.targets import Target
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, Graph
+from ncc.compiler.records import NamedTuple
 
 ELEMENTWISE_OPS = (ops.Activation, ops.Binary, ops.Select, ops.PRelu, ops.ScaleShift)
 LONGEST_TAIL = 3  # of such ops, that selection joins to the engine layer before them

@@ -6,8 +6,6 @@ suppresses, and once a round changes nothing, the result is that of going throug
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ncc.compiler import ops
@@ -15,6 +13,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn, RowField, RowOrder, UnaryFn
+from ncc.compiler.records import NamedTuple
 
 _LEAST_SIDE = 2.0**-14  # fp16's smallest normal number
 _FARTHEST = 2.0**15  # that one box is moved from another, so that the sum stays finite

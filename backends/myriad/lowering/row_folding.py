@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, DType, Op, Value
+from ncc.compiler.records import NamedTuple
 from ncc.passes.affine import Affine
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.kernels import is_pointwise, parameters

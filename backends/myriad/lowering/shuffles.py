@@ -6,14 +6,14 @@ Spelt as reshape, transpose and reshape they have no rows to follow, and would e
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Array, DType, Shape, Value
+from ncc.compiler.records import frozen
 from ncc.passes.driver import Rewriter, rule
 
 
-@dataclass(frozen=True)
+@frozen
 class Shuffle(ops.Movement):
     """Reshape to `split`, transpose, and reshape to `shape`. `axis` of the split counts groups of rows."""
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +27,7 @@ from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn, RowField, RowOrder, UnaryFn
 from ncc.compiler.ops.detection import greedy_survivors
 from ncc.compiler.packing import falling_keys
+from ncc.compiler.records import NamedTuple, frozen
 from ncc.passes.rebuilding import rebuild
 
 _MOST_SHIPPED_BOXES = 13_150
@@ -35,7 +35,7 @@ _REACH = 64  # of the coordinates that the stage is given: it holds areas in fp1
 _POWERS_OF_TWO = 2.0 ** np.arange(-8, 16)
 
 
-@dataclass(frozen=True)
+@frozen
 class StaticNms(Op):
     """The stage's rows of 0, 0 and box, of which those after the last are undefined, or else their real shape.
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
 from enum import IntEnum
-from typing import NamedTuple
 
 from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.format import Area, Code
 from ncc.backends.myriad.program.steps import Step, least_shaves, takes_all_shaves
 from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
 from ncc.backends.myriad.targets import Target
+from ncc.compiler.records import NamedTuple
 
 Span = tuple[int, int]  # first and stop
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from ncc.backends.myriad.cost.formula import EngineWork
 from ncc.backends.myriad.format import SPECS, Code, ShaveClass
 from ncc.backends.myriad.program.views import View
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Origin
+from ncc.compiler.records import NamedTuple
 
 
 class Step(NamedTuple):

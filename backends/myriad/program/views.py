@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ncc.backends.myriad.format import Area, DataType, align
 from ncc.compiler.graph import Array, Origin, Shape
 from ncc.compiler.numerics import ceil_div
+from ncc.compiler.records import NamedTuple
 
 ROW_ALIGNMENT = 16  # of the engine's buffers, and of every row and plane in them
 ROW_AXIS = 2  # of an NCHW picture

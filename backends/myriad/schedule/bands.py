@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from ncc.backends.myriad.program.layers import Band, Layer, Span
 from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
 from ncc.backends.myriad.schedule.lifetimes import Lifetime
 from ncc.backends.myriad.schedule.runs import Run, follows_rows, writes_rows
+from ncc.compiler.records import NamedTuple
 
 
 class BandWork(NamedTuple):

@@ -7,13 +7,13 @@ nothing that it passes and CMX has room for what it makes.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ncc.backends.myriad.cost.formula import YARDSTICK
 from ncc.backends.myriad.format import SPECS, Code, ShaveClass
 from ncc.backends.myriad.schedule.jobs import REACH, Job, Order
 from ncc.backends.myriad.schedule.occupancy import Occupancy
 from ncc.backends.myriad.targets import Target
+from ncc.compiler.records import NamedTuple
 
 
 class Slot(NamedTuple):

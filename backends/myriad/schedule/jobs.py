@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ncc.backends.myriad.cost.formula import YARDSTICK, Busy, SoftwareWork, contiguous_runs
 from ncc.backends.myriad.format import Area, Code, align
@@ -12,6 +11,7 @@ from ncc.backends.myriad.program.layers import Room
 from ncc.backends.myriad.program.steps import Step, least_shaves, takes_all_shaves
 from ncc.backends.myriad.program.views import ROW_ALIGNMENT, Storage, View
 from ncc.backends.myriad.targets import Target
+from ncc.compiler.records import NamedTuple
 
 REACH = 12  # how far a job may run ahead of its turn
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from ncc.backends.myriad.program.views import Storage
+from ncc.compiler.records import NamedTuple
 
 
 class Lifetime(NamedTuple):

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 from operator import add
-from typing import NamedTuple
 
 from ncc.backends.myriad.cost.biases import (
     HOSTED_IN_RUN,
@@ -24,6 +23,7 @@ from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View
 from ncc.backends.myriad.schedule.ledger import Ledger
 from ncc.backends.myriad.schedule.lifetimes import Lifetime, lifetimes_of
 from ncc.compiler.numerics import ceil_div
+from ncc.compiler.records import NamedTuple
 
 _LONGEST_RUN = 12  # keeps the search linear; whole tensors can still stay in CMX between runs
 _COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 44, 64, 96, 128, 192, 256, 384, 512)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from ncc.backends.myriad.schedule.runs import RunSearch
 from ncc.backends.myriad.schedule.slicing import with_sliced_copies
 from ncc.backends.myriad.targets import SLICE_BYTES, Target
 from ncc.compiler.errors import InternalError
+from ncc.compiler.records import NamedTuple
 
 _ATTEMPTS = 12
 _PAIRINGS = 3

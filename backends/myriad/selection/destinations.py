@@ -6,7 +6,6 @@ A destination is only a wish. Whoever cannot write there, or cannot read from th
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from ncc.backends.myriad.cost.biases import BAND_BYTES
 from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
@@ -19,6 +18,7 @@ from ncc.backends.myriad.selection.kernels import device_type, origin_of
 from ncc.backends.myriad.selection.tasks import Task
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Value
+from ncc.compiler.records import NamedTuple
 
 
 class Layout(NamedTuple):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from ncc.backends.myriad.format import Area, BlobPort
 from ncc.backends.myriad.lowering import Lowered
@@ -21,6 +20,7 @@ from ncc.backends.myriad.selection.ports import make_ports
 from ncc.backends.myriad.selection.tasks import Task, make_tasks
 from ncc.compiler import ops
 from ncc.compiler.ops.channels_last import ChannelsLast
+from ncc.compiler.records import NamedTuple
 
 _SELECTORS: dict[type, Callable[..., None]] = {  # given the context, the node, its op, and any nodes joined to it
     ops.Cast: elementwise.select_cast,

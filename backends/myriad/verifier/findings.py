@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from ncc.backends.myriad.format import Area, Buffer, Chip, Executable, Stage
 from ncc.backends.myriad.format.listing import operands_text
+from ncc.compiler.records import NamedTuple
 
 Severity = Literal["breach", "warning"]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ncc.compiler.errors import ModelError
 from ncc.compiler.frontends import protobuf, wire
 from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN, ModelFile
 from ncc.compiler.graph import Array, Shape
+from ncc.compiler.records import NamedTuple
 
 SUFFIX = ".caffemodel"
 

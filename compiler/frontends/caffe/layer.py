@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf import text_format
@@ -16,6 +15,7 @@ from ncc.compiler.frontends.importing.attributes import ITEM_FORMS, Attributes, 
 from ncc.compiler.frontends.importing.plain import Node
 from ncc.compiler.frontends.importing.registry import Importer, Registry
 from ncc.compiler.graph import Shape, Value
+from ncc.compiler.records import frozen
 
 _PARSERS: dict[Form, Callable[[str], Any]] = {
     Form.INTEGER: lambda text: text_format.ParseInteger(text, is_signed=True),
@@ -30,7 +30,7 @@ _MEANINGLESS = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class CaffeImporter(Importer):
     blocks: tuple[str, ...] = ()  # that hold its options, besides the one that is named after its type
 

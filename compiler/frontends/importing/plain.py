@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ncc.compiler.bounds import Bounds
 from ncc.compiler.builder import Builder
@@ -17,6 +17,7 @@ from ncc.compiler.frontends.importing.registry import Importer
 from ncc.compiler.frontends.importing.walk import Progress, Walk
 from ncc.compiler.frontends.summary import TensorSummary
 from ncc.compiler.graph import Array, DType, Origin, Shape, Value
+from ncc.compiler.records import NamedTuple
 
 _GRAPH_TYPES = {
     **dict.fromkeys(("float32", "float64", "float16", "bfloat16"), DType.FLOAT),

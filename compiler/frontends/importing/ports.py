@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ncc.compiler.errors import ModelError, NccError, NodeError, Refusal, UnsupportedError, quoted
 from ncc.compiler.frontends.importing import advice, cut
@@ -15,6 +15,7 @@ from ncc.compiler.frontends.importing.walk import Walk
 from ncc.compiler.frontends.request import ImportRequest
 from ncc.compiler.frontends.summary import TensorSummary
 from ncc.compiler.graph import Graph, Origin, Port
+from ncc.compiler.records import NamedTuple
 
 _Setting = TypeVar("_Setting")
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,12 +12,13 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError, printable
 from ncc.compiler.frontends.importing.attributes import Attributes
 from ncc.compiler.graph import Value
+from ncc.compiler.records import frozen
 
 _Operand = TypeVar("_Operand")
 _Translate = TypeVar("_Translate", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@frozen
 class Importer:
     """`translate(b, node, *operands)` returns a value, or a list with one for each output.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, printable, quoted
@@ -13,6 +13,7 @@ from ncc.compiler.frontends.keras.hdf5 import Contents, read_hdf5
 from ncc.compiler.frontends.model_file import ModelFile, read_file
 from ncc.compiler.frontends.signatures import HDF5_MAGIC, ZIP_MAGIC
 from ncc.compiler.frontends.unpacking import ZipMembers
+from ncc.compiler.records import NamedTuple
 
 KIND = "a Keras model"
 _WEIGHTS = "model.weights.h5"

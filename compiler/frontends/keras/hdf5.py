@@ -15,7 +15,7 @@ import signal
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from ncc.compiler.errors import ModelError, printable
 from ncc.compiler.frontends.model_file import DOWNLOAD_AGAIN
 from ncc.compiler.frontends.unpacking import check_unpacked
 from ncc.compiler.graph import Array, Shape
+from ncc.compiler.records import NamedTuple
 
 _NOTES = ("model_config", "keras_version", "backend", "layer_names", "weight_names")
 _TRAINING = ("optimizer", "optimizer_weights", "metrics")

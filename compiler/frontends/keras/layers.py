@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError
 from ncc.compiler.graph import Array
+from ncc.compiler.records import NamedTuple, frozen
 
 _OLD_NAMES = {
     "Model": "Functional",
@@ -21,7 +22,7 @@ _OLD_NAMES = {
 _LIBRARIES = ("keras", "tf_keras", "tensorflow")
 
 
-@dataclass(frozen=True)
+@frozen
 class Link:
     """One result of one call of a layer."""
 

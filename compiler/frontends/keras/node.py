@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from ncc.compiler.frontends.importing.plain import Node as PlainNode
 from ncc.compiler.frontends.importing.registry import Importer, Registry
 from ncc.compiler.frontends.keras.layers import Call, Layer, found, mapped
 from ncc.compiler.graph import DType, Value
+from ncc.compiler.records import frozen
 
 # Options that serve training, that the weights' roles stand for, or that the structure of the model has used.
 _MEANINGLESS = frozenset(
@@ -24,7 +24,7 @@ _MEANINGLESS = frozenset(
 _OF_TRAINING = ("_initializer", "_regularizer", "_constraint")
 
 
-@dataclass(frozen=True)
+@frozen
 class Wire:
     """A tensor's name, told apart from the strings among a call's arguments."""
 
@@ -96,7 +96,7 @@ class Node(PlainNode):
         return b.constant(self.layer.weights[role], DType.FLOAT) if role in self.layer.weights else None
 
 
-@dataclass(frozen=True)
+@frozen
 class LayerImporter(Importer):
     names: tuple[str, ...] = ()  # of the call's arguments after the first
     any_type: bool = False  # otherwise the operands are cast to floats

@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from itertools import count, takewhile
-from typing import NamedTuple
 
 from ncc.compiler.frontends.keras.hdf5 import Contents
 from ncc.compiler.frontends.keras.layers import Layer
 from ncc.compiler.graph import Array
+from ncc.compiler.records import NamedTuple
 
 _OLD_LIST = "_layer_checkpoint_dependencies"  # where Keras 2.12 and 2.13 put the layers, with gaps in their numbers
 _PART_NAMES = {"TimeDistributed": ("layer",), "Bidirectional": ("forward_layer", "backward_layer")}

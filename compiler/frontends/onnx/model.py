@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError
@@ -14,6 +14,7 @@ from ncc.compiler.frontends.onnx.message import Message, damaged
 from ncc.compiler.frontends.onnx.tensors import SparseTensor, StoredTensor
 from ncc.compiler.frontends.summary import TensorSummary
 from ncc.compiler.graph import Origin
+from ncc.compiler.records import NamedTuple
 
 _NAMES_FOR_ANY = ("?", "-1", "None")
 _FIRST_WITH_OPSETS = 3  # of the versions of the file format

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.attributes import Attributes, Form, wrong_type
@@ -14,6 +13,7 @@ from ncc.compiler.frontends.onnx.elements import Element
 from ncc.compiler.frontends.onnx.model import Attribute, GraphDef, Kind
 from ncc.compiler.frontends.onnx.tensors import StoredTensor
 from ncc.compiler.graph import Value
+from ncc.compiler.records import NamedTuple, frozen
 
 TensorList = tuple[Value, ...]  # an ONNX sequence, whose length is known at compile time
 
@@ -33,7 +33,7 @@ class Narrow(Enum):
     REFUSED = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class OnnxImporter(Importer):
     narrow: Narrow = Narrow.REFUSED
     takes_lists: bool = False

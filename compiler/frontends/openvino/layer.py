@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from ncc.compiler.frontends.importing.plain import Node, Weight
 from ncc.compiler.frontends.importing.registry import Importer, Registry
 from ncc.compiler.frontends.importing.topology import Topology
 from ncc.compiler.graph import Value
+from ncc.compiler.records import NamedTuple, frozen
 
 _HINTS = ("PrimitivesPriority", "originalLayersNames", "alt_width")  # for other devices, and for profilers
 _PARSERS: dict[Form, Callable[[str], Any]] = {
@@ -24,7 +24,7 @@ _PARSERS: dict[Form, Callable[[str], Any]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class IrImporter(Importer):
     may_wrap: bool = False  # marks arithmetic whose integer result can leave the range of its type
 

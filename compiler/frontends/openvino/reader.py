@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from ncc.compiler import limits
@@ -16,6 +15,7 @@ from ncc.compiler.frontends.openvino.document import KIND
 from ncc.compiler.frontends.openvino.layer import IMPORTERS, Body, Layer, Text
 from ncc.compiler.frontends.openvino.weights import WeightsFile, type_name
 from ncc.compiler.frontends.summary import OpenShape, TensorSummary
+from ncc.compiler.records import NamedTuple
 
 _BODIES = {"body": "port_map", "then_body": "then_port_map", "else_body": "else_port_map"}
 # OpenVINO 2020 wrote these before they had an opset.

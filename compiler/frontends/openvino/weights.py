@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.openvino.document import KIND
 from ncc.compiler.graph import Array, Shape
 from ncc.compiler.numerics import ceil_div
+from ncc.compiler.records import NamedTuple
 
 SUFFIX = ".bin"
 _LOW_HALF_FIRST = 2024  # the first year whose releases all pack 4-bit numbers so

@@ -7,7 +7,6 @@ constant of 4,096, fp16 would round the boxes of class 2 to 8 pixels, and overfl
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from ncc.compiler.graph import Array, DType, Op, Value, with_item
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn
 from ncc.compiler.packing import EXACT_INTEGERS
+from ncc.compiler.records import NamedTuple
 
 _LONGEST_SEARCH = 12
 

@@ -7,7 +7,7 @@ That table tells what is constant after all, what equals the count, and how larg
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,12 @@ from ncc.compiler.builder import Builder, Proxy
 from ncc.compiler.frontends.importing.operands import known_integer, known_integers
 from ncc.compiler.graph import Array, DType, Op, Value
 from ncc.compiler.ops.stacking import stacked
+from ncc.compiler.records import frozen
 
 _MOST_FOLLOWED = 2 * limits.MAX_TENSOR_RANK  # elements, as in the pads of a tensor
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False)
 class Count(Proxy):
     """A tensor that is `table[n]` when the run-time integer `tally` is `n`. `rows` are those whose size it began as."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from types import EllipsisType
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ncc.compiler.frontends.recipes.masked_rows import masking
 from ncc.compiler.frontends.recipes.shapes import masked_subscript, subscript
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.ops import BinaryFn, UnaryFn
+from ncc.compiler.records import NamedTuple
 
 _MOST_STEPS = 24  # between a bound and what it is computed from
 _TO_WHOLE = (ops.Cast(DType.INT), ops.Unary(UnaryFn.FLOOR), ops.Unary(UnaryFn.CEIL))

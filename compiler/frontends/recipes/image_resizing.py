@@ -6,7 +6,6 @@ Positions are computed in float32, as TensorFlow's kernels do, since rounding de
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ncc.compiler.frontends.importing.operands import check_table, require_rank
 from ncc.compiler.frontends.recipes.resizing import cubic_weight
 from ncc.compiler.frontends.recipes.shapes import to_channels_first, to_channels_last
 from ncc.compiler.graph import Array, DType, Value
+from ncc.compiler.records import NamedTuple
 
 _Table = tuple[Array, Array]  # indices and weights, a row for each output
 _F = np.float32

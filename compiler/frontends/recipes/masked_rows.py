@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn
 from ncc.compiler.ops.stacking import ELEMENTWISE
 from ncc.compiler.packing import count_marked
+from ncc.compiler.records import frozen
 
 _ON_PICTURES = (ops.Conv, ops.ConvTranspose, ops.Pool, ops.Lrn)
 _EXTREMES = {
@@ -36,7 +37,7 @@ _EXTREMES = {
 }
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False)
 class Masked(Proxy):
     """The tensor `dense`, of which only `rows` exist along `axis`. The other places hold anything."""
 

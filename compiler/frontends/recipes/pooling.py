@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from ncc.compiler.frontends.recipes.shapes import padded
 from ncc.compiler.frontends.recipes.windows import Window, taps
 from ncc.compiler.graph import DType, Shape, Value
 from ncc.compiler.ops import BinaryFn
+from ncc.compiler.records import NamedTuple
 
 
 def max_pool(b: Builder, x: Value, window: Window, round_up: bool = False) -> Value:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ncc.compiler import ops
@@ -13,6 +11,7 @@ from ncc.compiler.frontends.importing.operands import along, check_table
 from ncc.compiler.frontends.recipes.activations import clamped
 from ncc.compiler.graph import Array, DType, Value
 from ncc.compiler.ops import UnaryFn
+from ncc.compiler.records import NamedTuple
 
 _F = np.float32
 _FP16_BITS = 11  # a finer grid than this cannot be told from none in fp16, where its step numbers would overflow

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
@@ -12,6 +11,7 @@ from ncc.compiler.frontends.importing.operands import check_unrolling
 from ncc.compiler.frontends.recipes.shapes import split_by
 from ncc.compiler.graph import Value
 from ncc.compiler.ops import BinaryFn
+from ncc.compiler.records import NamedTuple
 
 Function = Callable[[Value], Value]
 Step = Callable[..., Sequence[Value]]  # from one step's input and the states, to the new states, the output first

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.operands import along, check_table
 from ncc.compiler.graph import Array, DType, Value
+from ncc.compiler.records import NamedTuple
 
 CROP = "tf_crop_and_resize"
 TRANSFORMS = (

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from ncc.compiler.frontends.recipes.shapes import split_by
 from ncc.compiler.frontends.recipes.windows import Window
 from ncc.compiler.graph import DType, Shape, Value, ancestors
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+from ncc.compiler.records import NamedTuple
 
 _KEEPING_APART = (ops.Binary, ops.Clip, ops.Concat, ops.Gather, ops.Reshape, ops.Slice, ops.Tile, ops.Transpose)
 _MOST_AXES = 3  # a constant with no more numbers than this moves all points alike, and is no grid

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ncc.compiler.frontends.recipes.variable_shapes import padded_to, size_of, t
 from ncc.compiler.graph import DType, Value
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+from ncc.compiler.records import NamedTuple
 
 _MOST_TOP_K, _MOST_ROWS = 400, 200  # that the stage is known to run with
 _CLASSES_APART = 1024.0  # pictures between the boxes of two classes

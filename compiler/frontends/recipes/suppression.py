@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 import sys
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from ncc.compiler.limits import MAX_SEPARATE_SUPPRESSIONS
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, RowField, RowOrder
 from ncc.compiler.packing import EXACT_INTEGERS
+from ncc.compiler.records import NamedTuple
 
 NO_LIMIT = sys.maxsize
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ncc.compiler.frontends.importing.operands import check_table, check_unrolli
 from ncc.compiler.frontends.recipes.shapes import padded
 from ncc.compiler.graph import Shape, Value
 from ncc.compiler.numerics import ceil_div
+from ncc.compiler.records import NamedTuple
 
 _LARGEST_STEP = 2**24
 

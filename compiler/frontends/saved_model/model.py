@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from ncc.compiler.errors import ModelError
 from ncc.compiler.frontends.checkpoint.bundle import Bundle
@@ -24,6 +23,7 @@ from ncc.compiler.frontends.tensorflow.ports import PLACEHOLDERS
 from ncc.compiler.frontends.tensorflow.reader import parse_message
 from ncc.compiler.frontends.tensorflow.tensors import open_shape, type_name
 from ncc.compiler.graph import Graph, Port
+from ncc.compiler.records import NamedTuple
 
 _DEFAULT = "serving_default"
 

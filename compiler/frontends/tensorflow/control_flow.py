@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from ncc.compiler.frontends.tensorflow.refusals import Failure
 from ncc.compiler.frontends.tensorflow.walk import Scope, Source, Steps, Tensor, Walk, input_at, output_at
 from ncc.compiler.graph import DType, Origin, Value
 from ncc.compiler.ops import BinaryFn
+from ncc.compiler.records import NamedTuple
 from ncc.compiler.settings import setting_advice
 
 _SWITCHES = ("Switch", "RefSwitch")

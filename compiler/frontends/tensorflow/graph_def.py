@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
 
 from ncc.compiler import limits
 from ncc.compiler.errors import ModelError, printable
@@ -12,6 +11,7 @@ from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.protobuf import Message, too_many_nodes
 from ncc.compiler.frontends.tensorflow.node import Node, Ref
 from ncc.compiler.frontends.tensorflow.reader import parse_message
+from ncc.compiler.records import NamedTuple
 
 Nodes = dict[str, Node]
 

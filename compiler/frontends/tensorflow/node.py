@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.frontends.importing.attributes import ITEM_FORMS, Attributes, Form, wrong_type
@@ -11,6 +11,7 @@ from ncc.compiler.frontends.summary import OpenShape
 from ncc.compiler.frontends.tensorflow.schema import Message
 from ncc.compiler.frontends.tensorflow.tensors import decode_complex, decode_tensor, open_shape, type_name
 from ncc.compiler.graph import Value
+from ncc.compiler.records import NamedTuple
 
 # Counts that the operands repeat, and hints for other devices.
 _MEANINGLESS = frozenset({"N", "use_cudnn_on_gpu", "grad_a", "grad_b", "grad_x", "grad_y"})

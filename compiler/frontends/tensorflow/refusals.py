@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from ncc.compiler.errors import ModelError, NodeError, Refusal
 from ncc.compiler.frontends.importing import cut, refusals
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.registry import Operand
+from ncc.compiler.records import frozen
 
 VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable", "TemporaryVariable"})
 DECODERS = frozenset({"DecodeJpeg", "DecodePng", "DecodeBmp", "DecodeImage", "DecodeAndCropJpeg"})
@@ -22,7 +22,7 @@ SWITCH_OFF_TRAINING = "if this is dropout, turn it off with --set, as in --set k
 _USE_FLOATS = "compile the float graph"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Failure:
     """Stands in for a tensor that could not be imported, so that the walk can go on and find every other.
 

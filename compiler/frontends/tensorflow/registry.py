@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
@@ -12,16 +12,17 @@ from ncc.compiler.frontends.recipes.tensorflow_ops import held_to_type
 from ncc.compiler.frontends.tensorflow.node import Node
 from ncc.compiler.frontends.tensorflow.tensors import storage_type
 from ncc.compiler.graph import DType, Value
+from ncc.compiler.records import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TensorList:
     """A TensorList or TensorArray, which exists only while loops are unrolled. None is an element never written."""
 
     items: tuple[Value | None, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Complex:
     """A spectrum, which exists only until its magnitude or one of its parts is taken."""
 
@@ -35,7 +36,7 @@ ON_COMPLEX: dict[str, Callable[..., Complex]] = {}  # the meanings that ops have
 _ON_EACH_PART = ("ExpandDims", "Reshape", "Slice", "Squeeze", "StridedSlice", "Transpose")
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorFlowImporter(Importer):
     may_wrap: bool = False  # marks arithmetic whose integer result can leave the range of its type
     operand_kinds: Mapping[int, type] = field(default_factory=dict)  # of the operands that are not a `Value`

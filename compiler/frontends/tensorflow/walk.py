@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from ncc.compiler.frontends.tensorflow.node import Node, Ref
 from ncc.compiler.frontends.tensorflow.refusals import PIPELINES, Failure, no_importer
 from ncc.compiler.frontends.tensorflow.registry import Operand
 from ncc.compiler.graph import Array, Origin, Value
+from ncc.compiler.records import NamedTuple
 
 Tensor = Operand | Failure
 Step = tuple[Any, ...]  # a generator function, a scope, and a node or tensor in it

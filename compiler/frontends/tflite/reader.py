@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tflite
@@ -21,6 +21,7 @@ from ncc.compiler.frontends.importing.topology import check_node_count
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.tflite.tensors import Level, Quantization, Sparsity, Tensor
 from ncc.compiler.graph import Array
+from ncc.compiler.records import NamedTuple
 
 Table = Any  # an instance of a generated class
 KIND = "a TensorFlow Lite model"

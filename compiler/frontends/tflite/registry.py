@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ncc.compiler.frontends.recipes.tensorflow_ops import held_to_type
 from ncc.compiler.frontends.tflite.reader import Node
 from ncc.compiler.frontends.tflite.tensors import Tensor
 from ncc.compiler.graph import DType, Value
+from ncc.compiler.records import frozen
 
 Bounds = tuple[float, float]
 
@@ -25,7 +25,7 @@ _ACTIVATIONS = {0: UNBOUNDED, 1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0),
 _OF_INTEGER_KERNELS = ("asymmetric_quantize_inputs", "quantized_bias_type", "pot_scale_int16")
 
 
-@dataclass(frozen=True)
+@frozen
 class LiteImporter(Importer):
     """Importers work on real numbers. A quantised tensor is its real values, held to the range of its codes."""
 

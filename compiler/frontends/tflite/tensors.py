@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from ncc.compiler.frontends.importing.operands import check_table
 from ncc.compiler.frontends.importing.plain import graph_type
 from ncc.compiler.frontends.summary import OpenShape
 from ncc.compiler.graph import Array, Shape
+from ncc.compiler.records import NamedTuple
 
 
 class Quantization(NamedTuple):

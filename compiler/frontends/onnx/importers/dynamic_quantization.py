@@ -6,7 +6,7 @@ The integer sums of such a model are far beyond fp16, so they are never computed
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from ncc.compiler import ops
@@ -23,6 +23,7 @@ from ncc.compiler.frontends.recipes.quantization import Grid, dequantized, grid_
 from ncc.compiler.frontends.recipes.shapes import swapped
 from ncc.compiler.graph import DType, Op, Shape, Value
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
+from ncc.compiler.records import frozen
 
 
 def unscaled_sums() -> NodeError:
@@ -31,7 +32,7 @@ def unscaled_sums() -> NodeError:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class IntegerProduct(Proxy):
     """`multiply(left, right) * gain`, divided by the run-time `scales` that have yet to be applied."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.onnx.elements import Element, element_of
@@ -11,6 +9,7 @@ from ncc.compiler.frontends.onnx.importers.constants import round_to
 from ncc.compiler.frontends.onnx.node import Narrow, Node, Typed, importer
 from ncc.compiler.frontends.recipes.quantization import Grid, dequantized, grid_of, quantized
 from ncc.compiler.graph import DType, Value
+from ncc.compiler.records import NamedTuple
 
 
 class RoundTrip(NamedTuple):
