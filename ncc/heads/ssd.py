@@ -7,7 +7,7 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.frontends.recipes.ssd import detection_table
-from ncc.compiler.graph import Graph, Port, Value
+from ncc.compiler.graph import DType, Graph, Port, Value
 from ncc.heads import habits
 from ncc.heads.found import Found, picture_input
 from ncc.runtime.results.head import Head, Kind
@@ -48,7 +48,11 @@ def _table_labels(graph: Graph, table: Value) -> tuple[int, int]:
 def _api_outputs(graph: Graph) -> list[Value] | None:
     """The Object Detection API's outputs are known by their names, which every conversion keeps."""
     outputs = {port.name.removesuffix(":0"): port.value for port in graph.outputs}
-    return [outputs[name] for name in _API_OUTPUTS] if outputs.keys() >= set(_API_OUTPUTS) else None
+    if not outputs.keys() >= set(_API_OUTPUTS):
+        return None
+    boxes, labels, scores, count = parts = [outputs[name] for name in _API_OUTPUTS]
+    is_one_list = boxes.shape[-1:] == (4,) and boxes.size == 4 * labels.size == 4 * scores.size and count.size == 1
+    return parts if is_one_list and boxes.dtype is scores.dtype is DType.FLOAT else None
 
 
 def _lite_outputs(graph: Graph) -> list[Value] | None:
@@ -60,10 +64,19 @@ def _lite_outputs(graph: Graph) -> list[Value] | None:
     return values
 
 
+def _picture_sides(graph: Graph) -> tuple[int, ...]:
+    """Return the width and the height."""
+    (picture,) = graph.inputs
+    return picture.value.shape[2:0:-1] if picture.channels_last else picture.value.shape[:1:-1]
+
+
 def _as_table(graph: Graph, boxes: Value, labels: Value, scores: Value, count: Value) -> Found:
     b = Builder()
     b.origins = boxes.origins
     corners = b.emit(ops.Gather(1), b.reshape(boxes, (-1, 4)), b.constant(np.array(_YXYX_TO_XYXY)))
+    sides = _picture_sides(graph)
+    if abs(boxes.bounds.high - max(sides)) <= 1:  # clipped to the picture in pixels, as the Model Garden's are
+        corners = b.div(corners, np.tile(np.float32(sides), 2))
     table = Port(_TABLE_NAME, detection_table(b, corners, labels, scores, count))
     class_count = int(labels.bounds.high) + 1 if labels.bounds.high < MAX_LABELS else 0
     return Found(Graph(graph.inputs, (table,)), Head(Kind.SSD, (_TABLE_NAME,)), class_count)

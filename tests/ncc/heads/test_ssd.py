@@ -1,9 +1,17 @@
 """Detectors that suppress their own boxes: DepthAI finds in the rewritten outputs what the framework gave."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import ncc
+from ncc.compiler.builder import Builder
+from ncc.compiler.evaluator import evaluate
+from ncc.compiler.frontends.formats import load_model, open_model
+from ncc.compiler.frontends.request import ImportRequest
+from ncc.compiler.graph import Graph
+from ncc.heads.ssd import find_ssd
 from ncc.runtime import Device, decode_results
 from ncc.runtime.results.ssd import defined_part
 from tests.cases.test_detection import CASES, FOLDER, recorded
@@ -47,6 +55,40 @@ def test_four_outputs_become_one_table(name, first_label, tmp_path):
         np.testing.assert_allclose([each["score"] for each in found], scores[kept], atol=0.01)
         places = np.clip(np.array([each["box"] for each in found]) / np.tile(size, 2), 0, 1)
         np.testing.assert_allclose(places, boxes[kept][:, [1, 0, 3, 2]].clip(0, 1), atol=0.01)
+
+
+API = "tf_object_detection_api"
+
+
+def api_detector(name, change):
+    """Return the case's graph with one of its outputs changed."""
+    request = ImportRequest(input_shapes={port: pixels.shape for port, pixels in recorded(API, "in:").items()})
+    graph = load_model(open_model(FOLDER / CASES[API]["file"]), request).graph
+    outputs = (replace(x, value=change(Builder(), x.value)) if x.name == name else x for x in graph.outputs)
+    return Graph(graph.inputs, tuple(outputs))
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("detection_boxes", lambda b, x: b.concat([x, x], 2)),
+        ("detection_boxes", lambda b, x: b.transpose(x, (0, 2, 1))),
+        ("detection_scores", lambda b, x: b.slice(x, 1, 0, 1)),
+        ("num_detections", lambda b, x: b.concat([x, x], 0)),
+    ],
+)
+def test_the_apis_names_alone_make_no_detector(name, change):
+    assert find_ssd(api_detector(name, change)) is None
+
+
+def test_boxes_in_pixels_become_shares_of_the_picture():
+    (pixels,) = recorded(API, "in:").values()
+    graph = api_detector("detection_boxes", lambda b, x: b.mul(x, np.tile(np.float32(pixels.shape[1:3]), 2)))
+
+    (table,) = evaluate(find_ssd(graph).graph, recorded(API, "in:")).values()
+
+    wanted = recorded(API, "out:")["detection_boxes"][0]
+    np.testing.assert_allclose(table[0, 0, :, 3:], wanted[:, [1, 0, 3, 2]], atol=1e-4)
 
 
 @pytest.mark.parametrize(
