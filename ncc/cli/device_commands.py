@@ -53,6 +53,7 @@ def add_commands(subparsers: Subparsers) -> None:
     benchmark.add_argument("blob", type=Path, metavar="BLOB", help="from ncc, or from Intel's compiler")
     benchmark.add_argument("--device", metavar="NAME", help=f"{DEVICE_HELP}; all pools every free stick")
     benchmark.add_argument("--streams", type=_count, metavar="N", help="on each stick (default: as many as fit)")
+    benchmark.add_argument("-s", "--shaves", type=_count, metavar="N", help="chooses among the blobs of a superblob")
     benchmark.add_argument("--count", type=_count, metavar="N", help="inferences in each part (default: 2 s of them)")
     benchmark.set_defaults(run=_benchmark)
 
@@ -139,7 +140,7 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     from ncc.runtime.blob_files import read_blob
     from ncc.runtime.samples import sample_for
 
-    blob, outline = read_blob(arguments.blob)
+    blob, outline = read_blob(arguments.blob, arguments.shaves)
     inputs = sample_for(outline, arguments.input).inputs
     name, timeout = arguments.device, arguments.timeout
     with Pool.open(timeout=timeout) if name == "all" else Device.open(name, timeout=timeout) as device:

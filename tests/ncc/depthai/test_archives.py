@@ -174,3 +174,13 @@ def test_an_archive_is_profiled_under_the_layers_of_its_model(run, shaves):
 
     assert [stage["layer"] for stage in json.loads(bare.out)["stages"]] == [None] * len(json.loads(named.out)["stages"])
     assert all(stage["layer"] for stage in json.loads(named.out)["stages"])
+
+
+def test_a_benchmark_takes_the_chosen_blob_of_a_superblob(run, monkeypatch):
+    loaded, load = [], Device.load
+    monkeypatch.setattr(Device, "load", lambda device, blob, **more: loaded.append(blob) or load(device, blob, **more))
+    assert run("compile", MODEL, "-o", "m.superblob").status == 0
+
+    assert run("benchmark", "m.superblob", "--device", "sim", "--count", 1, "--shaves", 4).status == 0
+
+    assert loaded == [bytes(ncc.compile(MODEL, target="oak", shaves=4))]
