@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,13 @@ import numpy as np
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
 from ncc.compiler.errors import NodeError, printable
-from ncc.compiler.frontends.importing.operands import check_unrolling, known_number, require_rank
+from ncc.compiler.frontends.importing.operands import (
+    check_table,
+    check_unrolling,
+    known_integer,
+    known_number,
+    require_rank,
+)
 from ncc.compiler.frontends.importing.refusals import CUT_OUTPUT
 from ncc.compiler.frontends.recipes.class_shifts import without_shift
 from ncc.compiler.frontends.recipes.counts import Count, known_sizes
@@ -160,6 +167,13 @@ def selected_boxes(
     rule = Rule(overlap, threshold, known_limit(b, limit, scores))
     kept = suppress(b, b.reshape(boxes, (boxes.shape[0], 1, 4)), b.reshape(scores, (scores.shape[0], 1)), rule)
     return kept.indices, kept.scores
+
+
+def filled_up(b: Builder, lists: Sequence[Value], limit: Value) -> list[Value]:
+    """Pad the lists of a selection with zeros, up to its limit."""
+    rows = known_integer(b, limit, "limit on the boxes")
+    check_table(rows)
+    return [padded_to(b, each, 0, rows) for each in lists]
 
 
 def known_overlap(b: Builder, overlap: Value) -> float:

@@ -47,9 +47,7 @@ def non_max_suppression(
     indices, kept_scores = suppression.selected_boxes(b, boxes, scores, limit, most, threshold)
     fields = [indices, kept_scores] if sigma else [indices]
     if node.flag("pad_to_max_output_size"):
-        rows = known_integer(b, limit, "limit on the boxes")
-        check_table(rows)
-        fields = [padded_to(b, field, 0, rows) for field in fields]
+        fields = suppression.filled_up(b, fields, limit)
     return [*fields, size_of(b, indices)] if node.op.endswith(("V4", "V5")) else fields
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ncc.compiler.builder import Builder
-from ncc.compiler.frontends.importing.operands import known_integer, known_number
+from ncc.compiler.frontends.importing.operands import known_number
 from ncc.compiler.frontends.recipes.ssd import lite_postprocess
-from ncc.compiler.frontends.recipes.suppression import require_hard, selected_boxes
-from ncc.compiler.frontends.recipes.variable_shapes import padded_to, size_of
+from ncc.compiler.frontends.recipes.suppression import filled_up, known_overlap, require_hard, selected_boxes
+from ncc.compiler.frontends.recipes.variable_shapes import size_of
 from ncc.compiler.frontends.tflite.custom import numeric_options
 from ncc.compiler.frontends.tflite.reader import Node
 from ncc.compiler.frontends.tflite.registry import importer
@@ -31,6 +31,5 @@ def suppress(
 ) -> list[Value]:
     """The indices, in version 5 their scores, and their count. The lists are filled up with zeros."""
     require_hard(known_number(b, sigma, "sigma") if sigma else 0)
-    kept = selected_boxes(b, boxes, scores, limit, known_number(b, overlap, "overlap"), threshold)
-    lists = [padded_to(b, each, 0, known_integer(b, limit, "limit")) for each in kept]
-    return [*lists[: 1 + node.op_type.endswith("5")], size_of(b, kept[0])]
+    kept = selected_boxes(b, boxes, scores, limit, known_overlap(b, overlap), threshold)
+    return [*filled_up(b, kept[: 1 + node.op_type.endswith("5")], limit), size_of(b, kept[0])]
