@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ class Proxy(Op):
         """Return the result of `op`, among whose operands this one is the first that is a proxy."""
         raise NotImplementedError
 
+    def check_as_output(self) -> None:
+        """Raise `NodeError` if the value cannot leave the model."""
+
 
 class Builder:
     """Makes values, and stamps each with `origins`, which the caller keeps up to date."""
@@ -42,32 +46,36 @@ class Builder:
     def constant(self, data: ArrayLike, dtype: DType | None = None) -> Value:
         """Wrap an array, without a copy if it already has its dtype's host type."""
         array = np.asarray(data)
-        stored = math.prod(dim for dim, stride in zip(array.shape, array.strides) if stride)
+        stored = math.prod(compress(array.shape, array.strides))  # a broadcast axis has the stride 0
         self._spare_steps += limits.MAX_FOLDING_STEPS_PER_WEIGHT * stored
-        return self._wrap(array, dtype)
+        return self._wrap(array, dtype or DType.of(array.dtype))
 
     def zeros(self, shape: Sequence[int], dtype: DType = DType.FLOAT) -> Value:
         """Return a constant of zeros, built so that the limits on folding apply."""
-        return self.broadcast(self.constant(0, dtype), shape)
+        dims = _checked(tuple(map(int, shape)))
+        self._charge_fold(math.prod(dims), 1)
+        self._charge_work(math.prod(dims))
+        return self._wrap(np.zeros(dims, dtype.value), dtype)
 
-    def _wrap(self, array: Array, dtype: DType | None) -> Value:
-        dtype = dtype or DType.of(array.dtype)
+    def _wrap(self, array: Array, dtype: DType) -> Value:
         if array.dtype != dtype.value:
             with np.errstate(all="ignore"):
                 array = array.astype(dtype.value)
-        return Value(array.shape, dtype, data=array, origins=self.origins)
+        return Value(array.shape, dtype, None, (), array, self.origins)
 
     def emit(self, op: Op, *inputs: Value) -> Value:
+        arrays = []
         for operand in inputs:
-            if isinstance(operand.op, Proxy):
+            if operand.data is not None:
+                arrays.append(operand.data)
+            elif isinstance(operand.op, Proxy):
                 return operand.op.apply(self, op, inputs)
         shape, dtype = op.infer(*inputs)
         _checked(shape)
         if 0 in shape:
             return self._wrap(np.zeros(shape, dtype.value), dtype)
-        arrays = [operand.data for operand in inputs if operand.data is not None]
         if len(arrays) == len(inputs):
-            self._charge_fold(math.prod(shape), sum(array.size for array in arrays))
+            self._charge_fold(math.prod(shape), sum([array.size for array in arrays]))
             self._charge_work(fold_steps(op, arrays, shape))
             with np.errstate(all="ignore"):
                 return self._wrap(np.asarray(op.evaluate(*arrays)), dtype)
@@ -105,7 +113,7 @@ class Builder:
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         """Reshape, where one dimension may be -1."""
-        dims = [int(dim) for dim in shape]
+        dims = list(map(int, shape))
         if dims.count(-1) == 1:
             rest = -math.prod(dims)
             if rest > 0 and x.size % rest == 0:
@@ -135,6 +143,8 @@ class Builder:
 
     def with_rank(self, x: Value, rank: int) -> Value:
         """Prefix dimensions of size 1, as broadcasting does."""
+        if x.rank == rank and x.op is None:
+            return x
         return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
 
     def broadcast(self, x: Value, shape: Sequence[int]) -> Value:
@@ -203,6 +213,6 @@ def _checked(shape: Shape) -> Shape:
         raise NodeError(f"its result has rank {len(shape)}; the limit is {limits.MAX_TENSOR_RANK}")
     if shape and min(shape) < 0:
         raise NodeError(f"its result would have the shape {list(shape)}")
-    if math.prod(filter(None, shape)) > limits.MAX_TENSOR_ELEMENTS:
+    if (math.prod(shape) or math.prod(filter(None, shape))) > limits.MAX_TENSOR_ELEMENTS:
         raise NodeError(f"its result {list(shape)} passes the limit of {limits.MAX_TENSOR_ELEMENTS:,} elements")
     return shape

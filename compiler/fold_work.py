@@ -21,7 +21,7 @@ def fold_steps(op: Op, operands: Sequence[Array], shape: Shape) -> int:
             return 0
         case ops.Reshape():
             return 0 if x.flags.c_contiguous else size
-        case ops.Gather():
+        case ops.Binary() | ops.Unary() | ops.Gather():
             return size
         case ops.TopK():
             return _STEPS_TO_SORT_AN_ELEMENT * x.size

@@ -1,8 +1,6 @@
 """`python -m ncc` is the `ncc` command."""
 
-import sys
-
-from ncc.cli import main
+from ncc.cli import run_and_exit
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_and_exit()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -140,7 +140,7 @@ def _identify(program: _Program) -> tuple[ops.Activation, float] | None:
     if not gain or not math.isfinite(gain):
         return None
     for activation in _suspects(float(minus_far / gain), float(one / gain)):
-        if _agrees(program, activation, gain, _FEW_POINTS) and _agrees(program, activation, gain, _all_fp16()):
+        if all(_agrees(program, activation, gain, points) for points in _points()):
             return activation, gain
     return None
 
@@ -166,10 +166,12 @@ def _run(program: _Program, points: Array) -> Array:
     return results[-1]
 
 
-@cache
-def _all_fp16() -> Array:
-    positive = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
-    return np.concatenate([-positive, positive])
+def _points() -> Iterator[Array]:
+    """Yield a few numbers that dismiss most suspects, and then every fp16 number, in parts that stay in the cache."""
+    yield _FEW_POINTS
+    for codes in np.arange(0x7C00, dtype=np.uint16).reshape(4, -1):
+        positive = codes.view(np.float16).astype(np.float64)
+        yield from (positive, -positive)
 
 
 RULES = (recognize_activation, recognize_softplus, recognize_sigmoid, recognize_softmax)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tools.vendor_oracle import Job, Oracle
 
-_NCC = "import sys; from ncc.cli import main; sys.exit(main())"
+_NCC = "from ncc.cli import run_and_exit; run_and_exit()"  # as the installed command does
 
 
 def main(tool: str, model: str, blob: str, *options: str) -> int | str:

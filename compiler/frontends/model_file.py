@@ -56,7 +56,8 @@ class ModelFile:
     @cached_property
     def head(self) -> str:
         """How the file starts if it is text, without `#` comments and leading space."""
-        lines = decode_text(self.data[:_HEAD_BYTES]).split("\n")
+        is_binary = b"\0" < self.data[:1] < b"\t"  # as every ONNX model is, and then one character shows it
+        lines = decode_text(self.data[: 1 if is_binary else _HEAD_BYTES]).split("\n")
         return "\n".join(line for line in lines if not line.lstrip().startswith("#")).strip()
 
     def beside(self, name: str, subject: str) -> Path:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ncc.compiler.records import NamedTuple
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+_FIXED_BYTES = {FIXED64: 8, FIXED32: 4}
 
 
 class MalformedError(ValueError):
@@ -27,17 +28,21 @@ def fields(data: bytes, start: int, stop: int) -> Iterator[Field]:
     """Yield the fields of the message at `data[start:stop]`."""
     stop = min(stop, len(data))
     while start < stop:
-        tag, payload = varint(data, start)
+        tag, payload = data[start], start + 1
+        if tag >= 0x80:
+            tag, payload = varint(data, start)
         wire_type = tag & 7
-        if tag < 8 or wire_type not in (VARINT, FIXED64, DELIMITED, FIXED32):
+        if tag < 8:
             raise MalformedError
-        if wire_type == VARINT:
-            end = varint(data, payload)[1]
-        elif wire_type == DELIMITED:
+        if wire_type == DELIMITED:
             size, payload = varint(data, payload)
             end = payload + size
+        elif wire_type == VARINT:
+            end = varint(data, payload)[1]
+        elif wire_type in _FIXED_BYTES:
+            end = payload + _FIXED_BYTES[wire_type]
         else:
-            end = payload + (8 if wire_type == FIXED64 else 4)
+            raise MalformedError
         yield Field(tag >> 3, wire_type, start, payload, end)
         start = end
 

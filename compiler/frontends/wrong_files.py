@@ -65,7 +65,7 @@ def refuse_by_signature(file: ModelFile) -> None:
     for signature, verdict in _SIGNATURES:
         if re.match(signature, data, re.DOTALL):
             raise _wrong(file.path, verdict)
-    for pattern, verdict in _TEXT_SIGNATURES:
+    for pattern, verdict in _TEXT_SIGNATURES if file.head[:1].isprintable() else ():
         if re.match(pattern, file.head):
             raise _wrong(file.path, verdict)
     if data.endswith(signatures.TABLE_MAGIC):

@@ -18,8 +18,9 @@ from ncc.compiler.records import frozen
 
 
 def _broadcast(*values: Value) -> Shape:
-    assert len({value.rank for value in values}) == 1, "Builder.binary and Builder.select align ranks"
-    return broadcast_shapes(*(value.shape for value in values))
+    shapes = [value.shape for value in values]
+    assert len(set(map(len, shapes))) == 1, "Builder.binary and Builder.select align ranks"
+    return broadcast_shapes(*shapes)
 
 
 @frozen

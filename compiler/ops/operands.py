@@ -9,6 +9,8 @@ from ncc.compiler.graph import DType, Shape, Value
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    if len(set(shapes)) == 1:
+        return shapes[0]
     result = []
     for dims in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
         sizes = set(dims) - {1}
@@ -19,9 +21,11 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def common_dtype(*values: Value) -> DType:
-    if any(value.dtype is not values[0].dtype for value in values):
-        raise NodeError(f"its operands have different types: {', '.join(value.dtype.value for value in values)}")
-    return values[0].dtype
+    dtype = values[0].dtype
+    for value in values:
+        if value.dtype is not dtype:
+            raise NodeError(f"its operands have different types: {', '.join(each.dtype.value for each in values)}")
+    return dtype
 
 
 def require_float(*values: Value) -> DType:

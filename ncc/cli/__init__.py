@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from ncc import __version__
 from ncc.cli.failures import exit_status_of
@@ -21,6 +22,8 @@ _COMMANDS = {
     "device_commands": ("devices", "firmware", "benchmark", "profile"),
     "selftest": ("selftest",),
 }
+
+_SHORT_COMMANDS = (["compile"], ["estimate"])
 
 _DESCRIPTION = """\
 Compile ONNX, TensorFlow, Keras, OpenVINO and Caffe models for Intel Movidius Myriad chips
@@ -41,9 +44,18 @@ exit status:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. Without `argv`, the process is ours and its arguments are used."""
     words = sys.argv[1:] if argv is None else list(argv)
-    if argv is None and words[:1] in (["compile"], ["estimate"]):
+    if argv is None and words[:1] in _SHORT_COMMANDS:
         return _run_as_short_process(words)
     return exit_status_of(lambda: _run(words))
+
+
+def run_and_exit() -> NoReturn:
+    """The program. A compile leaves no file or device open, so it ends without taking the interpreter apart."""
+    status = main()
+    is_watched = sys.gettrace() or sys.getprofile()  # by a tool that reports at the end
+    if sys.argv[1:2] in _SHORT_COMMANDS and not is_watched:
+        os._exit(status)  # `exit_status_of` has flushed standard output, and standard error holds no part of a line
+    sys.exit(status)
 
 
 def build_parser(command: str | None = None) -> argparse.ArgumentParser:

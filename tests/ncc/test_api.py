@@ -209,8 +209,12 @@ def test_a_blob_that_fails_the_verifier_is_our_bug_and_is_not_written(convnet, r
             f"import ncc.cli; assert not ncc.cli.main(['compile', {str(models.CLASSIFIER)!r}])",
             "onnx jinja2 rich usb ncc.runtime.simulator ncc.reports.estimate",
         ),
+        (
+            "from ncc.compiler.frontends.onnx.node import IMPORTERS; IMPORTERS['Conv']",
+            "ncc.compiler.frontends.onnx.importers.recurrent ncc.compiler.frontends.recipes.quantization",
+        ),
     ],
-    ids=["runtime", "help", "compile"],
+    ids=["runtime", "help", "compile", "importers"],
 )
 def test_only_what_is_needed_is_imported(code, unwanted, tmp_path):
     script = f"{code}\nimport sys; print(*sys.modules, file=sys.stderr)"

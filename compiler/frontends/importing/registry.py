@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,18 +62,38 @@ class Importer:
 _Importer = TypeVar("_Importer", bound=Importer)
 
 
-class Registry(dict[str, _Importer]):
-    """Importers by op type. A format that has more to say of each gives its own subclass of `Importer`."""
+class Registry(Mapping[str, _Importer]):
+    """Importers by op type. A format that has more to say of each gives its own subclass of `Importer`.
 
-    def __init__(self, kind: type[_Importer]) -> None:
-        super().__init__()
+    `modules` register importers. They are loaded in turn, only until the op type that is asked for is there.
+    """
+
+    def __init__(self, kind: type[_Importer], modules: Sequence[str] = ()) -> None:
         self._kind = kind
+        self._modules = modules
+        self._importers: dict[str, _Importer] = {}
+
+    def __getitem__(self, op_type: str) -> _Importer:
+        for module in self._modules:
+            if op_type in self._importers:
+                break
+            import_module(module)
+        return self._importers[op_type]
+
+    def __iter__(self) -> Iterator[str]:
+        for module in self._modules:
+            import_module(module)
+        return iter(self._importers)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
     def importer(self, *op_types: str, **traits: Any) -> Callable[[_Translate], _Translate]:
         """Register a function for the op types. `traits` are the importer's other fields."""
 
         def register(translate: _Translate) -> _Translate:
-            self.update(dict.fromkeys(op_types, self._kind(translate, **traits)))
+            assert not self._modules or self._importers.keys().isdisjoint(op_types), "loading would pick the winner"
+            self._importers.update(dict.fromkeys(op_types, self._kind(translate, **traits)))
             return translate
 
         return register

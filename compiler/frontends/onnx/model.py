@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 from ncc.compiler import limits
@@ -12,7 +13,7 @@ from ncc.compiler.frontends.importing.topology import Topology, check_node_count
 from ncc.compiler.frontends.onnx.elements import type_name
 from ncc.compiler.frontends.onnx.message import Message, damaged
 from ncc.compiler.frontends.onnx.tensors import SparseTensor, StoredTensor
-from ncc.compiler.frontends.summary import TensorSummary
+from ncc.compiler.frontends.summary import OpenShape, TensorSummary
 from ncc.compiler.graph import Origin
 from ncc.compiler.records import NamedTuple
 
@@ -113,8 +114,13 @@ class Model(NamedTuple):
     graph: GraphDef
     opset: int | None
     functions: Mapping[tuple[str, str, str], Function]
-    declarations: Mapping[str, TensorSummary]
     metadata: Mapping[str, str]
+    graph_message: Message
+
+    def declarations(self) -> dict[str, TensorSummary]:
+        """Return all the shapes that the file records. Only a cut needs those of inner tensors."""
+        inner = map(_read_declaration, self.graph_message.messages(13))
+        return {item.name: item for item in (*inner, *self.graph.outputs, *self.graph.inputs)}
 
 
 def read_model(data: bytes) -> Model:
@@ -126,10 +132,9 @@ def read_model(data: bytes) -> Model:
     functions = {
         (_domain(item.text(10)), item.text(1), item.text(13)): read_function(item) for item in model.messages(25)
     }
-    declared = [*map(_read_declaration, message.messages(13)), *graph.outputs, *graph.inputs]
     metadata = {entry.text(1): entry.text(2) for entry in model.messages(14)}
     opset = 1 if 0 < model.integer(1) < _FIRST_WITH_OPSETS and not model.count(8) else _default_opset(model.messages(8))
-    return Model(graph, opset, functions, {item.name: item for item in declared}, metadata)
+    return Model(graph, opset, functions, metadata, message)
 
 
 def read_function(message: Message) -> Function:
@@ -157,9 +162,9 @@ def _read_graph(message: Message, depth: int) -> GraphDef:
 
 def _read_nodes(parent: Message, field: int, depth: int) -> list[NodeDef]:
     check_node_count(parent.count(field))
-    nodes = []
+    nodes, read = [], partial(_read_attribute, depth=depth)
     for item in parent.messages(field):
-        outputs, attributes = item.texts(2), read_attributes(item.messages(5), depth)
+        outputs, attributes = item.texts(2), dict(item.each_read(5, read))
         name = item.text(3) or next(filter(None, outputs), "")
         nodes.append(
             NodeDef(name, item.text(4), _domain(item.text(7)), item.text(8), item.texts(1), outputs, attributes)
@@ -168,12 +173,16 @@ def _read_nodes(parent: Message, field: int, depth: int) -> list[NodeDef]:
 
 
 def _read_declaration(message: Message) -> TensorSummary:
-    tensor = message.message(2).message(1)
-    dims = list(tensor.message(2).messages(1))
+    *_, (shape, dtype, names) = (None, "", ()), *message.each_read(2, _read_type)
+    return TensorSummary(message.text(1), shape, dtype, names)
+
+
+def _read_type(message: Message) -> tuple[OpenShape, str, tuple[str, ...]]:
+    tensor = message.message(1)
+    dims = tensor.message(2).messages(1)
     shape = tuple(max(dim.integer(1), 0) or None for dim in dims)  # exporters write 0 and -1 for "any"
     names = tuple("" if (name := dim.text(2)) in _NAMES_FOR_ANY else name for dim in dims)
-    dtype = type_name(code) if (code := tensor.integer(1)) else ""
-    return TensorSummary(message.text(1), shape if tensor.count(2) else None, dtype, names)
+    return shape if tensor.count(2) else None, type_name(code) if (code := tensor.integer(1)) else "", names
 
 
 # For each kind, the field that holds the value and how to read it.
@@ -190,14 +199,15 @@ _ATTRIBUTE_FIELDS: dict[int, tuple[int, Callable[[Message, int], Any]]] = {
 }
 
 
-def read_attributes(messages: Iterable[Message], depth: int = 0) -> dict[str, Attribute]:
-    attributes = {}
-    for item in messages:
-        # The oldest writers leave the kind out.
-        kind = item.integer(20) or next((key for key, (field, _) in _ATTRIBUTE_FIELDS.items() if item.count(field)), 0)
-        reference, value = item.text(21), None
-        if kind in _ATTRIBUTE_FIELDS and not reference:
-            field, read = _ATTRIBUTE_FIELDS[kind]
-            value = _read_graph(read(item, field), depth + 1) if kind == Kind.GRAPH else read(item, field)
-        attributes[item.text(1)] = Attribute(kind, value, reference, item.view)
-    return attributes
+def read_attributes(messages: Iterable[Message]) -> dict[str, Attribute]:
+    return dict(map(_read_attribute, messages))
+
+
+def _read_attribute(item: Message, depth: int = 0) -> tuple[str, Attribute]:
+    # The oldest writers leave the kind out.
+    kind = item.integer(20) or next((key for key, (field, _) in _ATTRIBUTE_FIELDS.items() if item.count(field)), 0)
+    reference, value = item.text(21), None
+    if kind in _ATTRIBUTE_FIELDS and not reference:
+        field, read = _ATTRIBUTE_FIELDS[kind]
+        value = _read_graph(read(item, field), depth + 1) if kind == Kind.GRAPH else read(item, field)
+    return item.text(1), Attribute(kind, value, reference, item.view)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from ncc.compiler.errors import ModelError, NodeError
@@ -70,7 +71,11 @@ class OnnxNetwork(Network[NodeDef]):
         check_inlining(self.model, nodes)
 
     def recorded(self, tensor: str) -> TensorSummary | None:
-        return self.model.declarations.get(tensor)
+        return self._declarations.get(tensor)
+
+    @cached_property
+    def _declarations(self) -> dict[str, TensorSummary]:
+        return self.model.declarations()
 
     def is_channels_last(self, port: TensorSummary, nodes: Sequence[NodeDef]) -> bool:
         return is_transposed_to_nchw(port, nodes, _permutation, _is_2d)

@@ -10,6 +10,7 @@ from ncc.compiler.errors import NodeError
 from ncc.compiler.frontends.importing.attributes import Attributes, Form, wrong_type
 from ncc.compiler.frontends.importing.registry import Importer, Registry
 from ncc.compiler.frontends.onnx.elements import Element
+from ncc.compiler.frontends.onnx.importers import MODULES
 from ncc.compiler.frontends.onnx.model import Attribute, GraphDef, Kind
 from ncc.compiler.frontends.onnx.tensors import StoredTensor
 from ncc.compiler.graph import Value
@@ -39,7 +40,7 @@ class OnnxImporter(Importer):
     takes_lists: bool = False
 
 
-IMPORTERS = Registry(OnnxImporter)
+IMPORTERS = Registry(OnnxImporter, MODULES)
 importer = IMPORTERS.importer
 _KINDS = {
     Form.INTEGER: Kind.INT,

@@ -6,16 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import ncc.compiler.frontends.onnx.importers  # noqa: F401 - fills IMPORTERS
 from ncc.compiler import limits
 from ncc.compiler.bounds import Bounds
+from ncc.compiler.builder import Proxy
 from ncc.compiler.errors import ModelError, NodeError, printable
 from ncc.compiler.frontends.importing import cut, refusals
 from ncc.compiler.frontends.importing.walk import BlockedError, Walk
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.frontends.onnx import functions
 from ncc.compiler.frontends.onnx.elements import Element, element_named, element_of
-from ncc.compiler.frontends.onnx.importers.dynamic_quantization import IntegerProduct, unscaled_sums
 from ncc.compiler.frontends.onnx.model import Attribute, Function, GraphDef, Model, NodeDef
 from ncc.compiler.frontends.onnx.node import IMPORTERS, Node, Typed
 from ncc.compiler.frontends.onnx.old_opsets import FIRST_MODERN, upgraded
@@ -75,8 +74,8 @@ class Scope(Walk[NodeDef, Typed]):
 
     def result(self, tensor: Typed) -> Value:
         assert isinstance(tensor.value, Value)
-        if isinstance(tensor.value.op, IntegerProduct):
-            raise unscaled_sums()
+        if isinstance(tensor.value.op, Proxy):
+            tensor.value.op.check_as_output()
         return self.progress.builder.cast(tensor.value, DType.INT) if tensor.element.is_integer else tensor.value
 
     def described(self, tensor: Typed) -> tuple[Value, str] | None:

@@ -53,13 +53,14 @@ def batch_norm(
         return vector if axis is None else per_channel(b, vector, x, axis, role)
 
     gain = shaped(scale, "scale") if scale else 1.0
-    deviation = b.unary(UnaryFn.SQRT, b.add(shaped(variance, "variance"), epsilon))
+    variance = shaped(variance, "variance")
+    deviation = b.unary(UnaryFn.SQRT, b.add(variance, epsilon))
     factor = b.mul(gain, b.div(1.0, deviation)) if by_reciprocal else b.div(gain, deviation)
     shift = b.sub(shaped(offset, "offset") if offset else 0.0, b.mul(shaped(mean, "mean"), factor))
     result = scale_and_shift(b, x, factor, shift)
     if result is x or result.op is None or factor.data is None or shift.data is None:
         return result
-    before = b.known(b.unary(UnaryFn.SQRT, shaped(variance, "variance")), "variance")
+    before = b.known(b.unary(UnaryFn.SQRT, variance), "variance")
     return replace(result, statistics=Statistics(before, before * abs(factor.data)))
 
 

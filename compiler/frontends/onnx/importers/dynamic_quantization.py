@@ -26,7 +26,7 @@ from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.compiler.records import frozen
 
 
-def unscaled_sums() -> NodeError:
+def _unscaled_sums() -> NodeError:
     return NodeError(
         "it uses sums of 8-bit products before they are scaled, and they exceed fp16", fix="compile the float model"
     )
@@ -43,6 +43,9 @@ class IntegerProduct(Proxy):
     gain: Value | None = None
     bias: Value | None = None
 
+    def check_as_output(self) -> None:
+        raise _unscaled_sums()
+
     def as_value(self, b: Builder, shape: Shape, dtype: DType) -> Value:
         return Value(shape, dtype, self, (self.left, self.right), None, b.origins)
 
@@ -54,7 +57,7 @@ class IntegerProduct(Proxy):
         if op == ops.Binary(BinaryFn.ADD) and dtype is DType.INT and len(others) == 1 and not self.bias:
             return replace(self, bias=_real_bias(b, others[0])).as_value(b, shape, dtype)
         if op != ops.Binary(BinaryFn.MUL) or dtype is not DType.FLOAT or len(others) != 1:
-            raise unscaled_sums()
+            raise _unscaled_sums()
         scaled = self._times(b, others[0])
         return scaled.as_value(b, shape, dtype) if scaled.scales else scaled._result(b)
 
@@ -69,7 +72,7 @@ class IntegerProduct(Proxy):
             rest = replace(scaled, gain=self.gain)
             return rest._times(b, b.reshape(scaled.gain, factor.shape)) if scaled.gain else rest
         if factor.op != ops.Binary(BinaryFn.MUL):
-            raise unscaled_sums()
+            raise _unscaled_sums()
         return self._times(b, factor.inputs[0])._times(b, factor.inputs[1])
 
     def _result(self, b: Builder) -> Value:
@@ -88,7 +91,7 @@ def _real_bias(b: Builder, counted: Value) -> Value:
     while isinstance(x.op, ops.Reshape | ops.Cast) or x.op in (ops.Unary(UnaryFn.FLOOR), ops.Unary(UnaryFn.ROUND)):
         x = x.inputs[0]
     if x.op != ops.Binary(BinaryFn.DIV) or x.inputs[0].data is None:
-        raise unscaled_sums()
+        raise _unscaled_sums()
     return b.reshape(x.inputs[0], counted.shape)
 
 
