@@ -144,12 +144,14 @@ class Port:
     """A named input or output. Its bytes are `value` in row-major order.
 
     `channels_last` marks a rank 4 image as NHWC. `wire_type` overrides the usual type for the value's dtype.
+    `limit` is the largest magnitude that an input of a scaled graph may have.
     """
 
     name: str
     value: Value
     channels_last: bool = False
-    wire_type: PortType | None = field(default=None)
+    wire_type: PortType | None = None
+    limit: float | None = None
 
 
 @dataclass(frozen=True)

@@ -119,15 +119,15 @@ def unknown_inputs(graph: Graph) -> list[Value]:
     ]
 
 
-def estimated_peaks(graph: Graph, assumed: Bounds) -> Peaks:
-    """Estimate the layers and what leads to them, with float inputs of unknown range filling `assumed`."""
+def estimated_peaks(graph: Graph, assumed: Mapping[Value, Bounds]) -> Peaks:
+    """Estimate the layers and what leads to them, with each float input of unknown range filling its `assumed` one."""
     needed = set(ancestors(node for node in graph.nodes if isinstance(node.op, ops.Conv)))
     for node in graph.nodes if needed else ():
         follows = isinstance(node.op, ops.Activation | ops.Binary | ops.ScaleShift | ops.Pool)
         if follows and all(x in needed or x.data is not None for x in node.inputs):
             needed.add(node)
     inputs = {
-        x: x.bounds if math.isfinite(x.bounds.peak) else assumed if x.dtype is DType.FLOAT else _SIXTEEN_BITS
+        x: x.bounds if math.isfinite(x.bounds.peak) else assumed.get(x, _SIXTEEN_BITS)
         for port in graph.inputs
         if (x := port.value) in needed
     }
@@ -154,6 +154,25 @@ def measured_peaks(graph: Graph, samples: Iterable[Inputs]) -> Peaks:
             record(port.value, inputs[port.name].astype(np.float32))
         evaluate_unfused(graph, inputs, record)
     return peaks
+
+
+def sampled_ranges(graph: Graph, measured: Peaks) -> dict[Value, Bounds]:
+    return {x: Bounds(0, measured[x]) for x in unknown_inputs(graph)}
+
+
+def peaks_at_full_range(graph: Graph, measured: Peaks) -> Peaks:
+    """Estimate the peaks on inputs that fill their range, since the samples may be dark or flat.
+
+    No layer is taken to gain more than the first ones do: noise drives some deep networks far beyond any picture.
+    """
+    estimates, deep, gain = estimated_peaks(graph, sampled_ranges(graph, measured)), set(), 1.0
+    for node in graph.nodes:
+        if not deep.isdisjoint(node.inputs):
+            deep.add(node)
+        elif isinstance(node.op, ops.Conv):
+            deep.add(node)
+            gain = max(gain, estimates[node] / measured[node] if measured[node] else math.inf)
+    return {x: min(estimates.get(x, peak), peak * gain if peak else math.inf) for x, peak in measured.items()}
 
 
 def evaluate_unfused(graph: Graph, inputs: Inputs, observe: Callable[[Value, Array], Array]) -> dict[str, Array]:

@@ -110,6 +110,7 @@ def check_model(
 
 def _usable(samples: Iterable[Sample], blob: Blob) -> Iterator[Sample]:
     area = input_area(read_outline(bytes(blob)))
+    area.limits.clear()
     for sample in samples:
         try:
             area.pack(sample.inputs)
@@ -129,6 +130,7 @@ def _rounded_runs(graph: Graph, samples: Iterable[Sample]) -> Iterator[tuple[Out
 
 def _inferences(device: Device, blob: Blob, samples: Iterable[Sample]) -> Iterator[Outputs]:
     with device.load(blob) as network, shortfalls_unlogged():
+        network.input_limits.clear()  # what happens beyond them is for the report to say
         yield from network.stream(sample.inputs for sample in samples)
     del network
     gc.collect()  # a simulator's stages refer to each other, and would keep its copy of the weights

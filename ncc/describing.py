@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from ncc.backends.myriad.format import NHWC, order_name, plain_order
-from ncc.backends.myriad.format.description import ColourOrder, InputDescription
+from ncc.backends.myriad.format.description import ColourOrder, Description, InputDescription
 from ncc.compiler.errors import ModelError
 from ncc.compiler.frontends.model_file import MODEL_ORDER_KEY
 from ncc.compiler.graph import DType, Graph, PortType
@@ -59,6 +60,13 @@ def describe_inputs(model: Graph, metadata: Mapping[str, str], options: Options)
         for port, steps in assigned.items()
     }
     return {name: each for name, each in described.items() if each != InputDescription()}
+
+
+def with_input_limits(description: Description, lowered: Graph) -> Description:
+    limited = {
+        port.name: replace(description.input(port.name), limit=port.limit) for port in lowered.inputs if port.limit
+    }
+    return replace(description, inputs={**description.inputs, **limited})
 
 
 def host_port(port: GraphPort) -> Port:

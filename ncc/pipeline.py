@@ -34,7 +34,7 @@ from ncc.compiler.frontends.formats import load_model, open_model
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.graph import Graph, Port
 from ncc.compiler.ranges import Calibration, Evidence, first_norm
-from ncc.describing import describe_inputs, suited_to
+from ncc.describing import describe_inputs, suited_to, with_input_limits
 from ncc.keywords import Keywords
 from ncc.options import Options
 from ncc.passes import optimize
@@ -205,7 +205,8 @@ class Pipeline:
                 lowered = lower(optimized.graph, target, self._observe, self._evidence(optimized))
                 kept[on_engine] = lowered._replace(rounded={} if is_shared else None)
             planned = plan(kept[on_engine]._replace(target=target))
-        description = replace(optimized.facts.description, streams=self.options.given.get("streams"))
+        description = with_input_limits(optimized.facts.description, kept[on_engine].graph)
+        description = replace(description, streams=self.options.given.get("streams"))
         planned = replace(planned, executable=planned.executable._replace(description=description))
         ddr = Ddr.of(planned.executable, encoded_size(planned.executable), target)
         facts = replace(optimized.facts, shortcuts=shortcuts(optimized.graph, target.chip))

@@ -11,7 +11,7 @@ from ncc.compiler.errors import NodeError, UnsupportedError
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.graph import Array, Graph, Value
 from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
-from ncc.compiler.ranges import Calibration, Inputs, Peaks, evaluate_unfused, measured_peaks
+from ncc.compiler.ranges import Calibration, Inputs, Peaks, evaluate_unfused, measured_peaks, peaks_at_full_range
 from ncc.passes.driver import refusal
 from ncc.passes.rescaling import Rescaled, fitting_exponents, rescale
 
@@ -20,7 +20,7 @@ _MOST_ERROR = 0.03  # that the values left outside fp16's range may cause in an 
 
 def calibrated(graph: Graph, calibration: Calibration) -> Rescaled:
     peaks = measured_peaks(graph, calibration.samples())
-    result = rescale(graph, peaks, fitting_exponents(peaks))
+    result = rescale(graph, peaks, fitting_exponents(peaks, peaks_at_full_range(graph, peaks)))
     outside = _outside(result.peaks)
     for inputs in islice(calibration.samples(), None if outside else 1):
         _check(calibration.model, result.graph, outside, inputs)

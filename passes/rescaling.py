@@ -34,10 +34,15 @@ class Rescaled(NamedTuple):
     peaks: Peaks  # of the new graph's values, as they are held
 
 
-def fitting_exponents(peaks: Peaks) -> Exponents:
-    """Bring every value into fp16's range, with room to spare. The peaks must be true ones."""
+def fitting_exponents(peaks: Peaks, possible: Peaks) -> Exponents:
+    """Bring every value into fp16's range, with room to spare. `peaks` are true ones, and `possible` are estimates."""
     large = {value: _exponent(_LARGE_GOAL / peak) for value, peak in peaks.items() if _LARGE < peak < math.inf}
-    return large | {value: _exponent(_SMALL_GOAL / peak) for value, peak in peaks.items() if 0 < peak < _SMALL}
+    raised = {
+        value: min(_SMALL_GOAL / peak, _LARGE_GOAL / max(possible[value], peak))
+        for value, peak in peaks.items()
+        if 0 < peak < _SMALL
+    }
+    return large | {value: _exponent(factor) for value, factor in raised.items() if factor >= 2}
 
 
 def undone_gains(graph: Graph, peaks: Peaks) -> Exponents:

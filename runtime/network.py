@@ -65,7 +65,8 @@ class Network(Closing):
     """A blob on a device, as `Device.load` and `Pool.load` return it. Any thread may call it.
 
     `inputs` and `outputs` are its ports, `description` is what the blob says of itself, and `streams` is how many
-    inferences run side by side. A network that nothing refers to is unloaded.
+    inferences run side by side. An input is refused beyond its entry in `input_limits`, which may be changed.
+    A network that nothing refers to is unloaded.
     """
 
     def __init__(self, loaded: Loaded, outline: Outline, owner: Owner) -> None:
@@ -81,6 +82,7 @@ class Network(Closing):
         self.inputs = self._input_area.ports
         self.outputs = self._output_area.ports
         self.description = outline.description
+        self.input_limits = self._input_area.limits
         self.streams = loaded.streams
         weakref.finalize(self, loaded.discard).atexit = False
 

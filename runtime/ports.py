@@ -70,6 +70,7 @@ class PortArea:
     def __init__(self, stored: tuple[BlobPort, ...], batch: int, description: Description | None = None) -> None:
         said = (description or Description()).input
         self._booleans = {port.name for port in stored if said(port.name).boolean}
+        self.limits = {port.name: limit for port in stored if (limit := said(port.name).limit)}
         self.size_bytes = area_bytes(stored, batch)
         self.ports = tuple(as_described(_describe(port, batch), said(port.name)) for port in stored)
         self._places = [(port.offset, _strides(port, batch)) for port in stored]
@@ -80,6 +81,8 @@ class PortArea:
         area = zeros(self.size_bytes)
         for port, view in zip(self.ports, self._views(area)):
             _cast_into(view, arrays[port.name] != 0 if port.name in self._booleans else arrays[port.name], port)
+            if port.name in self.limits:
+                _check_limit(port, view, self.limits[port.name])
         return area
 
     def unpack(self, area: Bytes) -> Outputs:
@@ -227,6 +230,20 @@ def _cast_into(view: NDArray[Any], array: NDArray[Any], port: Port) -> None:
         finite = array[np.isfinite(array)].astype(np.float64)
         largest = float(np.finfo(port.dtype).max)
         raise _out_of_range(port, finite[np.abs(finite).argmax()], -largest, largest) from None
+
+
+def _check_limit(port: Port, view: NDArray[Any], limit: float) -> None:
+    """Floats of one sign are in the order of their bits, which NumPy searches far faster than it does float16."""
+    bits = view.view(f"<u{view.itemsize}")
+    magnitudes = bits & (np.iinfo(bits.dtype).max >> 1)
+    if not magnitudes.max().view(view.dtype) <= limit:
+        largest = float(np.abs(view).max(initial=0, where=np.isfinite(view)))
+        if largest > limit:
+            raise InputError(
+                f"input '{printable(port.name)}' reaches {largest:,.6g}, and the blob is scaled for values up to "
+                f"{limit:,.6g}: beyond that, its sums may overflow",
+                fix="compile it with --calibrate and an input like this one",
+            )
 
 
 def _out_of_range(port: Port, value: float, low: float, high: float) -> InputError:

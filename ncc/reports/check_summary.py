@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 from ncc.blob import Blob
 from ncc.compiler.errors import counted, quoted
 from ncc.reports.check import Check, OutputError
-from ncc.reports.feeding import byte_warnings, constant_warnings
+from ncc.reports.feeding import byte_warnings, constant_warnings, limit_warnings
 from ncc.reports.judging import Finding, Verdict
 from ncc.reports.precision import LayerTrouble, Trouble
 from ncc.reports.seeded_input import left_out_by_seeds
@@ -44,6 +44,7 @@ class Summary:
         self, sample: Sample, verdict: Verdict, troubles: Mapping[Trouble, LayerTrouble], shortfalls: Sequence[str]
     ) -> None:
         self._warnings |= dict.fromkeys(f"on {sample.name}, {shortfall}" for shortfall in shortfalls)
+        self._warnings |= dict.fromkeys(limit_warnings(self._description, sample.inputs))
         overflows = verdict.overflows and "overflow" in troubles
         self._judged.append(
             _Judged(sample.name, verdict.findings, overflows, troubles, bool(shortfalls), verdict.is_cut_short)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from ncc.backends.myriad.format.description import Description, InputDescription
 from ncc.blob import Blob
 from ncc.compiler.errors import quoted
+from ncc.compiler.graph import Array
 from ncc.runtime.pictures import RESIZED
 
 _WHITE = 255
@@ -35,9 +36,20 @@ def feeding_lines(description: Description) -> list[str]:
             lines.append(f"  {quoted(name)} takes integers, since {_WHY_INTEGERS[said.rounding]}")
         if said.signed_bytes:
             lines.append(f"  {quoted(name)} takes int8 codes, -128 to 127; with --input-type u8 it takes 0 to 255")
+        if said.limit:
+            lines.append(f"  {quoted(name)} takes values up to {said.limit:,g}; --calibrate makes room for more")
         if said.mean or said.scale or said.swap_rb:
             lines.append(f"  of {quoted(name)}, the model sees {_formula(said)}")
     return lines
+
+
+def limit_warnings(description: Description, inputs: Mapping[str, Array]) -> list[str]:
+    return [
+        f"{quoted(name)} passes {limit:,g}, beyond which the runtime refuses it\n"
+        "  fix: compile with --calibrate and such an input"
+        for name, x in inputs.items()
+        if (limit := description.input(name).limit) and np.abs(x, dtype=np.float32).max() > limit
+    ]
 
 
 def byte_warnings(blob: Blob) -> list[str]:

@@ -78,8 +78,11 @@ def simulate(blob, inputs):
 
 
 def simulate_on(engine, blob, inputs):
+    """The blob's own arithmetic, as on a host that knows nothing of its limits."""
     outline = read_outline(bytes(blob))
-    area = Simulator(bytes(blob), engine).run(bytes(input_area(outline).pack(inputs)))
+    ports = input_area(outline)
+    ports.limits.clear()
+    area = Simulator(bytes(blob), engine).run(bytes(ports.pack(inputs)))
     return output_area(outline).unpack(bytearray(area))
 
 

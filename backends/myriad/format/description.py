@@ -34,6 +34,7 @@ class InputDescription:
     whole_floats: bool = False  # the port holds integers, where the model takes floats and makes integers of them
     signed_bytes: bool = False  # the port takes a picture as numbers from -128 to 127
     rounding: Rounding | None = None  # what becomes of the fractions of `whole_floats`, unless they are cut off
+    limit: float | None = None  # the magnitude beyond which the blob's scaled sums would overflow
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,8 @@ def _input(fields: Mapping[str, Any]) -> InputDescription:
         raise ValueError(rounding)
     mean, scale = (tuple(map(float, _list_of(fields.get(key, []), int | float))) for key in ("mean", "scale"))
     flags = {key: bool(fields.get(key)) for key in ("swap_rb", "boolean", "byte_pairs", "whole_floats", "signed_bytes")}
-    return InputDescription(order, resize, mean=mean, scale=scale, rounding=rounding, **flags)
+    limit = float(_typed(fields.get("limit", 0), int | float)) or None
+    return InputDescription(order, resize, mean=mean, scale=scale, rounding=rounding, limit=limit, **flags)
 
 
 def _typed(value: Any, kind: Any) -> Any:

@@ -9,16 +9,27 @@ from functools import partial
 
 import numpy as np
 
+from ncc.backends.myriad.lowering.input_limits import input_limits, with_limits
 from ncc.compiler import ops
 from ncc.compiler.bounds import Bounds
 from ncc.compiler.builder import Builder
 from ncc.compiler.graph import Array, Graph, Value
 from ncc.compiler.numerics import FP16_MAX
-from ncc.compiler.ranges import Evidence, Peaks, estimated_peaks, training_of, unknown_inputs
+from ncc.compiler.ranges import (
+    Calibration,
+    Evidence,
+    Peaks,
+    estimated_peaks,
+    peaks_at_full_range,
+    sampled_ranges,
+    training_of,
+    unknown_inputs,
+)
+from ncc.compiler.records import NamedTuple
 from ncc.passes.calibration import calibrated
 from ncc.passes.kernels import parameters
 from ncc.passes.rebuilding import rebuild
-from ncc.passes.rescaling import Rescaled, rescale, undone_gains
+from ncc.passes.rescaling import rescale, undone_gains
 
 _RAW_PIXELS = Bounds(0, 255)
 _NORMALISED_PEAK = 4.0
@@ -39,34 +50,57 @@ _SPARE_ROUNDINGS = 32  # what a whole network may lose on the engine to make tha
 Room = Callable[[Value], int]  # the largest shift that a layer's range allows
 
 
+class _Ranged(NamedTuple):
+    """A graph whose values fit fp16, with their peaks on float inputs in their `usual` ranges."""
+
+    graph: Graph
+    peaks: Peaks
+    usual: Mapping[Value, Bounds]
+
+
 def scale(graph: Graph, evidence: Evidence, on_engine: bool) -> Graph:
-    if evidence.calibration:
-        graph, peaks = calibrated(graph, evidence.calibration)
-        room: Room = partial(_room_for_samples, peaks=peaks)
-    else:
-        graph, room = _guessed(graph, evidence)
-    return _with_shifts(graph, room) if on_engine else graph
+    ranged, room = _measured(graph, evidence.calibration) if evidence.calibration else _guessed(graph, evidence)
+    if not on_engine:
+        return ranged.graph
+    shifts = _shifts(ranged.graph, room)
+
+    def shifted(b: Builder, node: Value, new: Mapping[Value, Value]) -> Value | None:
+        if not isinstance(node.op, ops.Conv):
+            return None
+        return b.emit(replace(node.op, shift=shifts[node]), *(new[x] for x in node.inputs))
+
+    if not any(shifts.values()):
+        return ranged.graph
+    return with_limits(rebuild(ranged.graph, shifted), input_limits(ranged.graph, shifts, ranged.peaks, ranged.usual))
 
 
-def _guessed(graph: Graph, evidence: Evidence) -> tuple[Graph, Room]:
+def _measured(graph: Graph, calibration: Calibration) -> tuple[_Ranged, Room]:
+    graph, peaks = calibrated(graph, calibration)
+    room = partial(_room_for_samples, peaks=peaks, at_full_range=peaks_at_full_range(graph, peaks))
+    return _Ranged(graph, peaks, sampled_ranges(graph, peaks)), room
+
+
+def _guessed(graph: Graph, evidence: Evidence) -> tuple[_Ranged, Room]:
     """An input of unknown range may hold raw pixels, unless the model itself would overflow on them."""
-
-    def assuming(bounds: Bounds) -> Rescaled:
-        peaks = estimated_peaks(graph, bounds)
-        return rescale(graph, peaks, undone_gains(graph, peaks))
-
     unknown = unknown_inputs(graph)
-    rescaled, peaks = assuming(_RAW_PIXELS)
+
+    def assuming(bounds: Bounds) -> _Ranged:
+        usual = dict.fromkeys(unknown, bounds)
+        peaks = estimated_peaks(graph, usual)
+        return _Ranged(*rescale(graph, peaks, undone_gains(graph, peaks)), usual)
+
+    ranged = assuming(_RAW_PIXELS)
+    peaks = ranged.peaks
     if not unknown:
-        return rescaled, partial(_room, peaks=peaks)
+        return ranged, partial(_room, peaks=peaks)
     training = training_of(evidence.first_norm) if evidence.first_norm and len(graph.inputs) == 1 else None
     expects_less = training is not None and training.is_credible and training.peak < _RAW_PIXELS.high / _CLEARLY_SMALLER
     largest = max((peak for value, peak in peaks.items() if isinstance(value.op, ops.Conv)), default=0)
     if len(unknown) > 1 or largest < (FP16_MAX if expects_less else _IMPOSSIBLE_SUM):
-        return rescaled, partial(_room_for_pixels, peaks=peaks, expects_less=expects_less, slack=_slack(graph))
+        return ranged, partial(_room_for_pixels, peaks=peaks, expects_less=expects_less, slack=_slack(graph))
     peak = min(training.peak, _RAW_PIXELS.high) if training else _NORMALISED_PEAK
-    rescaled, peaks = assuming(Bounds(-peak, peak))
-    return rescaled, partial(_room, peaks=peaks)
+    ranged = assuming(Bounds(-peak, peak))
+    return ranged, partial(_room, peaks=ranged.peaks)
 
 
 def _slack(graph: Graph) -> int:
@@ -75,20 +109,14 @@ def _slack(graph: Graph) -> int:
     return _clipped(math.log2(_SPARE_ROUNDINGS / max(layers, 2)))
 
 
-def _with_shifts(graph: Graph, room: Room) -> Graph:
+def _shifts(graph: Graph, room: Room) -> dict[Value, int]:
     """Layers that share weights get one shift, so that they share them in the blob too."""
-    shifts: dict[Value, int] = {}
-    for node in graph.nodes:
-        if isinstance(node.op, ops.Conv):
-            shifts[node.inputs[1]] = min(shifts.get(node.inputs[1], _MOST_SHIFT), room(node))
-    shifts = {weights: most and min(most, _shift_for_weights(weights)) for weights, most in shifts.items()}
-
-    def build(b: Builder, node: Value, new: Mapping[Value, Value]) -> Value | None:
-        if not isinstance(node.op, ops.Conv):
-            return None
-        return b.emit(replace(node.op, shift=shifts[node.inputs[1]]), *(new[x] for x in node.inputs))
-
-    return rebuild(graph, build) if any(shifts.values()) else graph
+    layers = [node for node in graph.nodes if isinstance(node.op, ops.Conv)]
+    rooms: dict[Value, int] = {}
+    for layer in layers:
+        rooms[layer.inputs[1]] = min(rooms.get(layer.inputs[1], _MOST_SHIFT), room(layer))
+    shifts = {weights: most and min(most, _shift_for_weights(weights)) for weights, most in rooms.items()}
+    return {layer: shifts[layer.inputs[1]] for layer in layers}
 
 
 def _shift_for_weights(weights: Value) -> int:
@@ -124,9 +152,9 @@ def _length_bits(layer: Value) -> float:
     return math.log2(math.prod(layer.inputs[1].shape[1:]) / _FEW_PRODUCTS)
 
 
-def _room_for_samples(layer: Value, peaks: Peaks) -> int:
+def _room_for_samples(layer: Value, peaks: Peaks, at_full_range: Peaks) -> int:
     """Scale no further than the samples need, since they may be darker or quieter than what comes later."""
-    room, peak = _room(layer, peaks), peaks[layer]
+    room, peak = min(_room(layer, peaks), _room(layer, at_full_range, FP16_MAX)), peaks[layer]
     if not peak:
         return room
     return _sparing(layer, room, _clipped(_length_bits(layer) + math.log2(_PEAK_OVER_FAINT) - math.log2(peak)))

@@ -63,7 +63,8 @@ def test_a_sum_that_only_its_scaled_weights_overflow_is_named_and_calibration_me
     model = models.save(tmp_path / "m.onnx", [node("Conv", "y", "x", "w")], {"x": (1, 64, 16, 16)}, weights)
     bright = np.full((1, 64, 16, 16), 60_000, np.float32)
 
-    report = ncc.check(model, input=bright)
+    with pytest.warns(UserWarning, match="beyond which the runtime refuses it"):
+        report = ncc.check(model, input=bright)
 
     assert not report.passed
     assert [(trouble.kind, trouble.layer) for trouble in report.layers] == [("scaling", "y")]

@@ -108,6 +108,22 @@ def test_a_dark_sample_leaves_room_for_a_bright_input():
     assert error(net.graph(chain(net, net.feed(*SHAPE), 2)), bright, calibrate=bright / 32) < 0.002
 
 
+@pytest.mark.parametrize(
+    ("sample", "input_type"),
+    [(PIXELS["noise"] // 200, "u8"), (PIXELS["white"] // 2, "u8"), (PIXELS["white"], "fp16")],
+    ids=["dark", "flat", "flat floats"],
+)
+def test_a_poor_sample_leaves_room_for_any_bytes(sample, input_type):
+    net = Net()
+    edges = net.numbers((48, 3, 3, 3))
+    edges -= edges.mean((2, 3), keepdims=True)
+    x = net.emit(ops.Conv(activation=ops.RELU), net.feed(*SHAPE), net.constant(edges), net.zeros((48,)))
+    graph = net.graph(chain(net, x, 3))
+    blob = compile_graph(graph, input_type=input_type, calibrate=np.uint8(sample))
+    found = simulate_on(EXACT_ENGINE, blob, {"in0": np.uint8(PIXELS["noise"])})
+    assert distance(found["out0"], evaluate(graph, {"in0": np.float32(PIXELS["noise"])})["out0"]) < 0.002
+
+
 def test_tiny_weights_are_raised_though_a_sample_makes_their_sums_large():
     net, depth = Net(), np.float32(np.float16(RNG.uniform(30_000, 60_000, (1, 1, 24, 24))))
     weights = net.constant(RNG.uniform(1e-5, 2e-4, (8, 1, 3, 3)))
