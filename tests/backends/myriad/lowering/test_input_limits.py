@@ -38,7 +38,7 @@ def test_an_input_at_its_limit_is_right(seed):
         x = net.conv(net.mul(net.mul(x, 2.0**-10), x), 8)
     graph = net.graph(x)
     blob = compile_graph(graph)
-    limit = blob.description.input("in0").limit or 4095  # with no scaled layer, only fp16 itself sets one
+    limit = blob.description.input("in0").limit or 1023  # with no scaled layer, the model's own values set one
     assert limit > 500
     for x in (NOISE, 2 * NOISE - 1, np.ones(SHAPE), np.indices(SHAPE)[2] / 15):
         assert error(graph, blob, in0=np.float32(x * np.floor(limit * 0.999))) < 0.01
