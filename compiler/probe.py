@@ -203,9 +203,15 @@ def _reshaped(x: Array, old: Shape, new: Shape) -> Array:
     if [dim for dim in old if dim > 1] == [dim for dim in new if dim > 1]:
         lengths = iter([have for have, dim in zip(x.shape, old) if dim > 1])
         return x.reshape([next(lengths) if dim > 1 else 1 for dim in new])
+    return x.take(_reshape_indices(x.shape, old, new))
+
+
+@lru_cache(maxsize=64)
+def _reshape_indices(small: Shape, old: Shape, new: Shape) -> Array:
     places = np.ravel_multi_index(np.ix_(*map(_spread, new, _small(new))), new)
     indices = np.unravel_index(places.ravel(), old)
-    return x[tuple(index * have // dim for index, have, dim in zip(indices, x.shape, old))].reshape(places.shape)
+    sources = np.ravel_multi_index([index * have // dim for index, have, dim in zip(indices, small, old)], small)
+    return sources.reshape(places.shape)
 
 
 def _at_full_size(node: Value, operands: list[Array]) -> Array:
