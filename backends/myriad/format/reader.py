@@ -30,9 +30,11 @@ from ncc.compiler.errors import BlobError, printable
 from ncc.compiler.records import NamedTuple
 
 Bytes = bytes | bytearray | memoryview
+_Tensor = tuple[DataType, int, tuple[int, ...], tuple[int, ...], tuple[Area, int] | None]
 
 _TYPES = tuple(DataType)
 _AREAS = tuple(Area)
+_CONSTANT, _PORT_AREAS = Area.CONSTANT, (Area.INPUT, Area.OUTPUT)
 _NCSDK2_MAGIC = 8708  # it follows a preamble of 34 or 52 bytes
 _RECOMPILE = "recompile the original model with `ncc compile MODEL`"
 
@@ -121,10 +123,11 @@ class _Cursor:
         return len(self.data) - self.position
 
     def take(self, size: int) -> memoryview:
-        if not 0 <= size <= self.left or size % 4:
+        taken = self.data[self.position : self.position + size]
+        if len(taken) != size or size % 4:
             raise BlobError(f"a length of {size:,} bytes does not fit its record")
         self.position += size
-        return self.data[self.position - size : self.position]
+        return taken
 
     def words(self, count: int) -> tuple[int, ...]:
         try:
@@ -176,23 +179,24 @@ class Reader:
             table = self._tables[offset, rank] = _layout(rank).unpack_from(self.constants, offset)
         return table
 
-    def _tensor(self, cursor: _Cursor, may_vary: bool = False) -> Buffer:
-        """Read a descriptor, as a buffer that has no place yet."""
-        dtype, order, rank = cursor.words(3)
+    def _tensor(self, cursor: _Cursor, may_vary: bool = False) -> _Tensor:
+        """Read a descriptor: the fields of a buffer that has no place yet."""
+        is_inline = self._format.has_inline_shapes
+        dtype, order, rank, *tables = cursor.words(3 if is_inline else 7)
         if dtype >= len(_TYPES) or not 1 <= rank <= MAX_RANK:
             raise BlobError("a tensor has an unknown type or rank")
-        if self._format.has_inline_shapes:
-            return Buffer(_TYPES[dtype], order, cursor.words(rank), cursor.words(rank), Area.NONE, 0)
-        dims_area, dims, strides_area, strides = cursor.words(4)
+        if is_inline:
+            return _TYPES[dtype], order, cursor.words(rank), cursor.words(rank), None
+        dims_area, dims, strides_area, strides = tables
+        if dims_area == strides_area == _CONSTANT:
+            return _TYPES[dtype], order, self.table(dims, rank), self.table(strides, rank), None
         if max(dims_area, strides_area) >= len(_AREAS):
             raise BlobError("a tensor's shape lies in an unknown area")
-        if dims_area == strides_area == Area.CONSTANT:
-            return Buffer(_TYPES[dtype], order, self.table(dims, rank), self.table(strides, rank), Area.NONE, 0)
-        if not may_vary or dims_area not in (Area.BSS, Area.CMX) or strides_area != Area.CONSTANT:
+        if not may_vary or dims_area not in (Area.BSS, Area.CMX) or strides_area != _CONSTANT:
             raise _DynamicShapeError("a tensor has no fixed shape")
         steps = self.table(strides, rank)
         bound = (*(outer // max(inner, 1) for inner, outer in pairwise(steps)), 1)
-        return Buffer(_TYPES[dtype], order, bound, steps, Area.NONE, 0, dims_at=(_AREAS[dims_area], dims))
+        return _TYPES[dtype], order, bound, steps, (_AREAS[dims_area], dims)
 
     def _port_list(self, kind: str, start: int, end: int, count: int) -> tuple[BlobPort, ...]:
         cursor = _Cursor(self._data[start:end])
@@ -258,17 +262,17 @@ class Reader:
     def _buffers(self, record: _Cursor, may_vary: bool = False) -> tuple[Buffer, ...]:
         buffers = []
         while record.left:
-            tensor = self._tensor(record, may_vary)
+            dtype, order, dims, strides, dims_at = self._tensor(record, may_vary)
             area, offset = record.words(2)
             index = 0
-            if area in (Area.INPUT, Area.OUTPUT):
+            if area in _PORT_AREAS:
                 index, (item_bytes, offset) = offset, record.words(2)
                 ports = self.outline.inputs if area == Area.INPUT else self.outline.outputs
                 if index >= len(ports) or ports[index].size_bytes != item_bytes:
                     raise BlobError("a buffer does not match the port that it lies in")
             elif area >= len(_AREAS):
                 raise BlobError(f"a buffer lies in the unknown area {area}")
-            buffers.append(Buffer(*tensor[:4], _AREAS[area], offset, index, tensor.dims_at))
+            buffers.append(Buffer(dtype, order, dims, strides, _AREAS[area], offset, index, dims_at))
         return tuple(buffers)
 
 

@@ -1,6 +1,9 @@
 """Stage codes, and the table that gives each described stage its parameters, buffers and SHAVE class."""
 
+from collections.abc import Callable
 from enum import Enum, IntEnum
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from ncc.backends.myriad.format import detection_params as d
@@ -243,7 +246,28 @@ SPECS: dict[int, StageSpec] = {
     Code.LSTM_CELL: StageSpec(d.LstmParams, _LSTM, _ALL),
 }
 
+# Whether a stage with these parameters has each buffer that it can leave out.
+_OPTIONAL_ROLES: dict[int, Callable[[Any], dict[str, Any]]] = {
+    Code.GEMM: lambda params: {"c": params.has_c},
+    Code.BROADCAST: lambda params: {"axes": params.mode == 1},
+    **dict.fromkeys(
+        (Code.TOP_K, Code.ARG_MAX), lambda params: {"output": params.has_values, "output_indices": params.has_indices}
+    ),
+    Code.DETECTION_OUTPUT: lambda params: {"objectness": params.refined, "prior_offsets": params.refined},
+    Code.STATIC_SHAPE_NMS: lambda params: {"temporary": params.has_temporary},
+    Code.ROI_ALIGN: lambda params: dict.fromkeys(("boxes", "pictures"), params.step != d.REPACKING_STEP),
+    Code.GATHER_ELEMENTS: lambda params: {"row_indices": params.has_row_indices},
+    Code.LSTM_CELL: lambda params: {
+        "output_hidden": params.outputs == 3,
+        "output_cell": params.outputs > 1,
+        "temporary": params.steps > 1,
+    },
+}
+
 _CODES = {code.value: code for code in Code}
+_NOWHERE = Area.NONE  # Python 3.11 is slow to look a member up
+_DIMS_AT = attrgetter("dims_at")
+_ENGINE_INDICES = attrgetter(*SPECS[Code.ENGINE].roles)
 
 
 def known_code(number: int) -> int:
@@ -257,6 +281,11 @@ def stage_name(code: int) -> str:
 
 def has_integer_params(code: int, buffers: tuple[Buffer, ...]) -> bool:
     return code in ELTWISE_CODES and bool(buffers) and buffers[0].dtype == DataType.S32
+
+
+@lru_cache(maxsize=64)
+def _engine_roles(indices: tuple[int, ...]) -> tuple[str, ...]:
+    return tuple(role for role, index in zip(SPECS[Code.ENGINE].roles, indices) if index >= 0)
 
 
 class Stage(NamedTuple):
@@ -278,54 +307,37 @@ class Stage(NamedTuple):
 
     @property
     def has_run_time_dims(self) -> bool:
-        return any(buffer.dims_at for buffer in self.buffers)
+        return any(map(_DIMS_AT, self.buffers))
 
     @property
     def roles(self) -> tuple[str, ...]:
         """What each buffer is for. Some stages leave buffers out, as their parameters say."""
-        if not self.is_described:
+        code, params = self.code, self.params
+        if isinstance(params, EngineParams):
+            return _engine_roles(_ENGINE_INDICES(params.descriptors[0]))
+        if isinstance(params, p.Opaque):
             return ("unknown",) * len(self.buffers)
-        roles, params = SPECS[self.code].roles, self.params
-        match self.code:
-            case Code.ENGINE:
-                return tuple([role for role in roles if getattr(params.descriptors[0], role) >= 0])
-            case Code.CONCAT:
-                return ("input",) * min(params.input_count, len(self.buffers)) + ("output",)
-            case Code.GEMM:
-                wanted = {"c": params.has_c}
-            case Code.BROADCAST:
-                wanted = {"axes": params.mode == 1}
-            case Code.TOP_K | Code.ARG_MAX:
-                wanted = {"output": params.has_values, "output_indices": params.has_indices}
-            case Code.DETECTION_OUTPUT:
-                wanted = {"objectness": params.refined, "prior_offsets": params.refined}
-            case Code.STATIC_SHAPE_NMS:
-                wanted = {"temporary": params.has_temporary}
-            case Code.ROI_ALIGN:
-                wanted = dict.fromkeys(("boxes", "pictures"), params.step != d.REPACKING_STEP)
-            case Code.GATHER_ELEMENTS:
-                wanted = {"row_indices": params.has_row_indices}
-            case Code.LSTM_CELL:
-                outputs = params.outputs
-                wanted = {"output_hidden": outputs == 3, "output_cell": outputs > 1, "temporary": params.steps > 1}
-            case _:
-                return roles
-        return tuple(role for role in roles if wanted.get(role, True))
+        if isinstance(params, p.ConcatParams):
+            return ("input",) * min(params.input_count, len(self.buffers)) + ("output",)
+        if code not in _OPTIONAL_ROLES:
+            return SPECS[code].roles
+        wanted = _OPTIONAL_ROLES[code](params)
+        return tuple(role for role in SPECS[code].roles if wanted.get(role, True))
 
     def operand(self, role: str) -> Buffer | None:
         """Return the first buffer with this role, or None if it is left out or absent."""
         for name, buffer in zip(self.roles, self.buffers):
             if name == role:
-                return None if buffer.area == Area.NONE else buffer
+                return None if buffer.area == _NOWHERE else buffer
         return None
 
     @property
     def reads(self) -> list[Buffer]:
-        return [b for role, b in zip(self.roles, self.buffers) if role not in WRITTEN_ROLES and b.area != Area.NONE]
+        return [b for role, b in zip(self.roles, self.buffers) if role not in WRITTEN_ROLES and b.area != _NOWHERE]
 
     @property
     def writes(self) -> list[Buffer]:
-        return [b for role, b in zip(self.roles, self.buffers) if role in WRITTEN_ROLES and b.area != Area.NONE]
+        return [b for role, b in zip(self.roles, self.buffers) if role in WRITTEN_ROLES and b.area != _NOWHERE]
 
     @property
     def parts(self) -> "tuple[Stage, ...]":

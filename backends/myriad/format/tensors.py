@@ -6,6 +6,7 @@ Dims and strides are innermost first, as on the wire, and strides are in bytes.
 from collections.abc import Sequence
 from enum import IntEnum
 from math import prod
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -111,8 +112,8 @@ class Buffer(NamedTuple):
     @property
     def end(self) -> int:
         """The offset just past the last element."""
-        last = sum((dim - 1) * stride for dim, stride in zip(self.dims, self.strides))
-        return self.offset + last + self.dtype.itemsize
+        last = sum(map(mul, self.dims, self.strides)) - sum(self.strides)
+        return self.offset + last + _NUMPY_TYPES[self.dtype].itemsize
 
     @property
     def is_compact(self) -> bool:

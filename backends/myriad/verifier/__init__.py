@@ -55,15 +55,15 @@ def verify(blob: bytes, chip: Chip, *, strict: bool = True) -> list[Finding]:
     for audit.index, stage in enumerate(executable.stages):
         try:
             audit.stage = stage
-            operands.check_dims_tables(audit, stage)
-            bounded = detection.with_bounded_result(audit, stage)
-            if dataflow:
-                dataflow.read_dims(bounded)
-            _check_stage(audit, bounded)
-            if any(part.has_run_time_dims or not part.is_described for part in bounded.parts):
+            if stage.has_run_time_dims:
+                operands.check_dims_tables(audit, stage)
+                stage = detection.with_bounded_result(audit, stage)
+                if dataflow:
+                    dataflow.read_dims(stage)
+            if not _check_stage(audit, stage):
                 dataflow = None
             if dataflow:
-                dataflow.run(bounded)
+                dataflow.run(stage)
         except BreachError:
             dataflow = None  # what the stage wrote is unknown, and every later read would be blamed for it
     if dataflow:
@@ -72,14 +72,18 @@ def verify(blob: bytes, chip: Chip, *, strict: bool = True) -> list[Finding]:
     return audit.findings
 
 
-def _check_stage(audit: Audit, stage: Stage) -> None:
+def _check_stage(audit: Audit, stage: Stage) -> bool:
+    """Return whether the blob shows which bytes the stage reads and writes."""
+    is_plain = True
     for part in stage.parts:
         audit.stage = part
-        is_known = part.code not in SPECS or audit.executable.format.has(part.code)
-        audit.require(is_known, "format", f"format {audit.executable.format} has no such stage")
-        audit.avoid(not part.is_described, "undescribed", "ncc knows no envelope for this stage")
-        audit.avoid(part.has_run_time_dims, "run-time-dims", "its shapes are not known, and so not checked")
-        if part.is_described:
+        if part.code in SPECS and not audit.executable.format.has(part.code):
+            audit.require(False, "format", f"format {audit.executable.format} has no such stage")
+        is_described, varies = part.is_described, part.has_run_time_dims
+        audit.avoid(not is_described, "undescribed", "ncc knows no envelope for this stage")
+        audit.avoid(varies, "run-time-dims", "its shapes are not known, and so not checked")
+        is_plain &= is_described and not varies
+        if is_described:
             operands.check(audit, part)
             _RULES[part.code](audit, part)
             resources.check_aliasing(audit, part)
@@ -88,3 +92,4 @@ def _check_stage(audit: Audit, stage: Stage) -> None:
     audit.stage = stage
     resources.check_shaves(audit, stage)
     resources.check_guest(audit, stage)
+    return is_plain

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ncc.backends.myriad.format import Area, Buffer, Chip, Executable, Stage
+from ncc.backends.myriad.format import SLICE_BYTES, Area, Buffer, Chip, Executable, Stage
 from ncc.backends.myriad.format.listing import operands_text
 from ncc.compiler.records import NamedTuple
 
@@ -37,7 +37,13 @@ class Audit:
         self.constants = constants
         self.chip = chip
         self.has_engine_stage = executable.stage_kinds[0]
+        self.area_bytes = {
+            Area.CMX: executable.slices * SLICE_BYTES,
+            Area.BSS: executable.bss_bytes,
+            Area.CONSTANT: executable.constants_bytes,
+        }
         self.findings: list[Finding] = []
+        self.sound: set[Buffer] = set()  # those whose strides and bounds have passed
         self.scanned: set[tuple[Buffer, bool]] = set()  # the arguments of each `require_finite` so far
         self.index: int | None = None
         self.stage: Stage | None = None  # the listed stage at `index`, or its guest

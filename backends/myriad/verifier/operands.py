@@ -13,7 +13,6 @@ from ncc.backends.myriad.format import (
     HWC,
     NCHW,
     NHWC,
-    SLICE_BYTES,
     TENSOR_ALIGNMENT,
     WRITTEN_ROLES,
     Area,
@@ -36,6 +35,7 @@ _MAY_BE_ABSENT: dict[int, tuple[str, ...]] = {
     Code.CTC_GREEDY_DECODER: ("output_counts",),
 }
 _READ_ONLY = (Area.INPUT, Area.CONSTANT)
+_CONSTANT_TYPES = (DataType.FP16, DataType.S32)
 _SCAN_ELEMENTS = 1 << 16  # small enough to stay in the processor's cache between passes
 _HALF_INFINITY = 0x7C00
 _HALF_LEAST_NORMAL = 0x0400
@@ -45,20 +45,29 @@ def check(audit: Audit, stage: Stage) -> None:
     roles = stage.roles
     audit.require(len(roles) == len(stage.buffers), "operands", "it has the wrong number of buffers")
     for role, buffer in zip(roles, stage.buffers):
-        dtype, order, dims, strides, area, offset = buffer[:6]
-        if area == Area.NONE:
-            audit.require(role in _MAY_BE_ABSENT.get(stage.code, ()), "operands", f"its {role} cannot be absent")
-            is_usual = buffer == audit.executable.format.absent(stage)
-            audit.require(is_usual, "operands", "an absent buffer must be one FP16 at offset 0, of its format's rank")
-            continue
-        span = _span(dtype, order, dims, strides)
-        audit.require(span, "strides", "a buffer's order code, dims and strides must describe nested, dense rows")
-        audit.require(offset % strides[0] == 0, "strides", "an offset must be a multiple of the element size")
-        audit.require(offset + span <= _room(audit, buffer), "bounds", "a buffer runs past the end of its area or port")
-        if area in _READ_ONLY:
-            audit.require(role not in WRITTEN_ROLES, "read-only", "it writes to an input or a constant")
-        if area == Area.CONSTANT:
-            audit.require(dtype in (DataType.FP16, DataType.S32), "types", "constants must be FP16 or S32")
+        if buffer not in audit.sound:
+            if buffer.area == Area.NONE:
+                _check_absence(audit, stage, role, buffer)
+                continue
+            _check_place(audit, buffer)
+            audit.sound.add(buffer)
+        if role in WRITTEN_ROLES:
+            audit.require(buffer.area not in _READ_ONLY, "read-only", "it writes to an input or a constant")
+
+
+def _check_absence(audit: Audit, stage: Stage, role: str, buffer: Buffer) -> None:
+    audit.require(role in _MAY_BE_ABSENT.get(stage.code, ()), "operands", f"its {role} cannot be absent")
+    is_usual = buffer == audit.executable.format.absent(stage)
+    audit.require(is_usual, "operands", "an absent buffer must be one FP16 at offset 0, of its format's rank")
+
+
+def _check_place(audit: Audit, buffer: Buffer) -> None:
+    dtype, order, dims, strides, area, offset, _, _ = buffer
+    span = _span(dtype, order, dims, strides)
+    audit.require(span, "strides", "a buffer's order code, dims and strides must describe nested, dense rows")
+    audit.require(offset % strides[0] == 0, "strides", "an offset must be a multiple of the element size")
+    audit.require(offset + span <= _room(audit, buffer), "bounds", "a buffer runs past the end of its area or port")
+    audit.require(dtype in _CONSTANT_TYPES or area != Area.CONSTANT, "types", "constants must be FP16 or S32")
 
 
 def check_dims_tables(audit: Audit, stage: Stage) -> None:
@@ -84,13 +93,8 @@ def _span(dtype: DataType, order: int, dims: tuple[int, ...], strides: tuple[int
 
 def _room(audit: Audit, buffer: Buffer) -> int:
     executable = audit.executable
-    match buffer.area:
-        case Area.CMX:
-            return executable.slices * SLICE_BYTES
-        case Area.BSS:
-            return executable.bss_bytes
-        case Area.CONSTANT:
-            return executable.constants_bytes
+    if buffer.area in audit.area_bytes:
+        return audit.area_bytes[buffer.area]
     return (executable.inputs if buffer.area == Area.INPUT else executable.outputs)[buffer.port].size_bytes
 
 
@@ -114,7 +118,8 @@ def broadcasts(result: Sequence[int], *inputs: Sequence[int]) -> bool:
 
 
 def require_fp16(audit: Audit, *buffers: Buffer) -> None:
-    audit.require(all(buffer.dtype == DataType.FP16 for buffer in buffers), "types", "its data must be FP16")
+    for buffer in buffers:
+        audit.require(buffer.dtype == DataType.FP16, "types", "its data must be FP16")
 
 
 def require_s32(audit: Audit, *buffers: Buffer) -> None:

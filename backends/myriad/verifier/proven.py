@@ -26,6 +26,7 @@ _MOST_AVERAGE_STRIDE = 2
 def check(audit: Audit, stage: Stage) -> None:
     if stage.code == Code.ENGINE:
         _check_engine(audit, stage)
+        return
     if SPECS[stage.code].shaves is ShaveClass.ALL:
         in_cmx = any(buffer.area == Area.CMX for buffer in stage.writes)
         audit.avoid(in_cmx, "unproven-cmx", "it takes all SHAVEs and writes CMX")
@@ -42,12 +43,13 @@ def _check_engine(audit: Audit, stage: Stage) -> None:
     width, height, channels, items = result.dims
     most_bytes = audit.executable.slices // 2 * SLICE_BYTES + SLICE_BYTES // 2
     too_large = items * channels * result.strides[2] > most_bytes
-    audit.avoid(too_large, "unproven-tile", f"its output spans more than {most_bytes:,} bytes, about half of CMX")
+    if too_large:
+        audit.avoid(True, "unproven-tile", f"its output spans more than {most_bytes:,} bytes, about half of CMX")
     if d.op == EngineOp.POOL:
         is_strided = d.pool_type == PoolType.AVERAGE and d.stride > _MOST_AVERAGE_STRIDE and width * height > 1
         audit.avoid(is_strided, "unproven-average", "it averages at a stride above 2, into more than one output")
     elif d.scales >= 0 and (scales := audit.values(stage.buffers[d.scales])) is not None:
-        audit.avoid((scales[:channels] != scales[0]).any(), "unproven-scales", "its scales differ by channel")
+        audit.avoid(len(set(scales[:channels].tolist())) > 1, "unproven-scales", "its scales differ by channel")
 
 
 def _has_gaps(buffer: Buffer) -> bool:

@@ -12,10 +12,10 @@ ENGINE_ALIGNMENT = 16
 
 
 def check_aliasing(audit: Audit, stage: Stage) -> None:
-    written = _clobbered(stage)
-    for index, result in enumerate(written):
-        others = [*stage.reads, *written[:index]]
+    others = stage.reads
+    for result in _clobbered(stage):
         audit.require(not _any_overlap([result], others), "in-place", "it writes over another of its buffers")
+        others.append(result)
 
 
 def check_shaves(audit: Audit, stage: Stage) -> None:
@@ -41,7 +41,8 @@ def check_shaves(audit: Audit, stage: Stage) -> None:
     if not least <= stage.shaves <= most:
         audit.require(False, "shaves", f"it has {stage.shaves} SHAVEs, and must have from {least} to {most}")
 
-    offsets = [buffer.offset for part in stage.parts for buffer in part.buffers if buffer.area == Area.CMX]
+    cmx = Area.CMX
+    offsets = [buffer.offset for part in stage.parts for buffer in part.buffers if buffer.area == cmx]
     if offsets:
         audit.require(audit.has_engine_stage, "cmx", "a blob without hardware stages keeps no data in CMX")
         audit.require(min(offsets) >= stage.shaves * SLICE_BYTES, "cmx", "a buffer lies in the slices of its SHAVEs")
@@ -61,9 +62,8 @@ def _shave_class(stage: Stage) -> ShaveClass:
 def check_guest(audit: Audit, stage: Stage) -> None:
     guest = stage.guest
     if guest is not None:
-        clash = _any_overlap(_clobbered(stage), [*guest.reads, *guest.writes]) or _any_overlap(
-            guest.writes, stage.reads
-        )
+        written = guest.writes
+        clash = _any_overlap(_clobbered(stage), guest.reads + written) or _any_overlap(written, stage.reads)
         audit.require(not clash, "guest", "it and its guest run at once, and one writes bytes that the other uses")
 
 
@@ -72,7 +72,8 @@ def _clobbered(stage: Stage) -> list[Buffer]:
     if stage.code != Code.ENGINE:
         return stage.writes
     result = stage.buffers[-1]
-    return [result._replace(dims=(align(result.dims[0], ENGINE_ALIGNMENT // 2), *result.dims[1:]))]
+    width = align(result.dims[0], ENGINE_ALIGNMENT // 2)
+    return [result if width == result.dims[0] else result._replace(dims=(width, *result.dims[1:]))]
 
 
 def _any_overlap(these: list[Buffer], those: list[Buffer]) -> bool:
@@ -81,7 +82,7 @@ def _any_overlap(these: list[Buffer], those: list[Buffer]) -> bool:
 
 def _overlap(a: Buffer, b: Buffer) -> bool:
     """Whether two buffers of one area share a byte. It is exact: interleaved windows of one tensor do not."""
-    if a.offset >= b.end or b.offset >= a.end:
+    if (b.offset >= a.end) if a.offset < b.offset else (a.offset >= b.end):
         return False
     (a_starts, a_bytes), (b_starts, b_bytes) = _runs(a), _runs(b)
     following = np.searchsorted(b_starts, a_starts - b_bytes, side="right")  # b's first run to end after a's starts

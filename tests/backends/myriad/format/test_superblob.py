@@ -37,6 +37,17 @@ def test_tensors_that_only_move_cost_almost_nothing():
     assert len(Differ(b"".join(tensors)).patch(b"".join(tensors[::-1]))) < 0.02 * len(b"".join(tensors))
 
 
+@pytest.mark.parametrize("size", [0, 64, 2**18 - 64, 2**18, 2**18 + 64, 40 * 2**18 + 4096])
+def test_the_differences_are_one_bzip2_stream_of_a_zero_for_each_copied_byte(size):
+    base = np.random.default_rng(0).bytes(4096) * (size // 4096 + 1)
+    patch = Differ(base).patch(base[:size])
+    control_bytes, difference_bytes = struct.unpack_from("<2Q", patch, 8)
+    unpacker = bz2.BZ2Decompressor()
+
+    assert unpacker.decompress(patch[32 + control_bytes :][:difference_bytes]) == bytes(size)
+    assert unpacker.eof and not unpacker.unused_data
+
+
 def test_a_patch_adds_differences_modulo_256_and_seeks_both_ways():
     patch = patch_of([(2, 1, 2), (1, 0, -6), (3, 0, 0)], bytes([1, 250, 0, 7, 0, 0]), b"\x63", 7)
 
