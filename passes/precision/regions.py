@@ -6,6 +6,7 @@ A value that a layer reads, or that is an output, has to fit anyway. So a region
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from enum import Flag, auto
 from functools import reduce
 from operator import or_
@@ -13,7 +14,7 @@ from operator import or_
 import numpy as np
 
 from ncc.compiler import ops
-from ncc.compiler.graph import DType, Graph, Value, ancestors
+from ncc.compiler.graph import DType, Graph, Op, Value, ancestors
 from ncc.compiler.numerics import FP16_MAX, FP16_MIN_NORMAL
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.passes import views
@@ -26,7 +27,10 @@ _FILTER_BANK_GAIN = 16.0  # more than an edge filter has
 _SAFE_FLOOR = 2.0**-10  # beside which an underflow is lost in the rounding
 _SAFE_PEAK = 65_200  # leaves room for rounding
 _LONGEST_SUM = 2**15  # of numbers up to 1
+_BYTE_PLACES = (2**8, 2**16, 2**24)
 _EXP = ops.Unary(UnaryFn.EXP)
+_SIGN = ops.Unary(UnaryFn.SIGN)
+_SUMS = (ops.Binary(BinaryFn.ADD), ops.Binary(BinaryFn.SUB))
 _ARITHMETIC = {BinaryFn[name] for name in ("ADD", "SUB", "MUL", "DIV", "MAX", "MIN", "SQUARED_DIFF")}
 
 
@@ -71,10 +75,27 @@ def is_logarithm(node: Value) -> bool:
     return node.op in (ops.Unary(UnaryFn.LOG), ops.Unary(UnaryFn.LOG1P))
 
 
+def degree(node: Value, region: set[Value]) -> float:
+    """Return the power to which the node raises the values that enter its region, where they are large."""
+    degrees: dict[Value, float] = {}
+    for x in ancestors([node], lambda y: y.inputs if y in region else ()):
+        own = [degrees[y] for y in x.inputs] if x in region else [float(x.data is None)]
+        if x in region and isinstance(x.op, ops.Power):
+            own = [own[0] * x.op.exponent]
+        elif x in region and (x.op == ops.Binary(BinaryFn.MUL) or isinstance(x.op, ops.MatMul | ops.Conv)):
+            own = [sum(own)]
+        elif x in region and x.op == ops.Binary(BinaryFn.DIV):
+            own = [own[0] - own[1]]
+        degrees[x] = max(own) * (2 if x in region and x.op == ops.Binary(BinaryFn.SQUARED_DIFF) else 1)
+    return degrees[node]
+
+
 def _brings_back(node: Value) -> bool:
     if node.dtype is not DType.FLOAT:
-        return False
+        return _ranks_wide_numbers(node)
     match node.op:
+        case ops.Standardize(center=False):
+            return _is_sum_of_products(node.inputs[0], ops.MatMul())
         case ops.Power(exponent=exponent):
             found = exponent < 1
         case ops.Binary(BinaryFn.DIV):
@@ -94,6 +115,35 @@ def _brings_back(node: Value) -> bool:
     return found and _can_follow(node)
 
 
+def _ranks_wide_numbers(node: Value) -> bool:
+    """An order among areas or squared distances fits any type, and so does their comparison with a large bound."""
+    match node.op:
+        case ops.TopK():
+            return _is_sum_of_products(node.inputs[0])
+        case ops.Binary(fn) if fn in ops.COMPARISONS and node.inputs[0].dtype is DType.FLOAT:
+            bounds = [x.bounds.peak for x in node.inputs if x.data is not None]
+            return FP16_MAX < bounds[0] < math.inf if bounds else all(map(_is_sum_of_products, node.inputs))
+    return False
+
+
+def _is_sum_of_products(x: Value, *other_products: Op) -> bool:
+    """Tell an area, a squared distance or a cross product from a layer's result, or one that is masked or gated."""
+
+    def summands(node: Value) -> Sequence[Value]:
+        if node.op in _SUMS or isinstance(node.op, ops.Concat):
+            return node.inputs
+        if node.op == ops.Binary(BinaryFn.MUL):
+            return [y for y, gate in (node.inputs, node.inputs[::-1]) if gate.bounds.peak <= 1][:1]
+        is_linear = is_move(node) or isinstance(node.op, Affine | ops.Reduce | ops.Pool | ops.Clip)
+        return node.inputs[:1] if is_linear or node.op in (ops.RELU, ops.Unary(UnaryFn.ABS)) else ()
+
+    def is_product(node: Value) -> bool:
+        multiplies = node.op in (ops.Binary(BinaryFn.MUL), *other_products)
+        return _is_power(node, 1, math.inf) or (multiplies and all(y.data is None for y in node.inputs))
+
+    return all(node.data is not None or summands(node) or is_product(node) for node in ancestors([x], summands))
+
+
 def _is_power(x: Value, above: float, below: float) -> bool:
     x = unmoved(x)
     if x.op == ops.Binary(BinaryFn.SQUARED_DIFF) or (x.op == ops.Binary(BinaryFn.MUL) and x.inputs[0] is x.inputs[1]):
@@ -104,20 +154,22 @@ def _is_power(x: Value, above: float, below: float) -> bool:
 
 
 def _is_total(x: Value, depth: int = 2) -> bool:
-    """Tell a product or a long sum, which a small factor makes a mean of, from a box that is divided by a size."""
+    """Tell a product, a long sum or a number made of bytes from a box that is divided by a size."""
     x = unmoved(x)
-    if x.op in (ops.Binary(BinaryFn.ADD), ops.Binary(BinaryFn.SUB)):
+    if x.op in _SUMS:
         return depth > 0 and any(_is_total(term, depth - 1) for term in x.inputs)
+    if isinstance(x.op, Affine):
+        return scalar(x.inputs[1]) in _BYTE_PLACES
     sums = ops.Reduce | ops.MatMul | ops.Conv | ops.Pool | ops.Interpolate | ops.CumSum
     return isinstance(x.op, sums) or x.op == ops.Binary(BinaryFn.MUL) or _is_power(x, 1, math.inf)
 
 
 def _unseen(graph: Graph, ends: set[Value]) -> set[Value]:
-    """Return the nodes whose values reach the outputs only through an end, or a comparison."""
+    """Return the nodes whose values reach the outputs only through an end, a comparison or their sign."""
     outputs = {port.value for port in graph.outputs}
     hiding, unseen = set(ends), set()
     for node in reversed(graph.nodes):
-        readers = [reader for reader in graph.readers[node] if reader.dtype is not DType.BOOL]
+        readers = [x for x in graph.readers[node] if x in hiding or (x.dtype is not DType.BOOL and x.op != _SIGN)]
         if readers and hiding.issuperset(readers) and node not in outputs and _can_follow(node):
             unseen.add(node)
             if not is_exponential(node):
@@ -141,7 +193,7 @@ def _can_follow(node: Value) -> bool:
             known = fn in _ARITHMETIC or (fn is BinaryFn.POW and node.inputs[0].bounds.low >= 0)
         case ops.Unary(fn):
             known = fn in (UnaryFn.RELU, UnaryFn.ABS, UnaryFn.SIGN) or is_exponential(node)
-        case ops.TopK() | ops.LeakyRelu():
+        case ops.TopK() | ops.LeakyRelu() | ops.Standardize(center=False):
             return True
         case ops.Power(exponent=exponent):
             known = exponent != 0
@@ -165,7 +217,7 @@ def _is_plain_sum(node: Value) -> bool:
     """Tell a formula's sum from a learnt layer: its weights have one sign, or it is a bank of filters on the input."""
     computed = [x for x in node.inputs if x.data is None]
     if len(computed) > 1:
-        return isinstance(node.op, ops.MatMul)
+        return all(bias.data is not None for bias in node.inputs[2:])
     if isinstance(node.op, ops.Conv) and (computed[0] is not node.inputs[0] or node.inputs[2].bounds.low < 0):
         return False
     if not 0 < filter_gain(node) < math.inf:
@@ -219,7 +271,7 @@ def _own_risk(node: Value) -> Risk:
             return _gain_risk(node.inputs[1].bounds.peak, node.inputs[2].bounds.peak)
         case ops.Clip(low):
             return _gain_risk(1, low)
-        case ops.MatMul() if all(x.data is None for x in node.inputs):
+        case ops.MatMul() | ops.Conv() if all(x.data is None for x in node.inputs[:2]):
             return both
         case ops.MatMul() | ops.Conv():
             return _gain_risk(filter_gain(node), 0)
@@ -251,6 +303,8 @@ def _magnifies_underflow(end: Value) -> bool:
             return abs(end.inputs[-1].bounds).low < _SAFE_FLOOR
         case ops.Binary(BinaryFn.POW):
             return True
+        case ops.Standardize(epsilon=epsilon):
+            return epsilon < _SAFE_FLOOR**2
         case ops.Binary(BinaryFn.MUL) | Affine():
             return any(isinstance(views.unshaped(x).op, ops.Power | ops.Binary) for x in end.inputs)
     return False

@@ -14,7 +14,7 @@ from ncc.passes.affine import Affine, scalar
 from ncc.passes.driver import PassOptions
 from ncc.passes.precision import terms
 from ncc.passes.precision.following import Rebuilder, is_move, moved, stacked, unmoved
-from ncc.passes.precision.regions import filter_gain, find_region, is_exponential, is_logarithm
+from ncc.passes.precision.regions import degree, filter_gain, find_region, is_exponential, is_logarithm
 from ncc.passes.precision.terms import Term
 from ncc.passes.windows import pad_axes, windows
 
@@ -47,8 +47,11 @@ class _Follower:
         self._sums: dict[Value, list[Term]] = {}
 
     def visit(self, node: Value) -> Value | None:
-        if node not in self._region:
+        if node not in self._region or node.dtype is DType.BOOL:
             return self._compared(node)
+        if isinstance(node.op, ops.TopK) and node.op.indices:
+            (x,) = node.inputs
+            return self.b.emit(node.op, self._levelled(self._term(x), x, [node.op.axis], _PEAK)[0])
         if is_logarithm(node):
             return self._logarithm(node)
         self._sums[node] = self._follow(node)
@@ -58,8 +61,9 @@ class _Follower:
         return self._sums.get(x) or [terms.term_of(self.b, self.b.copy_of(x))]
 
     def _unrounded(self, x: Value) -> list[Term]:
-        """Terms that may cancel are best not rescaled, which rounds them. A root or a ratio need not be: it fits."""
-        return [terms.term_of(self.b, self.b.copy_of(x))] if unmoved(x) in self._ends else self._sum(x)
+        """Terms that may cancel are best not rescaled, which rounds them. A length or a ratio need not be: it fits."""
+        fits = unmoved(x) in self._ends and degree(x, self._region) <= 1
+        return [terms.term_of(self.b, self.b.copy_of(x))] if fits else self._sum(x)
 
     def _term(self, x: Value) -> Term:
         term = terms.total(self.b, self._sum(x))
@@ -92,6 +96,9 @@ class _Follower:
             case ops.Softmax(axis):
                 powers = Term(exponents={b.copy_of(x): 1})
                 return [powers / self._reduced(powers, x, ReduceFn.SUM, [axis])]
+            case ops.Standardize(axes, epsilon):
+                power = self._reduced(self._term(x) ** 2, x, ReduceFn.MEAN, axes)
+                return [self._term(x) * terms.magnitude(b, terms.total(b, [power, Term(epsilon)])) ** -0.5]
             case ops.Unary(UnaryFn.ABS):
                 return [terms.magnitude(b, self._term(x))]
             case ops.Unary(UnaryFn.SIGN):
@@ -236,17 +243,18 @@ class _Follower:
     def _product(self, node: Value, op: Op) -> Term:
         b, (left, right, *bias) = self.b, node.inputs
         bias = [b.zeros(each.shape) for each in bias]
+        axes = _mixed_axes(node, op) if isinstance(op, ops.Conv) else [-1]
         if left.data is None and right.data is None:
-            peak = max(math.sqrt(_LARGEST_SUM / left.shape[-1]), 1)
-            rows, row_unit = self._levelled(self._term(left), left, [-1], peak)
-            columns, column_unit = self._levelled(self._term(right), right, [-2], peak)
-            return terms.term_of(b, b.emit(op, rows, columns)) * row_unit * column_unit
+            count = math.prod(right.shape[1:]) if bias else left.shape[-1]
+            peak = max(math.sqrt(_LARGEST_SUM / count), 1)
+            rows, row_unit = self._levelled(self._term(left), left, axes, peak)
+            columns, column_unit = self._levelled(self._term(right), right, range(right.rank) if bias else [-2], peak)
+            return terms.term_of(b, b.emit(op, rows, columns, *bias)) * row_unit * column_unit
         gain = 2.0 ** math.ceil(math.log2(filter_gain(node) * _PEAK / _LARGEST_SUM))
         if left.data is not None:
             return self._through(self._term(right), right, [-2], lambda y: b.emit(op, b.div(left, gain), y)) * Term(
                 gain
             )
-        axes = _mixed_axes(node, op) if isinstance(op, ops.Conv) else [-1]
         return self._through(self._term(left), left, axes, lambda y: b.emit(op, y, b.div(right, gain), *bias)) * Term(
             gain
         )
@@ -262,12 +270,13 @@ class _Follower:
         return b.add(near, b.emit(ops.RELU, b.sub(terms.log_of(b, term), math.log(_FAR_FROM_ONE))))
 
     def _compared(self, node: Value) -> Value | None:
-        """Compare with 0, or with a bound that fp16 lacks, by the sign of the difference."""
+        """Compare two wide numbers, or one with 0 or a bound that fp16 lacks, by the sign of the difference."""
         if not isinstance(node.op, ops.Binary) or node.op.fn not in ops.COMPARISONS:
             return None
         left, right = node.inputs
         bound = scalar(right) if left in self._sums else scalar(left) if right in self._sums else None
-        if bound is None or FP16_MIN_NORMAL <= abs(bound) <= FP16_MAX or not math.isfinite(bound):
+        is_held = bound is None or FP16_MIN_NORMAL <= abs(bound) <= FP16_MAX or not math.isfinite(bound)
+        if is_held and node not in self._ends:
             return None
         difference = terms.total(self.b, self._binary(BinaryFn.SUB, left, right))
         return self.b.binary(node.op.fn, terms.split(self.b, difference)[0], 0)

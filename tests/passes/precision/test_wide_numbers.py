@@ -29,6 +29,15 @@ POWERS = {
     "geometric mean": lambda a, b: a.Abs().cut(1, 0, 8).ReduceProd([1]) ** 0.125,
     "extremes": lambda a, b: (a**3).LeakyRelu().ReduceMin([0]).Abs() ** (1 / 3) + (a * a).ReduceMin([1]).Sqrt(),
     "a power for each column": lambda a, b: (a.Abs() ** (p := np.linspace(2, 3, 32))).mean(0) ** (1 / p),
+    "signed root": lambda a, b: (m := a @ b.Transpose()).Sign() * m.Abs().Sqrt(),
+    "surface normals": lambda a, b: (a * b.cut(0, -1, -9, -1) - b * a.cut(1, -1, -99, -1)).LpNormalization(),
+    "corner strength": lambda a, b: (
+        (p := (a**2).mean(1)) + (q := (b**2).mean(1)) - ((p - q) ** 2 + 4 * (a * b).mean(1) ** 2).Sqrt()
+    ).Sqrt(),
+    "template matching": lambda a, b: (
+        (x := a.Reshape([1, 2, 6, 16])).Conv(t := b.Reshape([8, 2, 3, 4]))
+        / ((x * x).Conv(np.ones((1, 2, 3, 4))) * (t * t).sum(1, 2, 3).Transpose(perm=[1, 0, 2, 3])).Sqrt()
+    ),
     "running share": lambda a, b: (a * a * b * b).CumSum(1) / (a * a * b * b).sum(1),
 }
 
@@ -37,6 +46,24 @@ POWERS = {
 @pytest.mark.parametrize("name", POWERS)
 def test_powers_may_overflow_or_underflow(name, size):
     assert Formula(POWERS[name], *(uniform(-size / 2, size, 6, 32, seed=seed) for seed in (1, 2))).error() < TOLERANCE
+
+
+RANKINGS = {
+    "largest area": lambda a, b: (a.Relu() * b.Relu()).ArgMax(axis=1),
+    "nearest": lambda a, b: ((a.Unsqueeze([1]) - b) ** 2).sum(2).ArgMin(axis=1),
+    "above a large bound": lambda a, b: (a * a).sum(1).Greater(8e6).long(),
+    "one area above another": lambda a, b: (a * b).Less(0.7 * (a * a + b * b - a * b)).long(),
+}
+
+
+@pytest.mark.parametrize("name", RANKINGS)
+def test_what_is_only_ranked_may_overflow(name):
+    assert Formula(RANKINGS[name], *(uniform(-500, 1000, 6, 32, seed=seed) for seed in (1, 2))).error() == 0
+
+
+def test_three_bytes_of_one_number_are_scaled_down():
+    formula = Formula(lambda r, g, b: (r * 65536 + g * 256 + b) / 2**14, *(whole(0, 256, 9, seed=n) for n in range(3)))
+    assert formula.error() < TOLERANCE
 
 
 def test_a_weighted_sum_of_squares_may_have_a_bias():
@@ -171,3 +198,9 @@ def test_proven_ranges_need_no_rewrite():
     m = Model()
     scores = [m.unary(UnaryFn.SIGMOID, m.feed(8)) for _ in range(2)]
     assert find_region(m.finish(m.emit(ops.Power(exponent=0.5), m.mul(*scores)))) == (set(), set())
+
+
+def test_ranking_masked_scores_needs_no_rewrite():
+    m = Model()
+    scores = m.mul(m.add(m.feed(8), m.feed(8)), m.unary(UnaryFn.SIGMOID, m.feed(8)))
+    assert find_region(m.finish(m.emit(ops.TopK(0, 2, True, True), scores))) == (set(), set())
