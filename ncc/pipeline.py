@@ -5,14 +5,13 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 from ncc.backends.myriad.ddr import Ddr
 from ncc.backends.myriad.emitter import emit
-from ncc.backends.myriad.format import encoded_size
 from ncc.backends.myriad.format.description import Description
 from ncc.backends.myriad.lowering import Lowered, lower, uses_engine
 from ncc.backends.myriad.lowering.suppression import Shortcut, shortcuts
@@ -34,6 +33,7 @@ from ncc.compiler.frontends.formats import load_model, open_model
 from ncc.compiler.frontends.model_file import ModelFile
 from ncc.compiler.graph import Graph, Port
 from ncc.compiler.ranges import Calibration, Evidence, first_norm
+from ncc.compiler.records import NamedTuple, frozen
 from ncc.describing import describe_inputs, suited_to, with_input_limits
 from ncc.keywords import Keywords
 from ncc.options import Options
@@ -53,7 +53,7 @@ _SIZE_BOUND = frozenset({"Reshape", "Concat", "ConcatV2", "Add", "AddV2", "Sub",
 _FIXED_SIZE = "the model may suit only the input shape that it was exported with: give that one, or export it again"
 
 
-@dataclass(frozen=True)
+@frozen
 class Facts:
     """What is known of a model beside its graph. It holds no weights to speak of, and every step hands it on."""
 
@@ -208,7 +208,7 @@ class Pipeline:
         description = with_input_limits(optimized.facts.description, kept[on_engine].graph)
         description = replace(description, streams=self.options.given.get("streams"))
         planned = replace(planned, executable=planned.executable._replace(description=description))
-        ddr = Ddr.of(planned.executable, encoded_size(planned.executable), target)
+        ddr = Ddr.of(planned.executable, planned.layout.header.file_bytes, target)
         facts = replace(optimized.facts, shortcuts=shortcuts(optimized.graph, target.chip))
         return Planned(optimized.graph, facts, planned, ddr)
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ncc.backends.myriad.format import encode
+from ncc.backends.myriad.format.writer import encode_laid_out
 from ncc.backends.myriad.plan import Plan
 
 
 def emit(plan: Plan) -> bytes:
-    return encode(plan.executable, ((constant.offset, constant.make()) for constant in plan.constants))
+    return encode_laid_out(plan.layout, ((constant.offset, constant.make()) for constant in plan.constants))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 
 from ncc.backends.myriad.format import Executable
+from ncc.backends.myriad.format.writer import Layout, lay_out
 from ncc.backends.myriad.targets import Target
 from ncc.compiler.graph import Array, Origin, Shape
 from ncc.compiler.records import NamedTuple, frozen
@@ -46,3 +48,7 @@ class Plan:
     bss: tuple[PlannedTensor, ...]
     cmx: tuple[PlannedTensor, ...]
     bss_bound_bytes: int  # the most bytes alive at one time, below which no allocator can go
+
+    @cached_property
+    def layout(self) -> Layout:
+        return lay_out(self.executable)

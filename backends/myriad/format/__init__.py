@@ -45,7 +45,7 @@ from ncc.backends.myriad.format.tensors import (
     plain_order,
 )
 from ncc.backends.myriad.format.versions import FORMAT_5, FORMAT_6, Format
-from ncc.backends.myriad.format.writer import encode, encoded_size
+from ncc.backends.myriad.format.writer import encode, lay_out
 
 __all__ = [
     "ABSENT",
@@ -92,8 +92,8 @@ __all__ = [
     "compact_strides",
     "decode",
     "encode",
-    "encoded_size",
     "is_valid_order",
+    "lay_out",
     "looks_like_blob",
     "order_name",
     "plain_order",

@@ -29,9 +29,22 @@ from ncc.compiler.records import NamedTuple
 TableLocator = Callable[[tuple[int, ...]], int]
 
 
+class Layout(NamedTuple):
+    """All of a blob but its constants. The header has the exact size, even of a blob that `encode` refuses."""
+
+    header: Header
+    sections: list[tuple[int, list[int]]]  # file offset and words; Python's integers, so nothing overflows here
+    misfits: list[Stage]
+    constants_bytes: int
+
+
 def encode(executable: Executable, constants: Iterable[tuple[int, np.ndarray[Any, Any]]]) -> bytes:
     """Return the blob. `constants` gives tensors with their offsets, and is consumed one tensor at a time."""
-    header, sections, misfits = _lay_out(executable)
+    return encode_laid_out(lay_out(executable), constants)
+
+
+def encode_laid_out(layout: Layout, constants: Iterable[tuple[int, np.ndarray[Any, Any]]]) -> bytes:
+    header, sections, misfits, constants_bytes = layout
     largest = max(header.file_bytes, header.bss_bytes, header.input_bytes, header.output_bytes)
     if largest >= SIZE_LIMIT_BYTES:
         raise DoesNotFitError(f"the blob needs an area of {largest:,} bytes, and the format ends at 2 GiB")
@@ -49,21 +62,10 @@ def encode(executable: Executable, constants: Iterable[tuple[int, np.ndarray[Any
         except struct.error:
             raise ModelError("a size, stride or offset does not fit its 32-bit field in a blob") from None
     for offset, tensor in constants:
-        assert 0 <= offset <= executable.constants_bytes - tensor.nbytes, "a constant lies outside its section"
+        assert 0 <= offset <= constants_bytes - tensor.nbytes, "a constant lies outside its section"
         file.seek(header.constants_offset + offset)
         file.write(np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<")).data)
     return file.getvalue()
-
-
-def encoded_size(executable: Executable) -> int:
-    """Return the exact size of the blob, even of one that `encode` refuses."""
-    return _lay_out(executable).header.file_bytes
-
-
-class _Layout(NamedTuple):
-    header: Header
-    sections: list[tuple[int, list[int]]]  # file offset and words; Python's integers, so nothing overflows here
-    misfits: list[Stage]
 
 
 class _ShapeTables:
@@ -81,7 +83,7 @@ class _ShapeTables:
         return self._offsets[table]
 
 
-def _lay_out(executable: Executable) -> _Layout:
+def lay_out(executable: Executable) -> Layout:
     tables = _ShapeTables(align(executable.constants_bytes))
     writer = RecordWriter(executable, tables.locate)
     sections = []
@@ -111,7 +113,7 @@ def _lay_out(executable: Executable) -> _Layout:
         constants_offset=offset,
     )
     sections += [(offset + tables.start, tables.words), (record_offset, list(_words(record)))]
-    return _Layout(header, sections, writer.misfits)
+    return Layout(header, sections, writer.misfits, executable.constants_bytes)
 
 
 def _words(data: bytes) -> tuple[int, ...]:

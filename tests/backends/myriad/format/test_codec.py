@@ -19,7 +19,7 @@ from ncc.backends.myriad.format import (
     Stage,
     decode,
     encode,
-    encoded_size,
+    lay_out,
     read_outline,
 )
 from ncc.backends.myriad.format.listing import describe_stages, list_stages
@@ -109,7 +109,7 @@ def test_descriptors_guests_and_names_survive(some, has_guest, name):
     blob = encode(executable, [])
 
     assert decode(blob)[0] == executable
-    assert len(blob) == encoded_size(executable)
+    assert len(blob) == lay_out(executable).header.file_bytes
 
 
 def test_constants_land_at_their_offsets_whatever_their_memory_layout():
@@ -133,7 +133,10 @@ def test_a_blob_past_2_gib_has_a_size_and_no_bytes():
     d = Draft()
     d.drain(d.filled(d.bss(1, 4096, 4096, 4096)))
     executable = d.executable()._replace(constants_bytes=2**33)
-    assert encoded_size(executable) == 2**33 + encoded_size(executable._replace(constants_bytes=0))
+    assert (
+        lay_out(executable).header.file_bytes
+        == 2**33 + lay_out(executable._replace(constants_bytes=0)).header.file_bytes
+    )
     with pytest.raises(DoesNotFitError, match="2 GiB"):
         encode(executable, [])
 
@@ -153,7 +156,7 @@ def test_a_parameter_beyond_its_field_is_sized_and_then_refused(code, sound, cha
     d.add(code, d.input(4, dtype=S32), d.output(4, dtype=S32), params=sound)
     size = len(d.blob())
     d.stages[0] = d.stages[0]._replace(params=sound._replace(**change))
-    assert encoded_size(d.executable()) == size
+    assert lay_out(d.executable()).header.file_bytes == size
     with pytest.raises(ModelError, match=f"{code.name} stage does not fit .*{next(iter(change))}="):
         d.blob()
 
@@ -161,7 +164,7 @@ def test_a_parameter_beyond_its_field_is_sized_and_then_refused(code, sound, cha
 def test_a_stride_beyond_a_word_is_sized_and_then_refused():
     d = Draft()
     d.drain(d.input(1, 4)._replace(strides=(2, 2**32)))
-    assert encoded_size(d.executable()) % 64 == 0
+    assert lay_out(d.executable()).header.file_bytes % 64 == 0
     with pytest.raises(ModelError, match="32-bit field"):
         d.blob()
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ncc
-from ncc.backends.myriad.format import decode, encode, encoded_size, read_outline
+from ncc.backends.myriad.format import decode, encode, lay_out, read_outline
 from ncc.backends.myriad.format.description import Description, InputDescription
 from ncc.backends.myriad.targets import MYRIAD_X
 from ncc.backends.myriad.verifier import verify
@@ -55,7 +55,7 @@ def test_a_record_comes_back_and_changes_nothing_before_it_but_the_size(descript
     blob = encode(executable, [])
 
     assert read_outline(blob).description == description
-    assert len(blob) == encoded_size(executable) == struct.unpack_from("<I", blob, 56)[0]
+    assert len(blob) == lay_out(executable).header.file_bytes == struct.unpack_from("<I", blob, 56)[0]
     assert blob[:56] + blob[60 : len(plain)] == plain[:56] + plain[60:]
     assert not [finding for finding in verify(blob, MYRIAD_X) if finding.severity == "breach"]
 
