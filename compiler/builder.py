@@ -55,12 +55,12 @@ class Builder:
         dims = _checked(tuple(map(int, shape)))
         self._charge_fold(math.prod(dims), 1)
         self._charge_work(math.prod(dims))
-        return self._wrap(np.zeros(dims, dtype.value), dtype)
+        return self._wrap(np.zeros(dims, dtype.numpy), dtype)
 
     def _wrap(self, array: Array, dtype: DType) -> Value:
-        if array.dtype != dtype.value:
+        if array.dtype != dtype.numpy:
             with np.errstate(all="ignore"):
-                array = array.astype(dtype.value)
+                array = array.astype(dtype.numpy)
         return Value(array.shape, dtype, None, (), array, self.origins)
 
     def emit(self, op: Op, *inputs: Value) -> Value:
@@ -73,7 +73,7 @@ class Builder:
         shape, dtype = op.infer(*inputs)
         _checked(shape)
         if 0 in shape:
-            return self._wrap(np.zeros(shape, dtype.value), dtype)
+            return self._wrap(np.zeros(shape, dtype.numpy), dtype)
         if len(arrays) == len(inputs):
             self._charge_fold(math.prod(shape), sum([array.size for array in arrays]))
             self._charge_work(fold_steps(op, arrays, shape))
@@ -143,7 +143,7 @@ class Builder:
 
     def with_rank(self, x: Value, rank: int) -> Value:
         """Prefix dimensions of size 1, as broadcasting does."""
-        if x.rank == rank and x.op is None:
+        if x.rank == rank and not isinstance(x.op, ops.Reshape):
             return x
         return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
 

@@ -13,7 +13,7 @@ def evaluate(
     graph: Graph, inputs: Mapping[str, Array], observe: Callable[[Value, Array], Array] | None = None
 ) -> dict[str, Array]:
     """Run the graph. `observe` sees each node's result, and what it returns is used in its place."""
-    live = {port.value: np.asarray(inputs[port.name], port.value.dtype.value) for port in graph.inputs}
+    live = {port.value: np.asarray(inputs[port.name], port.value.dtype.numpy) for port in graph.inputs}
     unread = {value: len(readers) for value, readers in graph.readers.items()}
     kept = {port.value for port in graph.outputs}
 
@@ -23,7 +23,7 @@ def evaluate(
     with np.errstate(all="ignore"):
         for node in graph.nodes:
             assert node.op is not None
-            result = np.asarray(node.op.evaluate(*map(read, node.inputs)), node.dtype.value)
+            result = np.asarray(node.op.evaluate(*map(read, node.inputs)), node.dtype.numpy)
             assert result.shape == node.shape, f"{node} evaluates to {result.shape}"
             live[node] = observe(node, result) if observe else result
             for operand in node.inputs:
@@ -45,5 +45,5 @@ def evaluate_from(
                 known[value] = known[value.inputs[0]]
             elif value not in known:
                 operands = [known[operand] for operand in value.inputs]
-                known[value] = np.asarray(value.op.evaluate(*operands) if value.op else value.data, value.dtype.value)
+                known[value] = np.asarray(value.op.evaluate(*operands) if value.op else value.data, value.dtype.numpy)
     return [known[value] for value in results]

@@ -6,14 +6,15 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ncc.compiler.bounds import Bounds
+from ncc.compiler.records import NamedTuple, frozen
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -29,7 +30,11 @@ class DType(Enum):
     UINT8 = "uint8"
     BOOL = "bool"
 
+    def __init__(self, name: str) -> None:
+        self.numpy = np.dtype(name)
+
     @classmethod
+    @cache
     def of(cls, dtype: np.dtype[Any]) -> DType:
         if dtype == np.uint8:
             return cls.UINT8
@@ -115,6 +120,12 @@ class Value:
         assert self._bounds is not None
         return self._bounds
 
+    def on(self, operands: tuple[Value, ...]) -> Value:
+        """Return the same node on other operands, of the same types."""
+        if operands == self.inputs:
+            return self
+        return Value(self.shape, self.dtype, self.op, operands, None, self.origins, self.promised, self.statistics)
+
     def _prove(self) -> Bounds:
         if self.data is not None:
             return Bounds.of(self.data)
@@ -139,7 +150,7 @@ class PortType(Enum):
     FP32 = "fp32"
 
 
-@dataclass(frozen=True)
+@frozen
 class Port:
     """A named input or output. Its bytes are `value` in row-major order.
 
@@ -154,7 +165,7 @@ class Port:
     limit: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Graph:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -162,7 +173,7 @@ class Graph:
     @cached_property
     def nodes(self) -> tuple[Value, ...]:
         """The computed values that the outputs need, each after its inputs."""
-        return tuple(value for value in ancestors(port.value for port in self.outputs) if value.op is not None)
+        return tuple(ancestors([port.value for port in self.outputs if port.value.op], _computed_operands))
 
     @cached_property
     def readers(self) -> dict[Value, list[Value]]:
@@ -173,6 +184,10 @@ class Graph:
             for operand in node.inputs:
                 readers.setdefault(operand, []).append(node)
         return readers
+
+
+def _computed_operands(node: Value) -> list[Value]:
+    return [operand for operand in node.inputs if operand.op is not None]
 
 
 _Item = TypeVar("_Item")

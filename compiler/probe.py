@@ -32,11 +32,11 @@ def probe(nodes: Sequence[Value], inputs: Mapping[Value, Bounds]) -> Iterator[tu
     """Yield each input and node with its miniature, before any fused activation."""
     live: dict[Value, Array] = {}
     for seed, (value, bounds) in enumerate(inputs.items()):
-        live[value] = extremes(_small(value.shape), bounds, seed).astype(value.dtype.value)
+        live[value] = extremes(_small(value.shape), bounds, seed).astype(value.dtype.numpy)
         yield value, live[value]
     for node in nodes:
         operands = [live[x] if x.data is None else x.data for x in node.inputs]
-        result = np.asarray(_miniature(node, operands), node.dtype.value)
+        result = np.asarray(_miniature(node, operands), node.dtype.numpy)
         activation = getattr(node.op, "activation", None)
         live[node] = _activated(activation, result) if activation else result
         yield node, result

@@ -46,4 +46,4 @@ def _checked(sample: Sample, port: Port) -> Array:
         raise InputError(f"{subject} holds NaN or infinity, which shows no range")
     if value.dtype is DType.UINT8 and not 0 <= array.min() <= array.max() <= 255:
         raise InputError(f"{subject} holds {array.min():g} to {array.max():g}, and takes bytes")
-    return array.astype(value.dtype.value).reshape(value.shape)
+    return array.astype(value.dtype.numpy).reshape(value.shape)

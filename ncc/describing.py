@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from ncc.backends.myriad.format import NHWC, order_name, plain_order
 from ncc.backends.myriad.format.description import ColourOrder, Description, InputDescription
 from ncc.compiler.errors import ModelError
@@ -73,7 +71,7 @@ def host_port(port: GraphPort) -> Port:
     """Return a graph's port as a host that has no blob yet must feed it."""
     shape = port.value.shape or (1,)
     order = NHWC if port.channels_last and len(shape) == 4 else plain_order(len(shape))
-    return Port(port.name, shape, np.dtype(port.value.dtype.value), order_name(order))
+    return Port(port.name, shape, port.value.dtype.numpy, order_name(order))
 
 
 def is_order_assumed(metadata: Mapping[str, str], options: Options) -> bool:

@@ -119,10 +119,10 @@ class _Sweep:
         uses.update(zip(graph.readers, map(len, graph.readers.values())))
         for port in graph.outputs:
             uses[port.value] = uses.get(port.value, 0) + 1
-        pending = list(reversed(graph.nodes))
+        pending, replaced = list(reversed(graph.nodes)), self._replacements.keys()
         while pending:
             found = pending.pop()
-            node = self._rewired(found) if self._replacements else found
+            node = found if replaced.isdisjoint(found.inputs) else self._rewired(found)
             result = self._rewritten(found, node)
             if result is not None:
                 pending += reversed(self._replace(node, result))
@@ -140,8 +140,6 @@ class _Sweep:
 
     def _rewired(self, found: Value) -> Value:
         operands = tuple(map(self._latest, found.inputs))
-        if operands == found.inputs:
-            return found
         node = Value(found.shape, found.dtype, found.op, operands, None, found.origins)
         self._replacements[found] = node
         self._uses[node] = self._uses.pop(found)
@@ -150,10 +148,11 @@ class _Sweep:
     def _rewritten(self, found: Value, node: Value) -> Value | None:
         b, op, operands = self._b, node.op, node.inputs
         assert op is not None
-        key = (op, operands)
-        twin = self._visited.get(key)
-        if twin is not None and self._uses[twin]:
-            return twin
+        twin = self._visited.setdefault((op, operands), node)
+        if twin is not node:
+            if self._uses.get(twin):
+                return twin
+            self._visited[op, operands] = node
         b.found, b.node, b.origins = found, node, node.origins
         try:
             if operands[0].data is not None and all(operand.data is not None for operand in operands):
@@ -165,7 +164,6 @@ class _Sweep:
                     return result
         except NodeError as error:
             self._refusals.setdefault(node.name, refusal(node, error))
-        self._visited[key] = node
         return None
 
     def _replace(self, node: Value, result: Value) -> list[Value]:

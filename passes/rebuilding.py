@@ -20,11 +20,15 @@ def rebuild(
     """`build` is given a node and the new form of all that it `needs`, and returns its replacement or None."""
     b, new = Builder(), dict[Value, Value]()
     for node in ancestors((port.value for port in graph.outputs), needs):
+        if node.op is None:
+            new[node] = node
+            continue
         b.origins = node.origins
         try:
-            result = build(b, node, new) if node.op else node
+            result = build(b, node, new)
         except NodeError as error:
             raise UnsupportedError([refusal(node, error)]) from None
-        operands = tuple(new[operand] for operand in node.inputs)
-        new[node] = result or (node if operands == node.inputs else replace(node, inputs=operands))
+        new[node] = result or node.on(tuple([new[operand] for operand in node.inputs]))
+    if all(new[port.value] is port.value for port in graph.outputs):
+        return graph
     return Graph(graph.inputs, tuple(replace(port, value=new[port.value]) for port in graph.outputs))

@@ -213,7 +213,7 @@ class Cast(Op):
         return inputs[0].shape, self.to
 
     def evaluate(self, *inputs: Array) -> Array:
-        return inputs[0].astype(self.to.value)
+        return inputs[0].astype(self.to.numpy)
 
     def bounds(self, *inputs: Value) -> Bounds:
         if self.to is DType.BOOL:

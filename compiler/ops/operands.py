@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import zip_longest
 
 from ncc.compiler.errors import NodeError
 from ncc.compiler.graph import DType, Shape, Value
 
 
+@lru_cache(maxsize=1024)
 def broadcast_shapes(*shapes: Shape) -> Shape:
     if len(set(shapes)) == 1:
         return shapes[0]

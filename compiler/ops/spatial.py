@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from enum import Enum, auto
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ def _check_window(x: Shape, kernel: Shape, strides: Shape, pads: Pads, dilations
         raise NodeError("its input, kernel, strides and dilations must all be at least 1")
 
 
+@lru_cache(maxsize=1024)
 def window_counts(x: Shape, kernel: Shape, strides: Shape, pads: Pads, dilations: Shape) -> Shape:
     """Return how many windows fit along each spatial axis of an input of shape `x`."""
     _check_window(x, kernel, strides, pads, dilations)

@@ -49,7 +49,7 @@ def adapted(habits: Preset, graph: Graph) -> Preset:
 
 def _seen_by(layer: Value, picture: Port, colour: Array) -> Array:
     """Return what each channel of a layer gets from a picture of one colour."""
-    pixel = colour.astype(picture.value.dtype.value)
+    pixel = colour.astype(picture.value.dtype.numpy)
     pixels = np.broadcast_to(pixel if picture.channels_last else pixel[:, None, None], picture.value.shape)
     ranges = set(filter(is_range, ancestors(layer.inputs[:1])))  # dark pictures may have calibrated them
     (seen,) = evaluate_from({picture.value: pixels}, layer.inputs[:1], skipped=ranges)

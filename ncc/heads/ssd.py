@@ -76,7 +76,7 @@ def _as_table(graph: Graph, boxes: Value, labels: Value, scores: Value, count: V
     corners = b.emit(ops.Gather(1), b.reshape(boxes, (-1, 4)), b.constant(np.array(_YXYX_TO_XYXY)))
     sides = _picture_sides(graph)
     if abs(boxes.bounds.high - max(sides)) <= 1:  # clipped to the picture in pixels, as the Model Garden's are
-        corners = b.div(corners, np.tile(np.float32(sides), 2))
+        corners = b.div(corners, np.tile(np.array(sides, np.float32), 2))
     table = Port(_TABLE_NAME, detection_table(b, corners, labels, scores, count))
     class_count = int(labels.bounds.high) + 1 if labels.bounds.high < MAX_LABELS else 0
     return Found(Graph(graph.inputs, (table,)), Head(Kind.SSD, (_TABLE_NAME,)), class_count)

@@ -63,7 +63,7 @@ class RoundedRun:
         self._unread.update(port.value for port in graph.outputs)
         with np.errstate(all="ignore"):
             for port in graph.inputs:
-                given = np.asarray(inputs[port.name], port.value.dtype.value)
+                given = np.asarray(inputs[port.name], port.value.dtype.numpy)
                 self._keep(port.value, given, given, (Origin(port.name, "input"),))
             evaluate(graph, inputs, self._follow)
             self.outputs = {port.name: self._read(port.value) for port in graph.outputs}
@@ -71,7 +71,7 @@ class RoundedRun:
     def _follow(self, node: Value, exact: Array) -> Array:
         assert node.op is not None
         operands = [self._read(operand, _has_weights(node)) for operand in node.inputs]
-        self._keep(node, exact, np.asarray(_with_rounded_weights(node, operands), node.dtype.value), node.origins)
+        self._keep(node, exact, np.asarray(_with_rounded_weights(node, operands), node.dtype.numpy), node.origins)
         return exact
 
     def _read(self, value: Value, as_weights: bool = False) -> Array:

@@ -62,7 +62,7 @@ class Choices:
                         _disturbed(array, amount, direction, place) if _is_computed_float(x) else array
                         for place, (x, array) in enumerate(zip(node.inputs, operands))
                     ]
-                values[node] = np.asarray(node.op.evaluate(*operands), node.dtype.value)
+                values[node] = np.asarray(node.op.evaluate(*operands), node.dtype.numpy)
         return {port.name: values[port.value] for port in self._ports}
 
 

@@ -115,7 +115,7 @@ def fixed_value(name: str, value: Array, shape: OpenShape, dtype: DType | None) 
         raise UsageError(f"--set gives {quoted(name)} a value that is not a number, true or false")
     dtype = dtype or DType.of(array.dtype)
     with np.errstate(all="ignore"):
-        cast = array.astype(dtype.value)
+        cast = array.astype(dtype.numpy)
     if dtype is not DType.FLOAT and not np.array_equal(cast, array):
         raise ModelError(f"{quoted(name)} is of type {dtype.value}, which cannot hold the value that --set gives it")
     if shape is None:

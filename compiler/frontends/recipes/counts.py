@@ -63,7 +63,7 @@ class Count(Proxy):
             shape, dtype = op.infer(*inputs)
             if np.prod(shape) <= _MOST_FOLLOWED and max(x.size for x in inputs) <= _MOST_FOLLOWED:
                 with np.errstate(all="ignore"):
-                    table = whole.evaluate(*self._tables(op, inputs)).astype(dtype.value)
+                    table = whole.evaluate(*self._tables(op, inputs)).astype(dtype.numpy)
                 return replace(self, table=table).as_value(b)
         return b.emit(op, *(computed(b, x) for x in inputs))
 
