@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ncc.compiler.records import frozen
+
 _HUGE = 1e300  # stands in for infinity in a formula that would make a NaN of it
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Bounds:
     """Each element that is not NaN lies in [low, high], in exact arithmetic. With `whole`, none has a fraction."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ncc.compiler.evaluator import evaluate
 from ncc.compiler.graph import Array, DType, Graph, Port, Value, ancestors
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.probe import peak, probe
+from ncc.compiler.records import NamedTuple
 
 Inputs = Mapping[str, Array]
 Peaks = Mapping[Value, float]  # the largest magnitude in each float value, before any fused activation, in graph order
@@ -165,7 +165,7 @@ def peaks_at_full_range(graph: Graph, measured: Peaks) -> Peaks:
 
     No layer is taken to gain more than the first ones do: noise drives some deep networks far beyond any picture.
     """
-    estimates, deep, gain = estimated_peaks(graph, sampled_ranges(graph, measured)), set(), 1.0
+    estimates, deep, gain = estimated_peaks(graph, sampled_ranges(graph, measured)), set[Value](), 1.0
     for node in graph.nodes:
         if not deep.isdisjoint(node.inputs):
             deep.add(node)

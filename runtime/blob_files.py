@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, SupportsBytes
+from typing import SupportsBytes
 
 from ncc.backends.myriad.format import Outline, looks_like_blob, read_outline
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.backends.myriad.format.description import Description
 from ncc.backends.myriad.format.superblob import BASE_SHAVES, blob_of_superblob, is_superblob
 from ncc.compiler.errors import BlobError, UsageError, counted, printable
+from ncc.compiler.records import NamedTuple
 
 _SIGNATURE_BYTES = 262  # a tar file's comes last
 _COMPRESSED = (b"\xfd7zXZ\0", b"\x1f\x8b")

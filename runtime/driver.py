@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from array import array
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ncc.backends.myriad.format import Header
 from ncc.compiler.errors import DeviceError, NccError
+from ncc.compiler.records import NamedTuple
 
 # The one kind of buffer that pyusb moves without a copy. The type takes a parameter only from Python 3.12 on.
 if TYPE_CHECKING:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ncc.compiler.errors import InputError
+from ncc.compiler.records import NamedTuple
 
 if TYPE_CHECKING:
     from PIL.Image import Image

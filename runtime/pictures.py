@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, get_args
+from typing import TYPE_CHECKING, Any, Protocol, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ncc.backends.myriad.format.description import ColourOrder, Description, ResizeRule
 from ncc.compiler.errors import InputError, UsageError, printable
+from ncc.compiler.records import NamedTuple, frozen
 from ncc.runtime.files import reading
 from ncc.runtime.picture_files import PictureSource, on_white, open_picture
 from ncc.runtime.ports import BytePairPort, Port, only_input
@@ -43,7 +43,7 @@ class Geometry(NamedTuple):
     channels: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class PreparedPicture:
     """`array` feeds the input `name`, and `infer` takes this object in its place. `str` says how it was made.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +12,7 @@ from ncc.backends.myriad.format import BlobPort, Outline, order_name
 from ncc.backends.myriad.format.container import area_bytes
 from ncc.backends.myriad.format.description import Description, InputDescription, Rounding
 from ncc.compiler.errors import InputError, printable
+from ncc.compiler.records import NamedTuple
 from ncc.runtime.driver import Bytes, zeros
 from ncc.runtime.side_outputs import SidePorts
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ncc.backends.myriad.format import Executable
 from ncc.backends.myriad.format.container import SIZE_LIMIT_BYTES
 from ncc.backends.myriad.targets import MYRIAD_2, TARGETS, Target
+from ncc.compiler.records import frozen
 
 _LIMIT_SOURCES = {
     "ncs": "what a first-generation stick reports; assumed to hold under this firmware",
@@ -15,7 +14,7 @@ _LIMIT_SOURCES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Ddr:
     """`scratch_bytes` is one stream's. `weight_bytes` is the part of the blob that holds constants."""
 

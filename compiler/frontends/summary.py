@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from ncc.compiler.records import frozen
 
 OpenShape = tuple[int | None, ...] | None
 """A shape as a file declares it. None stands for an open dimension, or for an unknown rank."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorSummary:
     name: str
     shape: OpenShape
@@ -16,7 +18,7 @@ class TensorSummary:
     size_names: tuple[str, ...] = field(default=(), compare=False, repr=False)  # of each dimension, or ""
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelSummary:
     """`op_counts` and `unsupported` count nodes by op type. `weight_bytes` is the weights in fp16."""
 

@@ -46,6 +46,9 @@ def add_commands(subparsers: Subparsers) -> None:
 
 
 def _compile(arguments: argparse.Namespace) -> int:
+    # Below our own nested imports, numpy's would make Python map and unmap a chunk of its stack hundreds of times.
+    import numpy  # noqa: F401
+
     from ncc.exporting import export_model
     from ncc.reports.compiled import compile_warnings, describe_exported
     from ncc.runtime.files import write_atomically

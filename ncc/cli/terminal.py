@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    import threading
 
 _QUIET_SECONDS = 1.0  # work that ends sooner shows no progress
 
@@ -40,6 +42,8 @@ def progress() -> Iterator[Callable[[str], None]]:
     if not _is_terminal(sys.stderr):
         yield steps.append
         return
+    import threading
+
     done = threading.Event()
     spinner = threading.Thread(target=_spin, args=(steps, done), daemon=True)
     spinner.start()

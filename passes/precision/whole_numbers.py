@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from fractions import Fraction
 
 import numpy as np
 
@@ -81,6 +80,8 @@ def _indices(graph: Graph) -> set[Value]:
 
 def _denominator(*constants: Array) -> int | None:
     """Return the least number that makes the constants whole, allowing for their rounding to float32."""
+    from fractions import Fraction  # slow to load, and few models get here
+
     numbers = np.unique(np.concatenate([data[data % 1 != 0] for data in constants]))
     if numbers.size > _MOST_FRACTIONS or not np.isfinite(numbers).all():
         return None

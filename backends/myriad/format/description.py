@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import struct
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any, Literal, get_args
 
 from ncc.backends.myriad.format.tensors import align
 from ncc.compiler.errors import BlobError
+from ncc.compiler.records import frozen
 
 ColourOrder = Literal["rgb", "bgr"]
 ResizeRule = Literal["stretch", "crop", "letterbox"]
@@ -20,7 +21,7 @@ _VERSION = 1  # readers pass over keys that they do not know, so only a change o
 _TRAILER = struct.Struct(f"<II{len(_MARK)}s")  # the length of the JSON before it, the version, the mark
 
 
-@dataclass(frozen=True)
+@frozen
 class InputDescription:
     """`order` and `resize` say how to feed a picture. The blob itself applies `swap_rb`, `mean` and `scale`."""
 
@@ -37,7 +38,7 @@ class InputDescription:
     limit: float | None = None  # the magnitude beyond which the blob's scaled sums would overflow
 
 
-@dataclass(frozen=True)
+@frozen
 class Description:
     """A blob without a record has the empty description. `streams` is set only where the user chose them.
 

@@ -24,7 +24,7 @@ def input_limits(
     most = FP16_MAX / (_DOUBT_IF_FEW if len(shifts) <= _FEW_LAYERS else _DOUBT)
     ceilings = {layer: math.ldexp(most, -shift) for layer, shift in shifts.items() if shift}
     open_ended = [x for x, bounds in usual.items() if _LEAST_MARGIN * bounds.peak < FP16_MAX and ceilings]
-    limits = {}
+    limits: dict[Value, float] = {}
     for group in [[x] for x in open_ended] if len(open_ended) <= _MOST_PROBES else [open_ended]:
         at_top = estimated_peaks(graph, {**usual, **dict.fromkeys(group, Bounds(0, FP16_MAX))})
         level = max(usual[x].peak for x in group)

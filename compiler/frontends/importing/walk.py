@@ -21,7 +21,7 @@ class BlockedError(Exception):
     """The node needs a tensor whose maker has been refused already."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Progress:
     """What the walks of one import share, where a graph calls others."""
 
@@ -30,7 +30,7 @@ class Progress:
     visits: int = 0
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Walk(ABC, Generic[NodeT, TensorT]):
     """The names of one graph. In `values`, None is an optional input that the graph's caller left out."""
 

@@ -28,7 +28,7 @@ OPSETS = range(1, 30)
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Scope(Walk[NodeDef, Typed]):
     """The names of one graph. In a function's body, `arguments` holds the caller's attributes."""
 
