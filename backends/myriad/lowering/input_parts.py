@@ -27,6 +27,7 @@ from ncc.passes.driver import Rewriter
 _WIDTHS_TRIED = 4
 _PARTIAL_SUM_BYTES = BAND_BYTES // 2  # three are alive at a time
 _MOST_BLOCKS = 4
+_MOST_RESIDENT_BYTES = 3 * BAND_BYTES // 2  # a larger input is read from DDR
 
 
 def summed_over_inputs(b: Rewriter, op: ops.Conv, geometry: ConvGeometry, *operands: Value) -> Value | None:
@@ -86,14 +87,16 @@ def _part(geometry: ConvGeometry, inputs: int) -> ConvGeometry:
 
 def _seconds(geometry: ConvGeometry, width: int) -> float:
     rows, sums = geometry.rows.outputs, ceil_div(geometry.inputs, width) - 1
+    source_bytes = geometry.inputs * geometry.rows.size * aligned_pitch(geometry.columns.size)
+    around = TYPICAL._replace(source_in_ddr=source_bytes > _MOST_RESIDENT_BYTES)
     if not sums:
-        return tiler(_part(geometry, width)).choose(rows, TYPICAL).seconds
+        return tiler(_part(geometry, width)).choose(rows, around).seconds
     block = geometry._replace(outputs=_block_outputs(geometry))
     size_bytes = block.outputs * _channel_bytes(geometry)
     spills = size_bytes > BAND_BYTES
-    last = TYPICAL._replace(tail=Tail((Code.SUM,), 2, meets_ddr=spills), result_in_ddr=spills, in_place_channels=0)
+    last = around._replace(tail=Tail((Code.SUM,), 2, meets_ddr=spills), result_in_ddr=spills, in_place_channels=0)
     full, rest = tiler(_part(block, width)), tiler(_part(block, geometry.inputs - sums * width))
-    seconds = full.choose(rows, TYPICAL).seconds + rest.choose(rows, last).seconds
+    seconds = full.choose(rows, around).seconds + rest.choose(rows, last).seconds
     if sums > 1:
         seconds += (sums - 1) * full.choose(rows, last._replace(is_paired=True)).seconds
     return (
