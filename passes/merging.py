@@ -85,6 +85,32 @@ def merge_summed_convs(b: Rewriter, op: ops.Binary, left: Value, right: Value) -
     return b.emit(merged, large.inputs[0], b.constant(kernel), b.constant(inner_bias + outer_bias))
 
 
+@rule(ops.Binary)
+def add_input_by_kernel(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
+    """A convolution adds its own input by a one at the centre of each filter. Added channels of zeros need none."""
+    if op.fn is not ops.BinaryFn.ADD or left.shape != right.shape:
+        return None
+    for conv, term in ((left, right), (right, left)):
+        if not isinstance(conv.op, ops.Conv) or not _is_open(b, conv):
+            continue
+        source, first = conv.inputs[0], 0
+        match term:
+            case Value(ops.Pad([(0, 0), (before, _), (0, 0), (0, 0)], ops.PadMode.CONSTANT, 0), [inside]):
+                term, first = (inside, before) if conv.op.groups == 1 else (term, 0)
+        (kernel, _), ((top, _), (side, _)) = parameters(conv), conv.op.pads
+        if (
+            term is not source
+            or {conv.op.strides, conv.op.dilations} != {(1, 1)}
+            or not are_alike_in_size([kernel, np.ones(1)])
+        ):
+            continue
+        channels, kernel = np.arange(source.shape[1]), kernel.copy()
+        kernel[first + channels, channels % kernel.shape[1], top, side] += 1
+        b.credit(conv)
+        return b.emit(replace(conv.op, activation=op.activation), source, b.constant(kernel), conv.inputs[2])
+    return None
+
+
 @rule(ops.Concat)
 def merge_joined_convs(b: Rewriter, op: ops.Concat, *parts: Value) -> Value | None:
     """A pointwise convolution that is joined to a larger one of the same input can be the centre of its kernel."""
@@ -164,4 +190,4 @@ def _pays(family: list[Value], prices: Prices) -> bool:
     return together < sum(price_of_conv(prices, member) for member in family)
 
 
-RULES = (compose_convs, merge_summed_convs, merge_joined_convs)
+RULES = (compose_convs, merge_summed_convs, add_input_by_kernel, merge_joined_convs)

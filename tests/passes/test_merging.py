@@ -39,3 +39,20 @@ def test_siblings_stay_apart_when_large_or_on_the_shaves(size, has_engine):
     m = Model()
     x = m.feed(1, 2, size, size)
     assert kinds(optimized(m.finish(m.conv(x, 32), m.conv(x, 32)), has_engine=has_engine)) == ["Conv", "Conv"]
+
+
+@pytest.mark.parametrize(("groups", "added"), [(1, (0, 0)), (1, (2, 3)), (2, (0, 0)), (6, (0, 0))])
+@pytest.mark.parametrize("pads", [((1, 1), (1, 1)), ((0, 2), (2, 0))])
+def test_a_convolution_adds_its_own_input(groups, added, pads):
+    m = Model()
+    x = m.feed(1, 6, 7, 9)
+    shortcut = m.emit(ops.Pad(((0, 0), added, (0, 0), (0, 0))), x)
+    y = m.relu(m.add(shortcut, m.conv(x, 6 + sum(added), 3, pads=pads, groups=groups)))
+    assert kinds(optimized(m.finish(y))) == ["Conv"]
+
+
+def test_faint_weights_are_not_lost_beside_the_one_of_a_shortcut():
+    m = Model()
+    x = m.feed(1, 6, 7, 9)
+    y = m.add(x, m.emit(ops.Conv(pads=((1, 1), (1, 1))), x, m.random(6, 6, 3, 3, scale=1e-4), m.random(6)))
+    assert kinds(optimized(m.finish(y))) == ["Conv", "ADD"]
