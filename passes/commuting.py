@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import DType, Op, Value
-from ncc.compiler.ops import BinaryFn, PoolFn
+from ncc.compiler.ops import BinaryFn, PoolFn, UnaryFn
 from ncc.passes import views
 from ncc.passes.activations import activated, is_fusable
 from ncc.passes.affine import Affine, affine, is_per_channel, terms
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.kernels import bias_as_channel, can_add_ones, is_mixer, ones_channel, parameters
+from ncc.passes.kernels import is_mixer, parameters
 from ncc.passes.prices import price_of_conv
 from ncc.passes.upsample import NEAREST
 from ncc.passes.views import View
+
+_RISING = (ops.RELU, ops.Unary(UnaryFn.SIGMOID), ops.Unary(UnaryFn.TANH))
 
 
 @rule(Affine, ops.Activation, ops.PRelu)
@@ -97,6 +100,62 @@ def mix_before_smoothing(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bi
     return activated(b, b.redo(x, b.emit(linear, source, weights, bias)), op.activation)
 
 
+@rule(ops.Pool)
+def average_before_mixing(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
+    """A mean pool with a stride leaves a pointwise convolution fewer pixels, as between DenseNet's blocks."""
+    if op.fn is PoolFn.MAX or any(map(any, op.pads)) or not is_mixer(x) or x.op != ops.Conv() or not b.used_once(x):
+        return None
+    source, weights, bias = x.inputs
+    added = b.prices.copy(source.size) - b.prices.copy(x.size)
+    if 2 * b.node.size > x.size or added > price_of_conv(b.prices, x) / 2:
+        return None
+    return b.redo(x, b.emit(op, source), weights, bias)
+
+
+@rule(ops.Pool)
+def maximum_before_rising(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
+    """A function that never falls commutes with a max pool. It then has fewer elements, and the pool may fuse."""
+    if op.fn is not PoolFn.MAX or min(op.strides) == 1 or not b.used_once(x) or not _never_falls(x):
+        return None
+    source, *constants = x.inputs
+    return b.redo(x, b.emit(op, source), *constants)
+
+
+def _never_falls(node: Value) -> bool:
+    match node:
+        case Value(Affine() | ops.PRelu(), [x, slope, *_]) if x.shape == node.shape and slope.data is not None:
+            return all(constant.shape[2:] == (1, 1) for constant in node.inputs[1:]) and bool(slope.data.min() >= 0)
+        case Value(ops.Elu(slope) | ops.LeakyRelu(slope)):
+            return slope >= 0
+    return node.op in _RISING
+
+
+@rule(ops.Conv)
+def mix_broadcast_apart(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+    """A piece of a concat that is one pixel spread over the map, as in DeepLab's head, need be convolved only once."""
+    if x.op != ops.Concat(1) or not is_mixer(b.node) or not b.used_once(x):
+        return None
+    spread = [isinstance(part.op, ops.Resize | ops.Tile) and _is_one_pixel(part) for part in x.inputs]
+    if all(spread) or not any(spread):
+        return None
+    columns = np.repeat(spread, [part.shape[1] for part in x.inputs])
+    outputs, pixels = b.node.shape[1], b.node.size // b.node.shape[1]
+    rest = b.prices.convolution(pixels, int((~columns).sum()), outputs, 1)
+    saved = price_of_conv(b.prices, b.node) - rest + b.prices.software(pixels * int(columns.sum()))
+    if saved <= b.prices.convolution(1, int(columns.sum()), outputs, 1) + b.prices.software(b.node.size):
+        return None
+    kernel, offsets = parameters(b.node)
+    pixel = b.concat([part.inputs[0] for part in compress(x.inputs, spread)], 1)
+    picture = b.concat([part for part, is_spread in zip(x.inputs, spread) if not is_spread], 1)
+    mixed = b.emit(ops.Conv(), picture, b.constant(kernel[:, ~columns]), b.zeros(offsets.shape))
+    offset = b.emit(ops.Conv(), pixel, b.constant(kernel[:, columns]), bias)
+    return b.emit(ops.Binary(BinaryFn.ADD, op.activation), mixed, offset)
+
+
+def _is_one_pixel(spread: Value) -> bool:
+    return spread.inputs[0].shape == (*spread.shape[:2], 1, 1)
+
+
 @rule(ops.Conv)
 def narrow_before_shuffle(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """Move pixels after the pointwise convolution that reads them, if it has fewer channels out than in."""
@@ -116,36 +175,6 @@ def narrow_before_shuffle(b: Rewriter, op: ops.Conv, x: Value, weights: Value, b
     return b.emit(ops.Slice((*map(range, result.shape[:2]), *crop.ranges[2:])), result) if crop else result
 
 
-@rule(ops.Reshape)
-def shuffle_before_widening(b: Rewriter, op: ops.Reshape, x: Value) -> Value | None:
-    """Move pixels before the pointwise convolution that makes them, if it has fewer channels in than out."""
-    conv, chain = views.trace(b, x)
-    if not _is_widening(b, conv) or op.shape[:2] != conv.shape[:2]:
-        return None
-    source, weights, bias = conv.inputs
-    view = _pixel_shuffle(conv, [*chain, b.node], source.shape[1])
-    return view and b.redo(conv, view.build(b, source), weights, bias)
-
-
-@rule(ops.Pad)
-def pad_before_widening(b: Rewriter, op: ops.Pad, x: Value) -> Value | None:
-    """Pad the narrow side of a pointwise convolution. Its bias rides on a channel of ones, which pads to zero."""
-    if op.mode is not ops.PadMode.CONSTANT or op.value or any(map(any, op.widths[:2])) or not _is_widening(b, x):
-        return None
-    assert isinstance(x.op, ops.Conv)
-    source = x.inputs[0]
-    keeps_zero = not x.op.activation or not x.op.activation.evaluate(np.zeros(1)).any()
-    added = b.prices.copy(source.size) + price_of_conv(b.prices, x) * (b.node.size / x.size - 1)
-    if not keeps_zero or not can_add_ones(b.node) or b.prices.software(x.size) - b.prices.software(source.size) < added:
-        return None
-    padded = b.concat([b.emit(op, source), b.emit(op, ones_channel(b, source))], 1)
-    return b.redo(x, padded, *map(b.constant, bias_as_channel(*parameters(x))))
-
-
-def _is_widening(b: Rewriter, x: Value) -> bool:
-    return is_mixer(x) and b.used_once(x) and 2 * x.inputs[0].size <= x.size
-
-
 def _pixel_shuffle(source: Value, chain: list[Value], channels: int) -> View | None:
     """If a chain of views only moves pixels within their channel, return its view for another number of channels."""
     view = View.of(source.shape).then(*(node.op for node in chain))
@@ -160,4 +189,10 @@ def _pixel_shuffle(source: Value, chain: list[Value], channels: int) -> View | N
 
 
 BEFORE_FOLDING = (hoist_over_upsampling, hoist_over_concat, scale_before_matmul, factor_out_gate)
-AFTER_FUSION = (mix_before_smoothing, narrow_before_shuffle, shuffle_before_widening, pad_before_widening)
+AFTER_FUSION = (
+    mix_before_smoothing,
+    average_before_mixing,
+    maximum_before_rising,
+    mix_broadcast_apart,
+    narrow_before_shuffle,
+)

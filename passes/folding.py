@@ -101,7 +101,7 @@ def fold_pad_into_conv(b: Rewriter, op: ops.Conv, x: Value, *weights: Value) -> 
 @rule(ops.Conv)
 def fold_order_before_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """Reorder the weights instead of the input channels, such as red and blue."""
-    reordering = _channel_order(b, x) if op.groups == 1 and b.used_once(x) else None
+    reordering = channel_order(b, x) if op.groups == 1 and b.used_once(x) else None
     if reordering is None:
         return None
     source, order = reordering
@@ -111,7 +111,7 @@ def fold_order_before_conv(b: Rewriter, op: ops.Conv, x: Value, weights: Value, 
 @rule(ops.Reshape, ops.Slice)
 def fold_order_after_conv(b: Rewriter, op: Op, x: Value) -> Value | None:
     """Reorder the filters instead of shuffling their results, even if that joins their groups into one."""
-    reordering = _channel_order(b, b.node)
+    reordering = channel_order(b, b.node)
     if reordering is None:
         return None
     conv, order = reordering
@@ -128,7 +128,7 @@ def fold_order_after_conv(b: Rewriter, op: Op, x: Value) -> Value | None:
     return b.emit(replace(conv.op, groups=1), source, weights, bias)
 
 
-def _channel_order(b: Rewriter, x: Value) -> tuple[Value, Array] | None:
+def channel_order(b: Rewriter, x: Value) -> tuple[Value, Array] | None:
     """If x is another picture with its channels reversed or shuffled, return that one, and where each comes from."""
     if x.rank != 4 or not isinstance(x.op, ops.Slice | ops.Reshape):
         return None

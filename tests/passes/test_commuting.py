@@ -52,17 +52,43 @@ def test_a_residual_gate_takes_one_pass_over_the_picture(gate, expected):
     assert kinds(optimized(m.finish(m.add(x, m.mul(x, m.feed(*gate)))))) == expected
 
 
-@pytest.mark.parametrize(("activation", "padded_channels"), [(ops.Clip(0, 6), 8), (ops.Clip(1, 6), 48)])
-def test_a_dilated_bottleneck_moves_its_pixels_on_the_narrow_sides(activation, padded_channels):
-    m = Model()
-    wide = m.emit(activation, m.conv(m.feed(1, 8, 45, 45), 48))
-    dilated = m.relu(m.conv(wide, 48, 3, dilations=(4, 4), pads=((4, 4), (4, 4)), groups=48))
-    after = optimized(m.finish(m.conv(dilated, 8)))
-    assert nodes_of(after, ops.Pad)[0].shape[1] == padded_channels
-    assert nodes_of(after, ops.Transpose)[-1].size == 8 * 52 * 52
-
-
 def test_a_pointwise_layer_runs_before_the_pixel_shuffle_that_feeds_it():
     m = Model()
     x = m.emit(ops.ConvTranspose((2, 2)), m.feed(1, 4, 5, 8), m.random(4, 6, 2, 2), m.random(6))
     assert kinds(optimized(m.finish(m.conv(m.relu(x), 2)))) == ["Conv", "Conv", "Transpose"]
+
+
+@pytest.mark.parametrize(
+    ("fn", "pads", "first"),
+    [(PoolFn.MEAN, ((0, 0), (0, 0)), "Pool"), (PoolFn.MEAN_WITH_PADS, SAME, "Conv"), (PoolFn.MAX, SAME, "Conv")],
+)
+def test_a_strided_mean_moves_before_a_linear_convolution(fn, pads, first):
+    m = Model()
+    y = m.emit(ops.Pool(fn, (2, 2), (2, 2), pads), m.conv(m.feed(1, 256, 28, 28), 128))
+    assert kinds(optimized(m.finish(y)))[0] == first
+
+
+@pytest.mark.parametrize(
+    ("op", "slopes", "moves"),
+    [
+        (ops.Elu(1), None, True),
+        (ops.Elu(-1), None, False),
+        (ops.Unary(ops.UnaryFn.TANH), None, True),
+        (ops.Swish(), None, False),
+        (ops.PRelu(), [0, 0.5, 2], True),
+        (ops.PRelu(), [0.1, -0.5, 2], False),
+    ],
+)
+def test_only_a_function_that_never_falls_moves_after_a_max_pool(op, slopes, moves):
+    m = Model()
+    constants = [m.reshape(m.constant([float(slope) for slope in slopes]), (1, 3, 1, 1))] if slopes else []
+    y = m.emit(ops.Pool(PoolFn.MAX, (3, 3), (2, 2), SAME), m.emit(op, m.feed(1, 3, 9, 10), *constants))
+    assert (kinds(optimized(m.finish(y)))[0] == "Pool") == moves
+
+
+@pytest.mark.parametrize(("side", "resizes"), [(1, 0), (2, 1)])
+def test_one_pixel_that_is_spread_over_a_map_is_convolved_once(side, resizes):
+    m = Model()
+    spread = m.emit(ops.Resize(ResizeMode.NEAREST_FLOOR, (32, 32)), m.feed(1, 128, side, side))
+    y = m.relu(m.conv(m.concat([m.feed(1, 16, 32, 32), spread, m.feed(1, 8, 32, 32)], 1), 32))
+    assert kinds(optimized(m.finish(y))).count("Resize") == resizes

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from itertools import product
 
 import numpy as np
 
+from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.engine.limits import MAX_KERNEL, MAX_STRIDE
+from ncc.backends.myriad.format import Code
 from ncc.compiler import ops
-from ncc.compiler.graph import Value
+from ncc.compiler.builder import Builder
+from ncc.compiler.graph import Shape, Value
 from ncc.compiler.numerics import ceil_div
 from ncc.passes.driver import Rewriter, rule
-from ncc.passes.kernels import is_mixer
+from ncc.passes.prices import Prices
 from ncc.passes.windows import Window, axis_to_channels, pad_axes, spread, unfold, windows, with_window
 
 
@@ -43,55 +47,86 @@ def drop_idle_taps(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Va
     return b.emit(plain, x, kernel, bias) if plain != op or kernel is not weights else None
 
 
+def is_dilated(node: Value) -> bool:
+    return isinstance(node.op, ops.Conv) and node.op.dilations != (1, 1)
+
+
+def has_mosaic(node: Value) -> bool:
+    """Whether a layer is dilated, and keeps its size by padding all sides alike. `mosaics.py` serves those."""
+    op, (x, weights, _) = node.op, node.inputs
+    assert isinstance(op, ops.Conv)
+    return is_dilated(node) and op.strides == (1, 1) and all(map(_is_centred, windows(op, x, weights.shape[2:])))
+
+
 @rule(ops.Conv)
 def remove_dilation(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
-    """Take the cheapest of: zeros between the taps, sub-pictures, and a copy or a convolution for each tap."""
     if op.dilations == (1, 1):
         return None
+    forms = _undilated_forms(b.prices, b.node)
+    return min(forms, key=forms.__getitem__)(b, op, x, weights, bias)
+
+
+def undilated_seconds(prices: Prices, conv: Value) -> float:
+    return min(_undilated_forms(prices, conv).values())
+
+
+def _undilated_forms(prices: Prices, conv: Value) -> dict[Callable[..., Value], float]:
+    """Time each form that the layer can take by itself."""
+    op, (x, weights, _) = conv.op, conv.inputs
+    assert isinstance(op, ops.Conv)
     both = windows(op, x, weights.shape[2:])
     dilated = [window for window in both if window.dilation > 1]
-    taps = math.prod(weights.shape[2:])
-    by_spreading = _seconds(b, op, x, math.prod(window.extent for window in both))
-    if max(window.extent for window in dilated) > MAX_KERNEL:
-        by_spreading = math.inf
-    copies = math.prod(window.kernel for window in dilated)
-    by_unfolding = (
-        _seconds(b, op, x, taps // copies, copies) + b.prices.software(x.size) + copies * b.prices.copy(x.size)
-    )
-    by_splitting = math.inf
-    if op.strides == (1, 1):
-        growth = math.prod(_mosaic_size(window) / window.outputs for window in both)
-        before, after = _narrowest_sides(b, x)
-        moves = 2 * b.prices.transpose(int(before * growth)) + b.prices.transpose(int(after * growth))
-        by_splitting = _seconds(b, op, x, taps) * growth + moves
+    taps, copies = math.prod(weights.shape[2:]), math.prod(window.kernel for window in dilated)
+    forms: dict[Callable[..., Value], float] = {}
+    if max(window.extent for window in dilated) <= MAX_KERNEL:
+        forms[_with_zeros_between] = _seconds(prices, conv, math.prod(window.extent for window in both))
+    moves = prices.software(x.size) + _shifting_seconds(x, dilated) + prices.copy(copies * x.size)
+    forms[_with_copy_for_each_tap] = _seconds(prices, conv, taps // copies, copies) + moves
+    if op.strides == (1, 1) and not has_mosaic(conv):
+        growth = math.prod(_padded_size(window) / window.outputs for window in both)
+        moves = 2 * prices.transpose(int(x.size * growth)) + prices.transpose(int(conv.size * growth))
+        forms[_on_sub_pictures] = _seconds(prices, conv, taps) * growth + moves
+    elif op.strides == (1, 1) and max(weights.shape[2:]) <= MAX_KERNEL:  # a tap that meets no padding has the bias
+        forms[_tap_by_tap] = _tap_by_tap_seconds(prices, conv, op.groups, both)
+    return forms
 
-    if _tap_by_tap_seconds(b, op, x, both) < min(by_spreading, by_unfolding, by_splitting):
-        return _tap_by_tap(b, op, x, weights, bias)
-    if by_splitting < min(by_spreading, by_unfolding):
-        return _on_sub_pictures(b, op, x, weights, bias)
+
+def _seconds(prices: Prices, conv: Value, taps: int, channel_factor: int = 1) -> float:
+    assert isinstance(conv.op, ops.Conv)
+    inputs, outputs = conv.inputs[0].shape[1], conv.shape[1]
+    return prices.convolution(conv.size // outputs, inputs * channel_factor, outputs, taps, conv.op.groups)
+
+
+def _shifting_seconds(x: Value, dilated: list[Window]) -> float:
+    """Each axis repeats what the one before has made, and the copies move it row by row."""
+    seconds, elements = 0.0, x.size
     for window in dilated:
-        if by_unfolding < by_spreading:
-            op, x, weights = unfold(b, op, x, weights, window)
-        else:
-            weights = spread(b, weights, window.axis, window.dilation)
+        elements = elements * window.outputs // window.size
+        seconds += window.kernel * YARDSTICK.alone(SoftwareWork(Code.COPY, 2 * elements, 1, elements / x.shape[3]))
+        elements *= window.kernel
+    return seconds
+
+
+def _with_zeros_between(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value:
+    for axis, dilation in enumerate(op.dilations, 2):
+        weights = spread(b, weights, axis, dilation)
     return b.emit(replace(op, dilations=(1, 1)), x, weights, bias)
 
 
-def _seconds(b: Rewriter, op: ops.Conv, x: Value, taps: int, channel_factor: int = 1) -> float:
-    outputs = b.node.shape[1]
-    return b.prices.convolution(b.node.size // outputs, x.shape[1] * channel_factor, outputs, taps, op.groups)
+def _with_copy_for_each_tap(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value:
+    for window in windows(op, x, weights.shape[2:]):
+        if window.dilation > 1:
+            op, x, weights = unfold(b, op, x, weights, window)
+    return b.emit(op, x, weights, bias)
 
 
-def _tap_by_tap_seconds(b: Rewriter, op: ops.Conv, x: Value, both: list[Window]) -> float:
-    """This form needs a tap that meets no padding, to carry the bias."""
-    if op.strides != (1, 1) or not all(map(_is_centred, both)) or max(window.kernel for window in both) > MAX_KERNEL:
-        return math.inf
-    batch, outputs = b.node.shape[:2]
-    seconds = -2 * b.prices.software(b.node.size)
+def _tap_by_tap_seconds(prices: Prices, conv: Value, groups: int, both: list[Window]) -> float:
+    (batch, outputs, _, width), inputs = conv.shape, conv.inputs[0].shape[1]
+    seconds = -2 * prices.software(conv.size)
     for rows, columns in product(*([len(window.reach(tap)[0]) for tap in range(window.kernel)] for window in both)):
         pixels = batch * rows * columns
-        seconds += b.prices.convolution(pixels, x.shape[1], outputs, 1, op.groups) + 2 * b.prices.software(b.node.size)
-        seconds += b.prices.copy(pixels * x.shape[1]) if columns < x.shape[3] else 0
+        seconds += prices.convolution(pixels, inputs, outputs, 1, groups) + 2 * prices.software(conv.size)
+        seconds += prices.copy(pixels * inputs) if columns < width else 0
     return seconds
 
 
@@ -111,43 +146,31 @@ def _tap_by_tap(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value
     return _sum(b, parts, op.activation)
 
 
-def _narrowest_sides(b: Rewriter, x: Value) -> tuple[int, int]:
-    """Return the elements to move into and out of a mosaic, which can take in a pointwise layer on either side."""
-    readers = b.readers()
-    before = x.inputs[0] if is_mixer(x) and b.used_once(x) else x
-    after = readers[0] if len(readers) == 1 and is_mixer(readers[0]) else b.node
-    return min(before.size, x.size), min(after.size, b.node.size)
-
-
 def _is_centred(window: Window) -> bool:
     return window.kernel % 2 == 1 and window.pads == (window.extent // 2,) * 2
 
 
-def _mosaic_size(window: Window) -> int:
-    """Centred windows share the zeros between two sub-pictures, and leave those before the first to the engine."""
-    size = window.size + (window.pads[1] if _is_centred(window) else sum(window.pads))
-    return ceil_div(size, window.dilation) * window.dilation
+def _padded_size(window: Window) -> int:
+    return ceil_div(window.size + sum(window.pads), window.dilation) * window.dilation
+
+
+def regrouped(b: Builder, x: Value, dilations: Shape, *, to_mosaic: bool) -> Value:
+    """Gather the pixels that one kernel can meet into sub-pictures, side by side, or put them back."""
+    order = 1 if to_mosaic else -1
+    pairs = ((size // dilation, dilation)[::order] for size, dilation in zip(x.shape[2:], dilations))
+    split = b.reshape(x, (*x.shape[:2], *(dim for pair in pairs for dim in pair)))
+    return b.reshape(b.transpose(split, (0, 1, 3, 2, 5, 4)), x.shape)
 
 
 def _on_sub_pictures(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value:
-    """Gather the pixels that one kernel can meet into sub-pictures, and convolve a mosaic of them all at once."""
-    both = windows(op, x, weights.shape[2:])
-    widths = {}
-    for window in both:
+    """Convolve all sub-pictures of the padded input at once. Results that straddle two of them are dropped."""
+    widths, dilations = {}, op.dilations
+    for window in windows(op, x, weights.shape[2:]):
         if window.dilation > 1:
-            before = 0 if _is_centred(window) else window.pads[0]
-            widths[window.axis] = (before, _mosaic_size(window) - window.size - before)
-            margin = window.kernel // 2
-            op = with_window(op, window.axis, pads=(margin, margin) if _is_centred(window) else (0, window.kernel - 1))
-
-    def regrouped(value: Value, *, to_mosaic: bool) -> Value:
-        order = 1 if to_mosaic else -1
-        pairs = ((value.shape[window.axis] // window.dilation, window.dilation)[::order] for window in both)
-        split = b.reshape(value, (*value.shape[:2], *(dim for pair in pairs for dim in pair)))
-        return b.reshape(b.transpose(split, (0, 1, 3, 2, 5, 4)), value.shape)
-
-    mosaic = b.emit(op, regrouped(pad_axes(b, x, widths), to_mosaic=True), weights, bias)
-    return b.emit(ops.Slice(tuple(map(range, b.node.shape))), regrouped(mosaic, to_mosaic=False))
+            widths[window.axis] = (window.pads[0], _padded_size(window) - window.size - window.pads[0])
+            op = with_window(op, window.axis, pads=(0, window.kernel - 1))
+    mosaic = b.emit(op, regrouped(b, pad_axes(b, x, widths), dilations, to_mosaic=True), weights, bias)
+    return b.emit(ops.Slice(tuple(map(range, b.node.shape))), regrouped(b, mosaic, dilations, to_mosaic=False))
 
 
 @rule(ops.Conv)
@@ -163,8 +186,8 @@ def equalize_strides(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: 
     even = replace(op, strides=(common, common))
 
     taps = math.prod(ceil_div(window.kernel, factors[window.axis]) for window in both)
-    by_blocks = _seconds(b, op, x, taps, math.prod(factors.values())) + 2 * b.prices.transpose(x.size)
-    by_dropping = _seconds(b, op, x, math.prod(weights.shape[2:])) * factors[2] + b.prices.copy(b.node.size)
+    by_blocks = _seconds(b.prices, b.node, taps, math.prod(factors.values())) + 2 * b.prices.transpose(x.size)
+    by_dropping = _seconds(b.prices, b.node, math.prod(weights.shape[2:])) * factors[2] + b.prices.copy(b.node.size)
     if factors[3] == 1 and by_dropping < by_blocks:
         return b.slice(b.emit(even, x, weights, bias), 2, None, None, factors[2])
 
@@ -196,11 +219,11 @@ def split_large_kernel(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias
     length = 8 if axis == 3 else ceil_div(window.kernel, ceil_div(window.kernel, MAX_KERNEL))
     across = math.prod(weights.shape[2:]) // window.kernel
     count = ceil_div(window.kernel, length)
-    by_summing = count * _seconds(b, op, x, across * length) + (count - 1) * b.prices.software(b.node.size)
+    by_summing = count * _seconds(b.prices, b.node, across * length) + (count - 1) * b.prices.software(b.node.size)
 
     def by_stacking(taps: int) -> float:
         pieces = ceil_div(window.kernel, taps)
-        return _seconds(b, op, x, across * taps, pieces) + pieces * b.prices.copy(x.size)
+        return _seconds(b.prices, b.node, across * taps, pieces) + pieces * b.prices.copy(x.size)
 
     # Pieces of one tap would need a strided copy.
     best = min(range(2, MAX_KERNEL + 1), key=by_stacking)

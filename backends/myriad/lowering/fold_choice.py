@@ -1,8 +1,4 @@
-"""Choosing by how much each picture's rows are folded into its channels.
-
-A pass forwards finds, for each value and factor, the least time in which it can be had; a value with several readers
-shares that among them. A pass backwards then gives each node the factor that suits its readers best.
-"""
+"""Choosing by how much each picture's rows are folded into its channels."""
 
 from __future__ import annotations
 
@@ -14,6 +10,7 @@ from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.cost.prices import banded_convolution
 from ncc.backends.myriad.engine.limits import MAX_KERNEL
 from ncc.backends.myriad.format import Code
+from ncc.backends.myriad.lowering.layout_choice import choose_layouts, pictures_of
 from ncc.backends.myriad.lowering.pixel_blocks import best_block
 from ncc.backends.myriad.lowering.row_folding import (
     FACTORS,
@@ -22,7 +19,6 @@ from ncc.backends.myriad.lowering.row_folding import (
     folded_window,
     ignores_row_order,
     on_folded,
-    pictures_of,
     regrouped_seconds,
     tail_before_reshape,
 )
@@ -57,44 +53,12 @@ def _gains_by_regrouping(node: Value) -> bool:
 def choose_factors(graph: Graph, prices: Prices) -> dict[Value, int]:
     """Return the nodes that are to run folded, with their factors."""
     own = {node: times for node in graph.nodes if len(times := _own_times(node, graph, prices)) > 1}
-    if not any(min(times.values()) < times[1] for times in own.values()):
-        return {}
-    made: dict[Value, _Times] = {}  # the least time until the node has run, less that of its best factor
-    for node, times in own.items():
-        totals = {
-            factor: seconds + sum(_had(x, made, factor) / len(graph.readers[x]) for x in pictures_of(node))
-            for factor, seconds in times.items()
-        }
-        least = min(totals.values())
-        made[node] = {factor: total - least for factor, total in totals.items()}
-
-    outputs = {port.value for port in graph.outputs}
-    chosen: dict[Value, int] = {}
-    for node in reversed(made):
-        if ignores_row_order(node):
-            continue
-        readers = (reader for reader in graph.readers[node] if not ignores_row_order(reader))
-        wanted = {chosen.get(reader, 1) for reader in readers} | ({1} if node in outputs else set())
-        chosen[node] = min(
-            made[node], key=lambda factor: made[node][factor] + sum(_moving(node, factor, to) for to in wanted)
-        )
-    chosen |= {node: chosen.get(node.inputs[0], 1) for node in made if ignores_row_order(node)}
-    return {node: factor for node, factor in chosen.items() if factor > 1}
-
-
-def _had(x: Value, made: dict[Value, _Times], wanted: int) -> float:
-    return min(seconds + _moving(x, factor, wanted) for factor, seconds in made.get(x, {1: 0}).items())
-
-
-def _moving(x: Value, old: int, new: int) -> float:
-    return 0 if old == new else _copies_seconds(x.shape, old) + _copies_seconds(x.shape, new)
+    return choose_layouts(graph, own, 1, lambda x, factor: _copies_seconds(x.shape, factor))
 
 
 @lru_cache(maxsize=1024)
 def _copies_seconds(shape: Shape, factor: int) -> float:
     """Folding or unfolding takes a copy for each phase and band, which moves the picture row by row."""
-    if factor == 1:
-        return 0
     size_bytes = 2 * math.prod(shape)
     count = factor * math.ceil(2 * size_bytes / BAND_BYTES)
     each = SoftwareWork(Code.COPY, size_bytes / count, count > 2 * factor, shape[1] * shape[2] / count)

@@ -27,6 +27,7 @@ from ncc.backends.myriad.lowering.fold_choice import fold_rows
 from ncc.backends.myriad.lowering.lowered import Lowered
 from ncc.backends.myriad.lowering.scaling import scale
 from ncc.backends.myriad.lowering.size import can_be_tiled, check_batch
+from ncc.backends.myriad.lowering.strides import hoist_strides
 from ncc.backends.myriad.lowering.suppression import lower_suppressions
 from ncc.backends.myriad.targets import TARGETS, Target
 from ncc.compiler.graph import Graph
@@ -55,6 +56,7 @@ _ENGINE_RECASTS = (
     pixel_blocks.widen_narrow_conv,
     engine_pools.pool_rows_then_columns,
     engine_pools.global_mean_on_engine,
+    shuffles.interleave_channels,
 )
 _FOR_NARROW_LAYERS = (
     ("tails", sweep(*tails.RULES, residuals.add_inside_conv, folding.fold_affine_after_conv)),
@@ -79,7 +81,9 @@ def _steps(target: Target, on_engine: bool, evidence: Evidence) -> Sequence[tupl
     windows = stage_windows.FOR_ENGINE if on_engine else stage_windows.FOR_SHAVES
     return (
         # After folding, so that the padding is final, and after fusion, so that the activation stays inside.
+        *([("mosaics", _run_on_mosaics)] if on_engine else ()),
         ("engine", sweep(engine_forms.drop_idle_taps, *forms, *TIDY, *commuting.AFTER_FUSION)),
+        *([("strides", hoist_strides)] if on_engine else ()),
         ("pruning", pruning.drop_dead_channels),
         ("siblings", merging.merge_siblings),
         # A scale that fed several convolutions may now feed just one.
@@ -94,12 +98,20 @@ def _steps(target: Target, on_engine: bool, evidence: Evidence) -> Sequence[tupl
         ("batches", lambda graph, _: unroll_batch(check_batch(graph), target) if on_engine else check_batch(graph)),
         # After the last tidying, which would flatten them again.
         ("concats", lambda graph, _: nest_concats(graph)),
-        ("stages", sweep(*windows, *ranks.RULES, shuffles.find_shuffle)),
+        ("stages", sweep(*windows, *ranks.RULES, shuffles.find_shuffle, shuffles.find_row_shuffle)),
         # Last, since a layer that is cut into parts has other sums.
         ("scales", lambda graph, _: scale(graph, evidence, on_engine)),
         ("constants", fp16.check_constants),
         *_myriad2_steps(target.chip),
     )
+
+
+def _run_on_mosaics(graph: Graph, options: PassOptions) -> Graph:
+    if not any(map(engine_forms.is_dilated, graph.nodes)):
+        return graph
+    from ncc.backends.myriad.lowering.mosaics import run_on_mosaics
+
+    return run_on_mosaics(graph, options)
 
 
 def _myriad2_steps(chip: Chip) -> Sequence[tuple[str, Pass]]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from ncc.backends.myriad.cost.biases import BAND_BYTES
 from ncc.backends.myriad.engine.descriptors import engine_activation
+from ncc.backends.myriad.lowering.strides import every_other, reads_single_pixels
 from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
@@ -19,9 +19,9 @@ from ncc.passes.prices import price_of_conv
 
 @rule(ops.Binary)
 def add_inside_conv(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
-    """The term gets identity weights, or its own if it is a pointwise convolution too. Both inputs share a buffer.
+    """The term gets identity weights, or its own if it is a 1x1 convolution too. Both inputs share a buffer.
 
-    That buffer is alive from the making of its first part, so it must be small enough to stay in CMX whole.
+    That buffer is alive from the making of its first part, so a large one goes to DDR and back.
     """
     if (
         op.fn is not ops.BinaryFn.ADD
@@ -30,23 +30,26 @@ def add_inside_conv(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> V
         or not engine_activation(op.activation)
     ):
         return None
-    conv, term = (left, right) if _is_open_mixer(b, left) else (right, left)
-    if not _is_open_mixer(b, conv):
+    conv, term = (left, right) if _is_open(b, left) and is_mixer(left) else (right, left)
+    if not (_is_open(b, conv) and is_mixer(conv)) or conv.shape[0] > 1:
         return None
+    _, outputs, height, width = conv.shape
     source, (weights, bias) = conv.inputs[0], parameters(conv)
-    apart = price_of_conv(b.prices, conv) + b.prices.software(conv.size)
-    if _is_open_mixer(b, term):
-        apart += price_of_conv(b.prices, term)
-        (more_weights, more_bias), term = parameters(term), term.inputs[0]
-    else:
-        more_weights, more_bias = None, np.zeros_like(bias)
+    saved = price_of_conv(b.prices, conv) + b.prices.software(conv.size)
+    more_weights, more_bias = None, np.zeros_like(bias)
+    if _is_open(b, term) and (is_mixer(term) or reads_single_pixels(term, (2, 2))):
+        saved += price_of_conv(b.prices, term)
+        (more_weights, more_bias), (read, *_) = parameters(term), term.inputs
+        if not is_mixer(term):
+            read = every_other(b, read)
+            saved -= price_of_conv(b.prices, read)
+        term = read
 
-    batch, outputs, height, width = conv.shape
     inputs = source.shape[1] + term.shape[1]
-    if batch > 1 or source is term or inputs * height * aligned_pitch(width) > BAND_BYTES:
-        return None
-    copies = sum(b.prices.copy(x.size) for x in (source, term) if not _can_be_placed(x))
-    if b.prices.convolution(math.prod(conv.shape[2:]), inputs, outputs, 1) + copies >= apart:
+    saved -= sum(b.prices.copy(x.size) for x in (source, term) if not _can_be_placed(x))
+    if inputs * height * aligned_pitch(width) > BAND_BYTES:
+        saved -= 2 * b.prices.copy(source.size + term.size)
+    if source is term or b.prices.convolution(height * width, inputs, outputs, 1) >= saved:
         return None
     if more_weights is None:
         more_weights = np.eye(outputs, dtype=np.float32)[:, :, None, None]
@@ -60,8 +63,8 @@ def add_inside_conv(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> V
     )
 
 
-def _is_open_mixer(b: Rewriter, x: Value) -> bool:
-    return is_mixer(x) and isinstance(x.op, ops.Conv) and not x.op.activation and b.used_once(x)
+def _is_open(b: Rewriter, x: Value) -> bool:
+    return isinstance(x.op, ops.Conv) and x.op.groups == 1 and not x.op.activation and b.used_once(x)
 
 
 def _can_be_placed(x: Value) -> bool:

@@ -25,7 +25,7 @@ from ncc.passes.driver import Rewriter, rule
 from ncc.passes.kernels import is_pointwise, parameters
 
 FACTORS = (2, 3, 4)
-_SWAP = (0, 2, 1, 3)
+ROW_SWAP = (0, 2, 1, 3)
 
 
 class FoldedWindow(NamedTuple):
@@ -37,11 +37,6 @@ class FoldedWindow(NamedTuple):
 
 def is_picture(value: Value) -> bool:
     return value.rank == 4 and value.shape[0] == 1 and value.shape[2] > 1 and value.dtype is DType.FLOAT
-
-
-def pictures_of(node: Value) -> list[Value]:
-    """Return the operands that must be folded for the node to be: not constants, nor a value for each channel."""
-    return [x for x in dict.fromkeys(node.inputs) if x.data is None and is_picture(x)]
 
 
 def ignores_row_order(node: Value) -> bool:
@@ -111,16 +106,16 @@ def fold(b: Builder, x: Value, factor: int) -> Value:
     shape = (1, channels * factor, height // factor, width)
     match x:
         case Value(ops.Reshape(), [Value(ops.Transpose(perm), [Value(ops.Reshape(split), [folded])])]):
-            if (perm, split, folded.shape) == (_SWAP, (channels, factor, height // factor, width), shape):
+            if (perm, split, folded.shape) == (ROW_SWAP, (channels, factor, height // factor, width), shape):
                 return folded
-    return b.reshape(b.transpose(b.reshape(x, (channels, -1, factor, width)), _SWAP), shape)
+    return b.reshape(b.transpose(b.reshape(x, (channels, -1, factor, width)), ROW_SWAP), shape)
 
 
 def unfold(b: Builder, x: Value, factor: int) -> Value:
     if factor == 1:
         return x
     _, channels, height, width = x.shape
-    moved = b.transpose(b.reshape(x, (-1, factor, height, width)), _SWAP)
+    moved = b.transpose(b.reshape(x, (-1, factor, height, width)), ROW_SWAP)
     return b.reshape(moved, (1, channels // factor, -1, width))
 
 

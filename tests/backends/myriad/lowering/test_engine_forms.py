@@ -12,7 +12,8 @@ def test_a_small_dilation_spreads_the_kernel():
 @pytest.mark.parametrize("pads", [((8, 8), (8, 8)), ((8, 8), (7, 9))])
 def test_a_large_dilation_convolves_one_mosaic_of_sub_pictures(pads):
     after = convolved((1, 32, 62, 63), 32, 3, dilations=(8, 8), pads=pads, groups=32)
-    assert (kinds(after), kernels(after)) == (["Pad", "Transpose", "Conv", "Transpose", "Slice"], [(3, 3)])
+    moves = [kind for kind in kinds(after) if kind not in ("Pad", "Slice")]
+    assert (moves, kernels(after)) == (["Transpose", "Conv", "Transpose"], [(3, 3)])
 
 
 def test_a_large_dilation_with_a_stride_unfolds():

@@ -95,6 +95,16 @@ def test_only_channels_that_are_zero_for_every_input_are_dropped(size, bias, is_
     assert nodes_of(after, ops.Conv)[0].shape[1] == left
 
 
+@pytest.mark.parametrize(("groups", "width"), [(2, 14), (2, 16), (3, 28)])
+def test_the_engine_writes_its_group_of_a_channel_shuffle_into_place(groups, width):
+    net = Net()
+    x = net.conv(net.feed(1, 8, 14, width), 116 * groups, 1, activation=ops.RELU)
+    joined = net.concat([net.slice(x, 1, 116, None), net.conv(net.slice(x, 1, 0, 116), 116, 1)], 1)
+    mixed = net.transpose(net.reshape(joined, (1, groups, 116, 14, width)), (0, 2, 1, 3, 4))
+    planned = net.check(net.conv(net.reshape(mixed, x.shape), x.shape[1], groups=x.shape[1]))
+    assert set(codes(planned)) == {Code.ENGINE, Code.COPY}
+
+
 def narrow_block(net, x):
     rng, channels = net.rng, x.shape[1]
     outputs, kernel = int(rng.choice([4, 8, 12, 16])), int(rng.choice([1, 3, 3, 5]))
