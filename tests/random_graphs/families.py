@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.random_graphs import layers
+from tests.random_graphs.blocks import BLOCKS
 from tests.random_graphs.sketch import Sketch
 
 _MIXED_LAYERS = {
@@ -176,4 +177,29 @@ def large(seed):
     return Case(s, outputs, _options(s, ["ncs2"] * 5 + ["oak"] * 3 + ["ncs"], small_cmx=0.75))
 
 
-FAMILIES = {"mixed": mixed, "large": large, "pixels": pixels, "gains": gains, "calibrated": calibrated}
+def blocks(seed):
+    """A few blocks of well-known networks on a picture of any size, which may hold raw pixels, often in little CMX."""
+    s = Sketch([5, seed])
+    sides = [s.pick(s.between(3, 20), s.between(20, 70), 4 * s.between(4, 16)) for _ in range(2)]
+    shape = (s.pick(*[1] * 7, 2), s.pick(3, 8, 16, 24, 32, s.between(4, 48)), *sides)
+    is_raw = s.chance(0.25)
+    chain = [_raw_pixels(s, shape) if is_raw else s.input(shape)]
+    wanted = s.between(1, 3)
+    while len(chain) <= wanted:
+        known = len(s.values)
+        y = s.pick(*BLOCKS)(s, chain[-1])
+        if y and _peak(s, y) > 1e-3 and all(_peak(s, name) < 30_000 for name in list(s.values)[known:]):
+            chain.append(y if is_raw else _well_scaled(s, y))
+    inner = [name for name in s.values if name != chain[0] and _peak(s, name) > 1e-3 and s.chance(0.01)]
+    options = _options(s, ["ncs2"] * 5 + ["oak"] * 3 + ["ncs"], small_cmx=0.6)
+    return Case(s, list(dict.fromkeys([*inner, chain[-1]])), options)
+
+
+FAMILIES = {
+    "mixed": mixed,
+    "large": large,
+    "blocks": blocks,
+    "pixels": pixels,
+    "gains": gains,
+    "calibrated": calibrated,
+}

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.random_graphs import judge
-from tests.random_graphs.families import calibrated, gains, large, mixed, pixels
+from tests.random_graphs.families import blocks, calibrated, gains, large, mixed, pixels
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -14,6 +14,11 @@ def test_small_graph_matches_onnxruntime(seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_tiled_chain_matches_onnxruntime(seed):
     assert judge.fault(large(seed)) is None
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_blocks_of_well_known_networks_match_onnxruntime(seed):
+    assert judge.fault(blocks(seed)) is None
 
 
 @pytest.mark.parametrize("family", [pixels, gains, calibrated])
