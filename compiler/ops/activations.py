@@ -17,7 +17,8 @@ from ncc.compiler.records import frozen
 
 
 def _sigmoid(x: Array) -> Array:
-    return np.exp(-np.logaddexp(0, -x))
+    with np.errstate(over="ignore"):  # far below zero the divisor is infinite, and the result rightly 0
+        return 1 / (1 + np.exp(-x))
 
 
 def _erf(x: Array) -> Array:
