@@ -14,7 +14,9 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -114,22 +116,28 @@ def edited_for_vendor(model: Path, scratch: Path) -> Path:
     return scratch / model.name
 
 
-def measure(tool: str, model: Path, options: Sequence[str], runs: int, scratch: Path) -> Figures:
-    """Compile in a process of its own, and return the blob's figures with the cost of the median run."""
+def measure(tool: str, model: Path, options: Sequence[str], scratch: Path) -> Figures:
+    """Compile in a process of its own, and return the blob's figures with the cost."""
     blob = scratch / "measured.blob"
     command = [sys.executable, "-m", "tools.benchmark_meter", tool, str(model), str(blob), *options]
     environment = dict(os.environ)
     if tool == "ncc":
-        # An installed package has its bytecode, and a checkout may not. A first run writes it, and is no median.
+        # An installed package has its bytecode, and a checkout may not.
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         environment["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
-    costs = []
-    for _ in range(runs):
-        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise CompileError(f"{tool} fails on {model.name}: {done.stderr.strip()}")
-        costs.append(json.loads(done.stdout))
-    return blob_figures(blob.read_bytes()) | sorted(costs, key=lambda cost: cost["cpu_s"])[runs // 2]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise CompileError(f"{tool} fails on {model.name}: {done.stderr.strip()}")
+    return blob_figures(blob.read_bytes()) | json.loads(done.stdout)
+
+
+def median_runs(compiles: Sequence[Callable[[], Figures]], runs: int) -> list[Figures]:
+    """Return each one's median run. They take turns, so that a change in the machine's load meets them alike.
+
+    Several runs come after one that does not count, which writes bytecode and reads the files into memory.
+    """
+    rounds = [[run() for run in compiles] for _ in range(runs + (runs > 1))][-runs:]
+    return [sorted(results, key=itemgetter("cpu_s"))[runs // 2] for results in zip(*rounds)]
 
 
 def _row(*cells: str) -> str:
@@ -175,9 +183,12 @@ def compare(models: Sequence[Path], blobs_only: bool, runs: int, scratch: Path) 
     for model in models:
         print(model.name, file=sys.stderr)
         try:
-            ours[model] = measure("ncc", model, _ncc_options(model), runs, scratch)
+            compiles = [partial(measure, "ncc", model, _ncc_options(model), scratch)]
             if model in side_by_side:
-                theirs[model] = measure("vendor", edited_for_vendor(model, scratch), oracle_options, runs, scratch)
+                compiles.append(partial(measure, "vendor", edited_for_vendor(model, scratch), oracle_options, scratch))
+            ours[model], *vendors = median_runs(compiles, runs)
+            if vendors:
+                (theirs[model],) = vendors
                 record = recorded.get(model.stem, theirs[model])
                 if differing := [key for key in _BLOB_COLUMNS if theirs[model][key] != record[key]]:
                     print(f"  the vendor's blob differs from the record in {', '.join(differing)}", file=sys.stderr)

@@ -29,10 +29,16 @@ def test_the_counts_of_the_vendors_blobs_are_the_recorded_ones(vendor, zoo, tmp_
 
 
 def test_the_vendor_is_measured_as_a_whole_process(vendor, chain):
-    figures = benchmark.measure("vendor", chain / "chain.onnx", [str(vendor.folder)], 1, chain)
+    figures = benchmark.measure("vendor", chain / "chain.onnx", [str(vendor.folder)], chain)
     assert figures["engine_share"] == 1
     assert figures["cpu_s"] > 0
     assert 20 < figures["rss_mib"] < 2000
+
+
+def test_compilers_take_turns_and_the_first_round_does_not_count():
+    seconds = iter([90, 80, 3, 10, 1, 30, 2, 20])
+    compiles = [lambda: {"cpu_s": next(seconds)}] * 2
+    assert benchmark.median_runs(compiles, 3) == [{"cpu_s": 2}, {"cpu_s": 20}]
 
 
 def test_a_network_without_vendor_figures_is_listed_alone(chain, capsys):
