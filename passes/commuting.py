@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 from itertools import compress
 
 import numpy as np
@@ -19,6 +20,7 @@ from ncc.passes.prices import price_of_conv
 from ncc.passes.upsample import NEAREST
 from ncc.passes.views import View
 
+_MOST_STACKED = 4
 _RISING = (ops.RELU, ops.Unary(UnaryFn.SIGMOID), ops.Unary(UnaryFn.TANH))
 
 
@@ -115,14 +117,16 @@ def average_before_mixing(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
 @rule(ops.Pool)
 def maximum_before_rising(b: Rewriter, op: ops.Pool, x: Value) -> Value | None:
     """A function that never falls commutes with a max pool. It then has fewer elements, and the pool may fuse."""
-    if op.fn is not PoolFn.MAX or min(op.strides) == 1 or not b.used_once(x) or not _never_falls(x):
+    if op.fn is not PoolFn.MAX or 2 * b.node.size > x.size or not b.used_once(x) or not _never_falls(x):
         return None
-    source, *constants = x.inputs
-    return b.redo(x, b.emit(op, source), *constants)
+    return b.redo(x, *(b.emit(op, operand) if operand.shape == x.shape else operand for operand in x.inputs))
 
 
 def _never_falls(node: Value) -> bool:
     match node:
+        case Value(ops.Binary(BinaryFn.MUL, None), factors):
+            gate, x = sorted(factors, key=lambda factor: factor.size)
+            return x.shape == node.shape and gate.shape[2:] == (1, 1) and gate.bounds.low >= 0
         case Value(Affine() | ops.PRelu(), [x, slope, *_]) if x.shape == node.shape and slope.data is not None:
             return all(constant.shape[2:] == (1, 1) for constant in node.inputs[1:]) and bool(slope.data.min() >= 0)
         case Value(ops.Elu(slope) | ops.LeakyRelu(slope)):
@@ -175,6 +179,29 @@ def narrow_before_shuffle(b: Rewriter, op: ops.Conv, x: Value, weights: Value, b
     return b.emit(ops.Slice((*map(range, result.shape[:2]), *crop.ranges[2:])), result) if crop else result
 
 
+@rule(ops.Reduce)
+def sum_few_pictures(b: Rewriter, op: ops.Reduce, x: Value) -> Value | None:
+    """Split attention sums a short stack of pictures. As adds, that keeps their layout and can follow their layers."""
+    if op != ops.Reduce(ops.ReduceFn.SUM, (1,)) or x.rank != 5 or x.shape[1] > _MOST_STACKED:
+        return None
+    if x.shape[0] > 1 or x.dtype is not DType.FLOAT or b.prices.software(x.size) < x.shape[1] * b.prices.stage:
+        return None
+
+    def picture(stack: Value, index: int) -> Value:
+        _, count, channels, *size = stack.shape
+        first = index % count * channels
+        if stack.op == ops.Concat(1):
+            return b.reshape(b.slice(stack, 1, index % count, index % count + 1), (1, channels, *size))
+        return b.slice(b.reshape(stack, (1, -1, *size)), 1, first, first + channels)
+
+    def term(index: int) -> Value:
+        if x.op == ops.Binary(BinaryFn.MUL) and b.used_once(x):
+            return b.redo(x, *(picture(factor, index) for factor in x.inputs))
+        return picture(x, index)
+
+    return b.reshape(reduce(b.add, map(term, range(x.shape[1]))), b.node.shape)
+
+
 def _pixel_shuffle(source: Value, chain: list[Value], channels: int) -> View | None:
     """If a chain of views only moves pixels within their channel, return its view for another number of channels."""
     view = View.of(source.shape).then(*(node.op for node in chain))
@@ -195,4 +222,5 @@ AFTER_FUSION = (
     maximum_before_rising,
     mix_broadcast_apart,
     narrow_before_shuffle,
+    sum_few_pictures,
 )

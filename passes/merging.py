@@ -9,6 +9,7 @@ import numpy as np
 
 from ncc.compiler import ops
 from ncc.compiler.graph import Graph, Value
+from ncc.passes.affine import Affine, centre_of, is_per_channel, terms
 from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
 from ncc.passes.fp16 import fits
 from ncc.passes.kernels import (
@@ -87,27 +88,27 @@ def merge_summed_convs(b: Rewriter, op: ops.Binary, left: Value, right: Value) -
 
 @rule(ops.Binary)
 def add_input_by_kernel(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
-    """A convolution adds its own input by a one at the centre of each filter. Added channels of zeros need none."""
+    """A convolution adds its own input at the centre of each filter: as it is, normalised, or among added zeros."""
     if op.fn is not ops.BinaryFn.ADD or left.shape != right.shape:
         return None
     for conv, term in ((left, right), (right, left)):
         if not isinstance(conv.op, ops.Conv) or not _is_open(b, conv):
             continue
-        source, first = conv.inputs[0], 0
+        source, first, scale, shift = conv.inputs[0], 0, np.ones(1), np.zeros(1)
         match term:
             case Value(ops.Pad([(0, 0), (before, _), (0, 0), (0, 0)], ops.PadMode.CONSTANT, 0), [inside]):
                 term, first = (inside, before) if conv.op.groups == 1 else (term, 0)
-        (kernel, _), ((top, _), (side, _)) = parameters(conv), conv.op.pads
-        if (
-            term is not source
-            or {conv.op.strides, conv.op.dilations} != {(1, 1)}
-            or not are_alike_in_size([kernel, np.ones(1)])
-        ):
+            case Value(Affine(), [inside, *_]) if inside is source and all(map(is_per_channel, terms(term))):
+                term, (scale, shift) = (inside if centre_of(term) is None else term), terms(term)
+        (kernel, bias), ((top, _), (side, _)) = parameters(conv), conv.op.pads
+        if term is not source or {conv.op.strides, conv.op.dilations} != {(1, 1)}:
             continue
-        channels, kernel = np.arange(source.shape[1]), kernel.copy()
-        kernel[first + channels, channels % kernel.shape[1], top, side] += 1
-        b.credit(conv)
-        return b.emit(replace(conv.op, activation=op.activation), source, b.constant(kernel), conv.inputs[2])
+        if are_alike_in_size([kernel, scale]):
+            channels, kernel = np.arange(source.shape[1]), kernel.copy()
+            kernel[first + channels, channels % kernel.shape[1], top, side] += scale.ravel()
+            b.credit(conv)
+            merged = replace(conv.op, activation=op.activation)
+            return b.emit(merged, source, b.constant(kernel), b.constant(bias + shift.ravel()))
     return None
 
 

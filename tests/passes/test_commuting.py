@@ -92,3 +92,20 @@ def test_one_pixel_that_is_spread_over_a_map_is_convolved_once(side, resizes):
     spread = m.emit(ops.Resize(ResizeMode.NEAREST_FLOOR, (32, 32)), m.feed(1, 128, side, side))
     y = m.relu(m.conv(m.concat([m.feed(1, 16, 32, 32), spread, m.feed(1, 8, 32, 32)], 1), 32))
     assert kinds(optimized(m.finish(y))).count("Resize") == resizes
+
+
+@pytest.mark.parametrize(("gating", "side"), [(ops.UnaryFn.SIGMOID, 4), (ops.UnaryFn.TANH, 9)])
+def test_only_a_gate_that_is_never_negative_moves_after_a_max_pool(gating, side):
+    m = Model()
+    gated = m.mul(m.unary(gating, m.feed(1, 8, 1, 1)), m.feed(1, 8, 9, 9))
+    (product,) = nodes_of(optimized(m.finish(m.emit(ops.Pool(PoolFn.MAX, (3, 3), (2, 2)), gated))), ops.Binary)
+    assert product.shape[3] == side
+
+
+@pytest.mark.parametrize("is_joined", [True, False])
+@pytest.mark.parametrize("gates", [(3, 16, 1, 1), (1, 16, 1, 1), (3, 1, 40, 40)])
+def test_split_attention_is_products_and_adds_of_pictures(is_joined, gates):
+    m = Model()
+    stack = m.concat([m.feed(1, 1, 16, 40, 40) for _ in range(3)], 1) if is_joined else m.feed(1, 3, 16, 40, 40)
+    after = optimized(m.finish(m.reduce(ops.ReduceFn.SUM, m.mul(stack, m.feed(1, *gates)), (1,))))
+    assert [node.rank for node in nodes_of(after, ops.Binary)] == [4] * 5

@@ -56,3 +56,13 @@ def test_faint_weights_are_not_lost_beside_the_one_of_a_shortcut():
     x = m.feed(1, 6, 7, 9)
     y = m.add(x, m.emit(ops.Conv(pads=((1, 1), (1, 1))), x, m.random(6, 6, 3, 3, scale=1e-4), m.random(6)))
     assert kinds(optimized(m.finish(y))) == ["Conv", "ADD"]
+
+
+@pytest.mark.parametrize("groups", [1, 6])
+@pytest.mark.parametrize(("shape", "merges"), [((6, 1, 1), True), ((7, 9), False)])
+def test_the_branches_of_repvgg_are_one_convolution(groups, shape, merges):
+    m = Model()
+    x = m.relu(m.feed(1, 6, 7, 9))
+    total = m.add(m.add(m.mul(x, m.random(*shape)), m.random(*shape)), m.conv(x, 6, groups=groups))
+    total = m.add(total, m.conv(x, 6, 3, pads=((1, 1), (1, 1)), groups=groups))
+    assert (kinds(optimized(m.finish(total))) == ["RELU", "Conv"]) == merges

@@ -83,6 +83,21 @@ def blaze(s, x):
     return _activated(s, s.add("Add", y, s.add("Pad", x, [0, before, 0, 0, 0, after, 0, 0])))
 
 
+def repvgg(s, x):
+    channels = s.shape(x)[1]
+    groups = s.pick(1, channels)
+    branches = [layers.batch_norm(s, y) for y in (x, *(_conv(s, x, channels, k, groups=groups) for k in (1, 3)))]
+    return _activated(s, s.add("Sum", *s.rng.permutation(branches).tolist()))
+
+
+def split_attention(s, x):
+    (n, _, *size), count, channels = s.shape(x), s.between(2, 3), s.pick(8, 20, 32)
+    stack = s.add("Reshape", s.add("Relu", _conv(s, x, count * channels, 3)), [n, count, channels, *size])
+    scores = _conv(s, s.add("GlobalAveragePool", s.add("ReduceSum", stack, [1], keepdims=0)), count * channels)
+    gates = s.add("Sigmoid", s.add("Reshape", scores, [n, count, channels, 1, 1]))
+    return s.add("ReduceSum", s.add("Mul", stack, gates), [1], keepdims=0)
+
+
 def _halved(s, op_type, x):
     size = s.pick(2, 2, 3)
     if min(s.shape(x)[2:]) < size:
@@ -99,7 +114,7 @@ def dense_block(s, x):
 
 def pooled(s, x):
     y = layers.activation(s, _conv(s, x, s.between(4, 32), 3))
-    return _halved(s, "MaxPool", layers.batch_norm(s, y) if s.chance(0.4) else y)
+    return _halved(s, "MaxPool", s.pick(layers.batch_norm, _excited, lambda s, y: y)(s, y))
 
 
 def pyramid(s, x):
@@ -121,5 +136,5 @@ def decoder(s, x):
 
 BLOCKS = (
     *(inverted_residuals, inverted_residuals, halving, bottlenecks, bottlenecks, shuffle_units),
-    *(blaze, dense_block, pooled, pyramid, decoder),
+    *(blaze, repvgg, split_attention, dense_block, pooled, pyramid, decoder),
 )

@@ -6,7 +6,6 @@ import numpy as np
 
 from ncc.backends.myriad.format import Chip
 from ncc.compiler import ops
-from ncc.compiler.frontends.recipes.sampling import sampled_regions
 from ncc.compiler.graph import Value
 from ncc.compiler.ops import BinaryFn, ReduceFn, UnaryFn
 from ncc.compiler.packing import marked_first
@@ -23,6 +22,8 @@ def rules_for(chip: Chip) -> tuple[Rule, ...]:
     def lower_roi_align(b: Rewriter, op: ops.RoiAlign, maps: Value, regions: Value, pictures: Value) -> Value | None:
         if chip.has_engine and maps.shape[3] <= _WIDEST_MAP:
             return None
+        from ncc.compiler.frontends.recipes.sampling import sampled_regions
+
         return sampled_regions(b, maps, regions, pictures, op.bins, op.samples, False, ReduceFn.MEAN)
 
     @rule(ops.CtcDecode)
