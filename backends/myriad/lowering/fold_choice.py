@@ -45,7 +45,7 @@ def fold_rows(graph: Graph, options: PassOptions) -> Graph:
 
 
 def _gains_by_regrouping(node: Value) -> bool:
-    if not (grouping := best_grouping(node)):
+    if (grouping := best_grouping(node) or 1) == 1:
         return False
     return regrouped_seconds(node, 1) - regrouped_seconds(node, grouping) > LEAST_REGROUPING_SECONDS
 
@@ -81,15 +81,18 @@ def _own_times(node: Value, graph: Graph, prices: Prices) -> _Times:
     floor = _activation_seconds(node, graph)
     if grouping := best_grouping(node):
         return dict.fromkeys((1, *factors), max(floor, regrouped_seconds(node, grouping)))
-    plain = banded_convolution(x.shape[1:], node.shape[1:], weights.shape[2:], node.op.groups)
-    times = {1: max(floor, plain * best_block(prices, node)[1])}
+    times = {}
     for factor in factors:
-        rows = folded_window(node, factor).kernel
-        if rows <= MAX_KERNEL and weights.size * factor * factor <= _MOST_FOLDED_WEIGHTS:
+        if weights.size * factor * factor > _MOST_FOLDED_WEIGHTS:
+            break
+        if (rows := folded_window(node, factor).kernel) <= MAX_KERNEL:
             source, result = ((c * factor, h // factor, w) for _, c, h, w in (x.shape, node.shape))
             seconds = banded_convolution(source, result, (rows, weights.shape[3]), node.op.groups)
             times[factor] = max(floor, seconds) * LEAST_FOLDING_GAIN
-    return times
+    if not times:
+        return {}
+    plain = banded_convolution(x.shape[1:], node.shape[1:], weights.shape[2:], node.op.groups)
+    return {1: max(floor, plain * best_block(prices, node)[1])} | times
 
 
 def _activation_seconds(conv: Value, graph: Graph) -> float:

@@ -7,7 +7,7 @@ c * R + y % R. Convolutions, elementwise ops and joins of channels all run on it
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ncc.backends.myriad.lowering.tails import has_room_in_tail
 from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler import ops
 from ncc.compiler.builder import Builder
-from ncc.compiler.graph import Array, DType, Op, Value
+from ncc.compiler.graph import Array, DType, Op, Shape, Value
 from ncc.compiler.records import NamedTuple
 from ncc.passes.affine import Affine
 from ncc.passes.driver import Rewriter, rule
@@ -26,6 +26,7 @@ from ncc.passes.kernels import is_pointwise, parameters
 
 FACTORS = (2, 3, 4)
 ROW_SWAP = (0, 2, 1, 3)
+_MOST_REGROUPED_OUTPUTS = 96  # more fill a descriptor of few lanes as they are
 
 
 class FoldedWindow(NamedTuple):
@@ -90,13 +91,25 @@ def best_grouping(conv: Value) -> int | None:
     is_reshaped = isinstance(x.op, ops.Reshape) and not isinstance(x.inputs[0].op, ops.Transpose)
     if max(inputs, outputs) * height * aligned_pitch(width) > BAND_BYTES and not is_reshaped:
         return None
-    return min((factor for factor in (1, *FACTORS) if not height % factor), key=partial(regrouped_seconds, conv))
+    return _fastest_grouping(x.shape, outputs, conv.op.groups)
+
+
+@lru_cache(maxsize=1024)
+def _fastest_grouping(x: Shape, outputs: int, groups: int) -> int:
+    if groups == 1 and outputs > _MOST_REGROUPED_OUTPUTS:
+        return 1
+    factors = (factor for factor in (1, *FACTORS) if not x[2] % factor)
+    return min(factors, key=partial(_pointwise_seconds, x, outputs, groups))
 
 
 def regrouped_seconds(conv: Value, factor: int) -> float:
     assert isinstance(conv.op, ops.Conv)
-    source, result = ((c * factor, h // factor, w) for _, c, h, w in (conv.inputs[0].shape, conv.shape))
-    return banded_convolution(source, result, (1, 1), conv.op.groups) * (LEAST_FOLDING_GAIN if factor > 1 else 1)
+    return _pointwise_seconds(conv.inputs[0].shape, conv.shape[1], conv.op.groups, factor)
+
+
+def _pointwise_seconds(x: Shape, outputs: int, groups: int, factor: int) -> float:
+    source, result = ((channels * factor, x[2] // factor, x[3]) for channels in (x[1], outputs))
+    return banded_convolution(source, result, (1, 1), groups) * (LEAST_FOLDING_GAIN if factor > 1 else 1)
 
 
 def fold(b: Builder, x: Value, factor: int) -> Value:
