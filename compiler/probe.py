@@ -140,9 +140,7 @@ def _elementwise(node: Value, operands: list[Array]) -> Array:
         return _activated(node.op, *operands)
     if len(operands) > 1:
         shape = _shared_shape(node, operands)
-        operands = [
-            _fitted(x, [min(dim, full) for dim, full in zip(shape, of.shape)]) for x, of in zip(operands, node.inputs)
-        ]
+        operands = [_fitted(x, tuple(map(min, shape, of.shape))) for x, of in zip(operands, node.inputs)]
     op = replace(node.op, activation=None) if isinstance(node.op, ops.Binary) and node.op.activation else node.op
     result = op.evaluate(*operands)
     if not isinstance(op, ops.Binary) or node.dtype is not DType.FLOAT or any(x.data is not None for x in node.inputs):
@@ -170,11 +168,11 @@ def peak(x: Array) -> float:
 
 def _shared_shape(node: Value, operands: list[Array]) -> list[int]:
     """Along each axis, the longest miniature. Where only constants have the axis, it is as short as for an input."""
-    computed = [(x.shape, of.shape) for x, of in zip(operands, node.inputs) if of.data is None]
-    return [
-        max((shape[axis] for shape, full in computed if full[axis] > 1), default=short)
-        for axis, short in enumerate(_small(node.shape))
-    ]
+    longest = [0] * node.rank
+    for x, of in zip(operands, node.inputs):
+        if of.data is None:
+            longest = [max(most, have) if full > 1 else most for most, have, full in zip(longest, x.shape, of.shape)]
+    return [most or short for most, short in zip(longest, _small(node.shape))]
 
 
 def _joined(node: Value, axis: int, operands: list[Array]) -> Array:
@@ -240,7 +238,9 @@ def _spread(have: int, want: int) -> Array:
 
 def _fitted(x: Array, shape: Sequence[int]) -> Array:
     """Stretch or thin out each axis to the given length."""
-    for axis in sorted(range(x.ndim), key=lambda axis: shape[axis] / x.shape[axis]) if x.shape != shape else ():
+    if x.shape == tuple(shape):
+        return x
+    for axis in sorted(range(x.ndim), key=lambda axis: shape[axis] / x.shape[axis]):
         if x.shape[axis] != shape[axis]:
             x = x.take(_spread(x.shape[axis], shape[axis]), axis)
     return x

@@ -25,6 +25,7 @@ _MOST_STEP = 14
 _SATURATING = {ops.Unary(fn) for fn in (UnaryFn.SIGMOID, UnaryFn.TANH, UnaryFn.ERF)}
 _RELU_LIKE = {ops.Unary(fn) for fn in (UnaryFn.HSWISH, UnaryFn.MISH, UnaryFn.GELU, UnaryFn.SOFTPLUS)}
 _SAME_UNITS = (BinaryFn.ADD, BinaryFn.SUB, BinaryFn.MAX, BinaryFn.MIN)
+_PASSING = (ops.Movement, ops.Pool, ops.Resize, ops.Select, ops.TopK, ops.PRelu, ops.LeakyRelu, ops.Clip, ops.Swish)
 
 Exponents = Mapping[Value, int]
 
@@ -104,8 +105,7 @@ def _passes(node: Value) -> bool:
             return fn in _SAME_UNITS
         case ops.Reduce(fn):
             return fn is not ops.ReduceFn.PROD
-    kinds = ops.Movement | ops.Pool | ops.Resize | ops.Select | ops.TopK | ops.PRelu
-    return node.op == ops.RELU or isinstance(node.op, kinds | ops.LeakyRelu | ops.Clip | ops.Swish)
+    return isinstance(node.op, _PASSING) or node.op == ops.RELU
 
 
 def _in_units(op: Op, factor: float) -> Op:

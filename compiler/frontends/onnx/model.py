@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from ncc.compiler import limits
@@ -70,7 +70,10 @@ class NodeDef(NamedTuple):
     @property
     def reads(self) -> list[str]:
         """Its inputs, and the outer tensors that its subgraphs use."""
-        return [name for name in self.inputs if name] + [name for graph in self.subgraphs for name in graph.captures]
+        names = list(filter(None, self.inputs))
+        for graph in self.subgraphs:
+            names += graph.captures
+        return names
 
 
 class GraphDef(Topology[NodeDef, StoredTensor]):
@@ -84,8 +87,12 @@ class GraphDef(Topology[NodeDef, StoredTensor]):
         initializers: Iterable[StoredTensor] = (),
     ) -> None:
         super().__init__(nodes, inputs, outputs, {tensor.name: tensor for tensor in initializers})
-        used = [name for node in nodes for name in node.reads] + [port.name for port in outputs]
-        self.captures = [name for name in dict.fromkeys(used) if name not in self.producers and name not in self.given]
+
+    @cached_property
+    def captures(self) -> list[str]:
+        """The tensors of outer graphs that it uses."""
+        used = [name for node in self.nodes for name in node.reads] + [port.name for port in self.outputs]
+        return [name for name in dict.fromkeys(used) if name not in self.producers and name not in self.given]
 
     def all_nodes(self) -> Iterator[NodeDef]:
         """Yield the nodes, those of subgraphs included."""
