@@ -126,8 +126,8 @@ def _mosaic_of(node: Value) -> Mosaic | None:
 
 def _choose(graph: Graph, prices: Prices) -> dict[Value, Mosaic]:
     by_size: dict[Shape, dict[Mosaic, None]] = {}
-    for mosaic in filter(None, map(_mosaic_of, graph.nodes)):
-        by_size.setdefault(mosaic.size, {})[mosaic] = None
+    for wanted in filter(None, map(_mosaic_of, graph.nodes)):
+        by_size.setdefault(wanted.size, {})[wanted] = None
     own: dict[Value, dict[Mosaic | None, float]] = {}
     for node in graph.nodes:
         if mosaic := _mosaic_of(node):
