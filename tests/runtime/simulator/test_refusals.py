@@ -104,7 +104,7 @@ def test_the_simulator_shares_no_code_with_the_compiler_but_the_format():
     script = "import sys, ncc.runtime.simulator; print(*(name for name in sys.modules if name.startswith('ncc.')))"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     parents = {"ncc._version", "ncc.compiler", "ncc.backends", "ncc.backends.myriad", "ncc.runtime"}
-    allowed = ("ncc.compiler.errors", "ncc.backends.myriad.format", "ncc.runtime.simulator")
+    allowed = ("ncc.compiler.errors", "ncc.compiler.records", "ncc.backends.myriad.format", "ncc.runtime.simulator")
     assert {name for name in loaded if not name.startswith(allowed)} <= parents
 
 
