@@ -72,7 +72,10 @@ def test_progress_counts_the_samples(tmp_path):
         ([node("Exp", "grow", "x"), node("Sin", "y", "grow")], "'grow' .*reaches"),
         ([node("Mul", "y", "x", "x"), node("Mul", "cube", "y", "y")], "'cube' .*output, which reaches 1.6e\\+05"),
         ([node("Mul", "y", "x", "tiny")], "'y' .*output, which stays under 2e-08"),
-        ([node("Div", "big", "x", "tiny"), node("Less", "y", "big", "bound")], "'big' .*reaches 2e\\+10"),
+        (
+            [node("Div", "big", "x", "tiny"), node("Floor", "whole", "big"), node("Less", "y", "whole", "bound")],
+            "'big' .*reaches 2e\\+10",
+        ),
     ],
     ids=["inside", "large output", "small output", "saturated bound"],
 )
@@ -80,6 +83,14 @@ def test_what_nothing_helps_is_refused_by_name(tmp_path, nodes, words):
     model = models.save(tmp_path / "m.onnx", nodes, {"x": (1, 4)}, {"tiny": 1e-9, "bound": 1.5e9})
     with pytest.raises(ncc.UnsupportedError, match=words):
         ncc.compile(model, calibrate=np.float32([[0, 1, 2, 20]]))
+
+
+@pytest.mark.parametrize("samples", [None, np.float32([[0, 1, 2, 20]])], ids=["no sample", "one sample"])
+def test_a_comparison_with_a_bound_past_fp16_is_right(tmp_path, samples):
+    nodes = [node("Div", "big", "x", "tiny"), node("Less", "y", "big", "bound")]
+    model = models.save(tmp_path / "m.onnx", nodes, {"x": (1, 4)}, {"tiny": 1e-9, "bound": 1.5e9})
+    found = models.simulate(ncc.compile(model, calibrate=samples), {"x": np.float32([[0, 1, 2, 20]])})
+    assert found["y"].tolist() == [[1, 1, 0, 0]]
 
 
 def test_an_overflow_that_no_output_feels_is_not_refused(tmp_path):
