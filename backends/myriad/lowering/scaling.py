@@ -37,6 +37,7 @@ _CLEARLY_SMALLER = 8
 _IMPOSSIBLE_SUM = 128 * FP16_MAX  # shows, with no statistics to say so, that a model is not meant for raw pixels
 _MOST_SCALED_SUM = 2.0**13  # leaves room for an estimate that is 8 times too low
 _MOST_UNLIKELY_SUM = 2.0**15
+_MOST_NORMALISED_SUM = 2.0**9  # a trained transformer's rare tokens pass the estimate 20 to 240 times
 _MOST_SHIFT = 8  # as the vendor's
 _FAINTEST_FILTER_EXPONENT = -4  # each filter's largest weight is raised to this, where the layer's range allows
 _LEAST_TYPICAL_EXPONENT = -7  # below it, enough weights are subnormal for their loss to show
@@ -62,6 +63,8 @@ def scale(graph: Graph, evidence: Evidence, on_engine: bool) -> Graph:
     ranged, room = _measured(graph, evidence.calibration) if evidence.calibration else _guessed(graph, evidence)
     if not on_engine:
         return ranged.graph
+    if not evidence.calibration:
+        room = partial(_room_for_outliers, room=room, peaks=ranged.peaks, normalised=_normalised(ranged.graph))
     shifts = _shifts(ranged.graph, room)
 
     def shifted(b: Builder, node: Value, new: Mapping[Value, Value]) -> Value | None:
@@ -175,6 +178,24 @@ def _room_for_pixels(layer: Value, peaks: Peaks, expects_less: bool, slack: int)
     needed = products + math.log2(_USUAL_PEAK) - math.log2(peaks[layer])
     for_sums = min(_clipped(needed), max(_clipped(needed - slack), _room(layer, peaks, _MOST_SUM_IF_MEASURED)))
     return _sparing(layer, room, for_sums)
+
+
+def _normalised(graph: Graph) -> set[Value]:
+    """Return the nodes that depend on the inputs only through a normalisation or a table of embeddings."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        is_lookup = isinstance(node.op, ops.Gather) and node.inputs[0].data is not None
+        is_norm = isinstance(node.op, ops.Mvn | ops.Normalize)
+        if is_lookup or is_norm or all(x in found or x.data is not None for x in node.inputs):
+            found.add(node)
+    return found
+
+
+def _room_for_outliers(layer: Value, room: Room, peaks: Peaks, normalised: set[Value]) -> int:
+    """After a normalisation no large input swells the estimate, and noise never matches a filter as real data can."""
+    if layer not in normalised:
+        return room(layer)
+    return _sparing(layer, room(layer), _room(layer, peaks, _MOST_NORMALISED_SUM))
 
 
 def _sparing(layer: Value, room: int, for_sums: int) -> int:

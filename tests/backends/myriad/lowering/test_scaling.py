@@ -81,6 +81,20 @@ def test_raw_pixels_never_overflow(make):
         assert error(graph, x) < 0.01
 
 
+def test_a_token_that_wakes_a_rare_neuron_has_room():
+    """As in trained transformers, one pattern gives a result some hundred times larger than noise does."""
+    rng, net = np.random.default_rng(1), Net()
+    pattern = rng.permutation(np.resize([1.0, -1.0], 256))
+    up, bias, down = rng.standard_normal((64, 256)) * 2, np.zeros(64), rng.standard_normal((256, 64)) / 64
+    up[0], bias[0], down[0, 0] = pattern * 2, -192, 4
+    x = net.emit(ops.Standardize((1,), 1e-5), net.feed(1, 256, 8, 8))
+    x = net.emit(ops.RELU, net.emit(ops.Conv(), x, net.constant(up[..., None, None]), net.constant(bias)))
+    graph = net.graph(net.emit(ops.Conv(), x, net.constant(down[..., None, None]), net.zeros((256,))))
+    tokens = rng.standard_normal((1, 256, 8, 8))
+    tokens[0, :, 0, 0] = pattern
+    assert error(graph, tokens) < 2e-3
+
+
 def test_a_blur_takes_a_depth_map_in_millimetres():
     net = Net()
     graph = net.graph(
