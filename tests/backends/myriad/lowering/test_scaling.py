@@ -6,6 +6,7 @@ import pytest
 from ncc.compiler import ops
 from ncc.compiler.evaluator import evaluate
 from ncc.compiler.frontends.recipes.normalization import batch_norm
+from ncc.compiler.graph import DType
 from ncc.pipeline import compile_graph
 from ncc.runtime.simulator import COARSE_ENGINE, EXACT_ENGINE, EngineModel
 from tests.backends.myriad.nets import Net
@@ -82,17 +83,17 @@ def test_raw_pixels_never_overflow(make):
 
 
 def test_a_token_that_wakes_a_rare_neuron_has_room():
-    """As in trained transformers, one pattern gives a result some hundred times larger than noise does."""
+    """As in trained transformers, one token gives a result many times larger than the others do."""
     rng, net = np.random.default_rng(1), Net()
-    pattern = rng.permutation(np.resize([1.0, -1.0], 256))
-    up, bias, down = rng.standard_normal((64, 256)) * 2, np.zeros(64), rng.standard_normal((256, 64)) / 64
-    up[0], bias[0], down[0, 0] = pattern * 2, -192, 4
-    x = net.emit(ops.Standardize((1,), 1e-5), net.feed(1, 256, 8, 8))
-    x = net.emit(ops.RELU, net.emit(ops.Conv(), x, net.constant(up[..., None, None]), net.constant(bias)))
-    graph = net.graph(net.emit(ops.Conv(), x, net.constant(down[..., None, None]), net.zeros((256,))))
-    tokens = rng.standard_normal((1, 256, 8, 8))
-    tokens[0, :, 0, 0] = pattern
-    assert error(graph, tokens) < 2e-3
+    table, up, down = (rng.standard_normal(shape) for shape in [(1000, 256), (256, 64), (64, 256)])
+    bias = np.zeros(64)
+    up[:, 0], bias[0], down[0, 0] = table[500], -100, 400
+    x = net.emit(ops.Gather(0), net.constant(table), net.feed(64, dtype=DType.INT))
+    x = net.emit(ops.RELU, net.add(net.emit(ops.MatMul(), x, net.constant(up)), bias))
+    graph = net.graph(net.emit(ops.MatMul(), x, net.constant(down / 64)))
+    inputs = {"in0": np.arange(480, 544, dtype=np.int32)}
+    found = simulate_on(EXACT_ENGINE, compile_graph(graph), inputs)
+    assert distance(found["out0"], evaluate(graph, inputs)["out0"]) < 2e-3
 
 
 def test_a_blur_takes_a_depth_map_in_millimetres():
