@@ -11,6 +11,9 @@ from itertools import accumulate
 from ncc.compiler.records import NamedTuple
 
 _ATTEMPTS = 12
+_RINGS = 4  # of neighbours around a block that found no room, which may be moved for it
+_MOST_MOVED = 100  # blocks, for one such; this and the next keep the search linear
+_MOST_FAILURES = 3
 _SLACKS = (0, 0.03, 0.1)  # above the live-bytes bound
 _ALIGNMENT = 64  # offsets keep it, if all sizes do
 _MOST_OVERLAPS = 64  # for each block, on average; the search takes time for every pair that is alive together
@@ -21,6 +24,10 @@ class Block(NamedTuple):
     first: int
     last: int  # inclusive
     limit: float = math.inf  # the block must end at or below this
+
+    @property
+    def area(self) -> int:
+        return self.size * (self.last - self.first + 1)
 
 
 def live_bound(blocks: Sequence[Block]) -> int:
@@ -36,7 +43,10 @@ def allocate_lowest(blocks: Sequence[Block]) -> list[int]:
     if neighbours is None:
         return [offset or 0 for offset in _sweep(unlimited)]
     bound = live_bound(blocks)
-    attempts = [_place(unlimited, neighbours, order) for order in _orders(blocks)]
+    attempts: list[list[int | None]] = []
+    for order in _orders(blocks, range(len(blocks))):
+        attempts.append([None] * len(blocks))
+        _place(unlimited, neighbours, order, attempts[-1])
     best = min(([offset or 0 for offset in offsets] for offsets in attempts), key=lambda found: _height(blocks, found))
     # A ceiling lets blocks lean on either end, which suits chains.
     for slack in _SLACKS:
@@ -65,34 +75,53 @@ def allocate_within_limits(blocks: Sequence[Block]) -> list[int | None]:
 
 
 def _search(blocks: Sequence[Block], neighbours: Sequence[Sequence[int]]) -> list[int | None]:
-    """Try each order in turn, and each time move the blocks that found no room to its front."""
-    orders = _orders(blocks)
-    best: list[int | None] = []
-    least_missing = math.inf
+    """Place the blocks once. Then, around each that found no room, take ever more of them out and try again."""
+    offsets: list[int | None] = [None] * len(blocks)
+    failures = 0
+    for index in _place(blocks, neighbours, sorted(range(len(blocks)), key=lambda index: -blocks[index].area), offsets):
+        near = {index}
+        for _ in range(_RINGS):
+            if offsets[index] is not None or failures > _MOST_FAILURES or len(near) > _MOST_MOVED:
+                break
+            near.update([other for member in near for other in neighbours[member] if offsets[other] is not None])
+            _rearrange(blocks, neighbours, sorted(near), offsets)
+        failures += offsets[index] is None
+    return offsets
+
+
+def _rearrange(
+    blocks: Sequence[Block], neighbours: Sequence[Sequence[int]], members: list[int], offsets: list[int | None]
+) -> None:
+    """Find room for all the members, or leave them as they are. Those that fail go first in an order's next try."""
+    before, orders = [offsets[index] for index in members], _orders(blocks, members)
     for attempt in range(_ATTEMPTS):
         order = orders[attempt % len(orders)]
-        offsets = _place(blocks, neighbours, order)
-        missing = sum(block.size for block, offset in zip(blocks, offsets) if offset is None)
-        if missing < least_missing:
-            best, least_missing = offsets, missing
-        if not missing:
-            break
+        for index in members:
+            offsets[index] = None
+        if not _place(blocks, neighbours, order, offsets):
+            return
         order.sort(key=lambda index: offsets[index] is not None)
-    return best
+    for index, offset in zip(members, before):
+        offsets[index] = offset
 
 
-def _orders(blocks: Sequence[Block]) -> list[list[int]]:
-    indices = range(len(blocks))
+def _orders(blocks: Sequence[Block], indices: Sequence[int]) -> list[list[int]]:
     return [
         sorted(indices, key=lambda i: (blocks[i].first, -blocks[i].last)),
-        sorted(indices, key=lambda i: -blocks[i].size * (blocks[i].last - blocks[i].first + 1)),
+        sorted(indices, key=lambda i: -blocks[i].area),
+        sorted(indices, key=lambda i: (blocks[i].limit, -blocks[i].size)),
         sorted(indices, key=lambda i: -blocks[i].size),
     ]
 
 
-def _place(blocks: Sequence[Block], neighbours: Sequence[Sequence[int]], order: Sequence[int]) -> list[int | None]:
-    """Put each block in the tightest gap, against the side that stays put longest, so that free space stays whole."""
-    offsets: list[int | None] = [None] * len(blocks)
+def _place(
+    blocks: Sequence[Block], neighbours: Sequence[Sequence[int]], order: Sequence[int], offsets: list[int | None]
+) -> list[int]:
+    """Put each block in the tightest gap, against the side that stays put longest, so that free space stays whole.
+
+    Return the blocks that found no room.
+    """
+    missing = []
     for index in order:
         size, _, _, limit = blocks[index]
         taken: list[tuple[float, float, float]] = [
@@ -111,7 +140,9 @@ def _place(blocks: Sequence[Block], neighbours: Sequence[Sequence[int]], order: 
                 offsets[index] = int(start - size if lasts > low_lasts and gap < math.inf else low)
             if end > low:
                 low, low_lasts = end, lasts
-    return offsets
+        if tightest is None:
+            missing.append(index)
+    return missing
 
 
 def _sweep(blocks: Sequence[Block]) -> list[int | None]:
@@ -119,7 +150,7 @@ def _sweep(blocks: Sequence[Block]) -> list[int | None]:
     offsets: list[int | None] = [None] * len(blocks)
     gaps = _Gaps()
     alive: list[tuple[int, int, int]] = []  # last, offset and size
-    for index in _orders(blocks)[0]:
+    for index in _orders(blocks, range(len(blocks)))[0]:
         size, first, last, limit = blocks[index]
         while alive and alive[0][0] < first:
             gaps.give_back(*heappop(alive)[1:])

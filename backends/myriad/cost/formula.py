@@ -135,6 +135,7 @@ class Rates(NamedTuple):
 
 
 YARDSTICK = Rates()
+EMPTY_STAGE_SECONDS = YARDSTICK.stage_seconds + YARDSTICK.software_start_seconds
 
 
 def conv_cycles(mode: int, inputs: int, taps: int, descriptors: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from enum import Enum, auto
+from itertools import pairwise
 
 from ncc.compiler.numerics import ceil_div
 from ncc.compiler.records import NamedTuple
@@ -45,6 +46,11 @@ class Axis(NamedTuple):
     least_inputs: int = 1
     even_inputs: bool = False
 
+    @property
+    def step(self) -> int:
+        """The inputs from one output to the next."""
+        return 2 if self.padding is Padding.ZEROS_THEN_POOL else self.stride
+
     def cut(self, first: int, stop: int, alignment: int = 1) -> Cut:
         """Return a tile for outputs [first, stop). It starts at a multiple of `alignment` if `first` is one."""
         cut = self._cut(first, stop, alignment)
@@ -78,6 +84,25 @@ class Axis(NamedTuple):
         first = (self.outputs - outputs + 1) // 2
         return self.cut(first, first + outputs)
 
+    def aligned_spans(self, most: int, multiple: int) -> list[tuple[int, int]]:
+        """Split the outputs as `spans` does. A sliver at the end takes `multiple` from the part before."""
+        starts = [first for first, _ in spans(0, self.outputs, most, multiple)]
+        if len(starts) > 1 and self.outputs - starts[-1] < multiple and 2 * multiple <= min(most, starts[1]):
+            starts[-1] -= multiple
+        return self._spans_from(starts[1:])
+
+    def tapered_spans(self, count: int, taper: float, multiple: int) -> list[tuple[int, int]] | None:
+        """Split the outputs so that the last part is `taper` times the others, or the first if that is negative."""
+        size = self.outputs / (count - 1 + abs(taper))
+        ends = [size * (index + (1 if taper > 0 else -taper)) for index in range(count - 1)]
+        parts = self._spans_from([round(end / multiple) * multiple for end in ends])
+        return parts if all(stop - first >= multiple for first, stop in parts) else None
+
+    def _spans_from(self, cuts: list[int]) -> list[tuple[int, int]]:
+        """A padded tile's input begins at an aligned cut, so its first output that is no junk comes a little later."""
+        lead = ceil_div(self.before, self.stride) if self.padding is Padding.ZEROS else 0
+        return list(pairwise([0, *[cut + lead for cut in cuts if cut + lead < self.outputs], self.outputs]))
+
     def reaches_end_padding(self, cut: Cut) -> bool:
         before = self.before if cut.pads_before else 0
         return (cut.made - 1) * self.stride + self.kernel - before > cut.inputs
@@ -88,12 +113,3 @@ def spans(first: int, stop: int, most: int, multiple: int = 1) -> list[tuple[int
     parts = ceil_div(stop - first, most)
     step = ceil_div(stop - first, parts * multiple) * multiple
     return [(start, min(start + step, stop)) for start in range(first, stop, step)]
-
-
-def column_spans(size: int, most: int, multiple: int) -> list[tuple[int, int]]:
-    """Split as `spans` does. Where that would leave the last part a sliver, it takes `multiple` from the one before."""
-    parts = spans(0, size, most, multiple)
-    first, stop = parts[-1]
-    if len(parts) > 1 and stop - first < multiple and 2 * multiple <= min(most, parts[0][1]):
-        parts[-2:] = [(parts[-2][0], first - multiple), (first - multiple, stop)]
-    return parts

@@ -96,6 +96,12 @@ class Pooling(NamedTuple):
         return _split(descriptor, POOL_LANES), []
 
 
+def with_channels(params: EngineParams, count: int) -> EngineParams:
+    """Return the parameters of the same stage for fewer output channels."""
+    first = params.descriptors[0]
+    return _split(first._replace(channel_count=count), first.channel_count)
+
+
 @lru_cache(maxsize=1024)
 def _split(whole: EngineDescriptor, most: int) -> EngineParams:
     total = whole.channel_count

@@ -109,11 +109,17 @@ class ConvGeometry(NamedTuple):
     def may_cut_columns(self) -> bool:
         return self.columns.padding is not Padding.ZEROS_THEN_POOL
 
+    @property
+    def writes_upwards(self) -> bool:
+        """Whether a tile's junk is all above it. Tiles that go from the bottom up can then write the result itself."""
+        rows = self.rows
+        return rows.padding is Padding.ZEROS and rows.kernel - rows.before <= rows.stride
+
     def blocks(self) -> list[int]:
         """Return the numbers of output channels that a stage might make."""
         if self.groups == 1:
             sizes = {min(self.outputs, MAX_CHANNELS)}
-            for multiple in (16, 32, 64):
+            for multiple in (16, 32, 64, 128):
                 sizes |= {align(ceil_div(self.outputs, parts), multiple) for parts in (2, 3, 4, 8, 16)}
             return sorted((size for size in sizes | {8, 16} if size <= min(self.outputs, MAX_CHANNELS)), reverse=True)
         per_group = self.outputs // self.groups
@@ -193,6 +199,10 @@ class PoolGeometry(NamedTuple):
     def may_cut_columns(self) -> bool:
         columns = self.columns
         return columns.padding is Padding.NONE and not (columns.even_inputs and columns.stride % 2)
+
+    @property
+    def writes_upwards(self) -> bool:
+        return False
 
     def blocks(self) -> list[int]:
         sizes = {align(ceil_div(self.outputs, parts), POOL_LANES) for parts in (1, 2, 3, 4, 8, 16)} | {POOL_LANES}

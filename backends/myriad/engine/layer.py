@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
-from ncc.backends.myriad.cost.biases import BAND_BYTES, MOST_TILE_SHARE, SECONDS_PER_TILE_BYTE
-from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
-from ncc.backends.myriad.engine.axes import Cut, column_spans, spans
+from ncc.backends.myriad.cost.biases import BAND_BYTES
+from ncc.backends.myriad.cost.formula import EMPTY_STAGE_SECONDS
+from ncc.backends.myriad.engine.axes import Cut, spans
 from ncc.backends.myriad.engine.descriptors import Convolution, Pooling
 from ncc.backends.myriad.engine.geometry import COLUMN_ALIGNMENT, most_output_bytes
-from ncc.backends.myriad.engine.tiling import EMPTY_STAGE_SECONDS, Surroundings, Tail, Tiling, tiler
+from ncc.backends.myriad.engine.loads import load_of
+from ncc.backends.myriad.engine.tile_prices import Surroundings, Tail
+from ncc.backends.myriad.engine.tiling import Tiling, tiler
 from ncc.backends.myriad.format import Area, Code, DataType
-from ncc.backends.myriad.program.layers import Band, Cost, Layer, Pace, Room, Span
+from ncc.backends.myriad.program.layers import Band, Cost, Floor, Layer, Load, Pace, Room, Span
 from ncc.backends.myriad.program.pointwise import Pointwise, copy_step
 from ncc.backends.myriad.program.steps import Step, least_shaves
 from ncc.backends.myriad.program.views import ROW_ALIGNMENT, ROW_AXIS, Storage, View, aligned_pitch
@@ -20,8 +21,7 @@ from ncc.backends.myriad.targets import SLICE_BYTES, Target
 from ncc.compiler.graph import Origin
 from ncc.compiler.records import NamedTuple
 
-_LEAST_PAIRED_ELEMENTS = 32 * 1024
-_SPARE_GRAIN_BYTES = 4096  # rounding the room lets equal layers share a search
+_ROOM_BITS = 3
 
 
 class TailStage(NamedTuple):
@@ -68,28 +68,34 @@ class EngineLayer(Layer):
         self.inputs = (source, *self._operands)
         self.shaves = max((least_shaves(stage.kernel.code, target) for stage in tail), default=0)
         kernels = [stage.kernel for stage in tail]
+        has_vectors = any(kernel.vectors for kernel in kernels)
         self._tail = Tail(
             tuple(kernel.code for kernel in kernels),
             self.shaves,
-            any(kernel.is_activation for kernel in kernels[-1:]),
-            any(kernel.vectors for kernel in kernels),
-            any(kernel.vectors for kernel in kernels)
-            or any(2 * view.data_bytes > BAND_BYTES for view in self._operands),
+            ends_in_activation=any(kernel.is_activation for kernel in kernels[-1:]),
+            needs_rows=has_vectors,
+            meets_ddr=has_vectors,
         )
         self._has_host_after = False
-        self._costs: dict[tuple[int, Pace, bool], Cost] = {}
         self._tiler = tiler(self.geometry)
-        self._engine_seconds = self._tiler.blocks[0].pixel_seconds * self.rows * output.shape[3]
-        self._tail_seconds = self._tail.element_seconds * output.size
-        self.tail_share = self._tail_seconds / self._engine_seconds * (output.size >= _LEAST_PAIRED_ELEMENTS)
+        block, width = self._tiler.blocks[0], output.shape[3]
+        self.reads_slices = block.stages > 1 and not self._tiler.can_stage
+        self.floor = Floor(
+            block.pixel_seconds * self.rows * width,
+            min([block.tile_seconds for block in self._tiler.blocks]),
+            self._tail.element_seconds * output.size,
+            len(tail) * EMPTY_STAGE_SECONDS,
+        )
         self._most_output_bytes = most_output_bytes(target.slices)
         self._data_bytes = target.cmx_bytes - SLICE_BYTES * self.shaves
         # Spare lanes could reach into the result where both lie in one concatenation.
         lanes = source.window(1, 0, self.geometry.readable_inputs)
         self._in_place = not tail and _engine_can_write(output) and not lanes.overlaps(output)
+        self.ample_bytes = 0 if self._in_place else output.data_bytes * (1 + len(tail)) // 2
+        self._around_of: dict[tuple[bool, ...], Surroundings] = {}
 
     def precede(self, following: Layer) -> None:
-        """Learn what runs next. An engine layer that does not wait for this one can host the last tile's tail."""
+        """An engine layer that does not wait for this one can host the last tile's tail."""
         self._has_host_after = isinstance(following, EngineLayer) and not following.source.interleaves(self.output)
 
     def input_rows(self, span: Span) -> Sequence[Span | None]:
@@ -107,92 +113,92 @@ class EngineLayer(Layer):
         first, stop = self.geometry.rows.cut(*span).outputs
         return (first, stop) if self._in_place and stop <= self.rows else span
 
-    def least_seconds(self) -> tuple[float, float]:
-        block, columns = self._tiler.blocks[0], self.output.shape[3]
-        junk_rows = self.geometry.rows.typical_cut(1).made - 1
-        each = min(block.tile_seconds for block in self._tiler.blocks) + block.pixel_seconds * columns * junk_rows
-        if self._engine_seconds > self._tail_seconds:
-            return self._engine_seconds, each
-        return self._tail_seconds, EMPTY_STAGE_SECONDS
+    def reaches(self) -> Sequence[tuple[float, float]]:
+        axis, middle = self.geometry.rows, self.rows // 2
+        operands = [(view.shape[ROW_AXIS] > 1, 0) for view in self._operands]
+        return [(axis.step, max(axis.cut(middle, middle + 1).inputs - axis.step, 0)), *operands]
 
-    def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
-        """Bands of many heights are asked about. Tiles are searched for at powers of two, and the rest interpolated."""
-        lower = 1 << (rows.bit_length() - 1)
-        if rows in (lower, self.rows):
-            return self._searched_cost(rows, pace, output_in_cmx)
-        upper = min(2 * lower, self.rows)
-        below, above = self._searched_cost(lower, pace, output_in_cmx), self._searched_cost(upper, pace, output_in_cmx)
-        if bool(below.tile_bytes) != bool(above.tile_bytes) or above.seconds * lower > below.seconds * upper:
-            return self._searched_cost(rows, pace, output_in_cmx)  # something stops fitting between the two
-        return below.towards(above, (rows - lower) / (upper - lower))
+    def load(self) -> Load:
+        rows = min(max(BAND_BYTES * self.rows // (2 * self.output.data_bytes), 4), (self.rows + 1) // 2)
+        return load_of(self._tiler, rows, self._tail, self._in_place, self._most_output_bytes, self.output.strides)
 
-    def _searched_cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
-        key = rows, pace, output_in_cmx
-        if key not in self._costs:
-            self._costs[key] = self._search(*key)
-        return self._costs[key]
+    def cost(self, in_cmx: tuple[bool, ...], spare_bytes: int) -> Cost:
+        if in_cmx not in self._around_of:
+            self._around_of[in_cmx] = self._around(in_cmx, Pace.WHOLE, True, self.output.strides[1], False)
+        tiling = self._fitting(self.rows, self._around_of[in_cmx], spare_bytes)
+        return Cost(tiling.seconds, tiling.split.tile_bytes)
 
-    def _search(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
-        is_planes = output_in_cmx or pace is Pace.WHOLE
-        plane_bytes = self.output.strides[1] if pace is Pace.WHOLE else self.output.strides[2] * (rows + 2)
-        room_bytes = int(self._data_bytes * MOST_TILE_SHARE)
-        around = self._around(room_bytes, pace, output_in_cmx, is_planes, plane_bytes, SECONDS_PER_TILE_BYTE)
+    def _fitting(self, rows: int, around: Surroundings, spare_bytes: int) -> Tiling:
+        """Most searches end as they would with all of CMX. For the others the room is rounded, so that they repeat."""
         tiling = self._tiler.choose(rows, around)
-        if pace is Pace.WHOLE:
-            spare_bytes = max(self._data_bytes - self.output.data_bytes * output_in_cmx, around.spare_bytes)
-            fetching = self._tiler.choose(rows, around._replace(source_in_ddr=True, spare_bytes=spare_bytes))
-            return Cost(tiling.seconds, fetching.seconds - tiling.seconds, tiling.tile_bytes)
-        # A band is searched for often. Its tiles stay as they are, and either wait for DDR or have their input copied.
-        waiting = YARDSTICK.engine(tiling.work).seconds - YARDSTICK.engine(tiling.work, reads_ddr=False).seconds
-        read_bytes = self.source.data_bytes * rows // self.rows
-        copying = YARDSTICK.alone(SoftwareWork(Code.COPY, read_bytes, read_bytes))
-        fetch_seconds = min(waiting * tiling.stages, copying if self._tiler.can_stage else math.inf)
-        return Cost(tiling.seconds, fetch_seconds, tiling.tile_bytes, tiling.slack)
+        if tiling.split.tile_bytes <= spare_bytes:
+            return tiling
+        grain = max(spare_bytes.bit_length() - _ROOM_BITS, 0)
+        return self._tiler.choose(rows, around._replace(spare_bytes=max(spare_bytes, 0) >> grain << grain))
 
     def _around(
-        self, spare_bytes: int, pace: Pace, in_cmx: bool, is_planes: bool, plane_bytes: int, seconds_per_byte: float = 0
+        self, in_cmx: Sequence[bool], pace: Pace, is_planes: bool, plane_bytes: int, junk_has_room: bool
     ) -> Surroundings:
-        in_place = self._in_place and in_cmx
+        tail = self._tail
+        if not all(in_cmx[2:]):
+            spilt = [view for view, is_in in zip(self._operands, in_cmx[2:]) if not is_in]
+            large = [view for view in spilt if view.size == self.output.size]
+            counts = tuple([sum([view in large for view in stage.operands]) for stage in self.tail])
+            tail = tail._replace(meets_ddr=True, ddr_operands=counts)
+        in_place = self._in_place and in_cmx[0]
         return Surroundings(
-            spare_bytes // _SPARE_GRAIN_BYTES * _SPARE_GRAIN_BYTES,
+            self._data_bytes,
             self._most_output_bytes,
-            self._tail,
-            result_in_ddr=not in_cmx,
-            in_place_channels=min(self._most_output_bytes // plane_bytes, self.geometry.outputs) * in_place,
-            junk_has_room=in_place and is_planes,
-            band_is_planes=is_planes,
-            is_banded=pace is not Pace.WHOLE,
-            is_paired=pace is Pace.PAIRS or self._has_host_after,
-            seconds_per_byte=seconds_per_byte,
+            tail,
+            not in_cmx[1],
+            not in_cmx[0],
+            min(self._most_output_bytes // plane_bytes, self.geometry.outputs) * in_place,
+            junk_has_room,
+            is_planes,
+            pace is not Pace.WHOLE,
+            pace is Pace.PAIRS or self._has_host_after,
         )
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
-        is_banded = self.output.storage in band.buffers
-        plane_bytes = band.rows(self.output, span).strides[1]
-        is_planes = is_banded or room.rows == self.rows
-        around = self._around(room.spare_bytes, room.pace, room.in_cmx(self.output), is_planes, plane_bytes)
-        around = around._replace(source_in_ddr=not room.in_cmx(self.source), junk_has_room=is_banded)
-        tiling = self._tiler.choose(room.rows, around)
+        is_banded, geometry = self.output.storage in band.buffers, self.geometry
+        own = band.rows(self.output, span)
+        in_cmx = [room.in_cmx(view) for view in (self.output, *self.inputs)]
+        is_planes = own.strides[1] == own.strides[ROW_AXIS] * own.shape[ROW_AXIS] or not self._tail.ends_in_activation
+        around = self._around(in_cmx, room.pace, is_planes, own.strides[1], is_banded)
+        tiling = self._fitting(room.rows, around, room.spare_bytes)
+        block, piece_blocks, _, columns, is_staged, _, _ = tiling.split
         writable_rows = self.written_rows(span) if is_banded else span
+        tiles = [(across, geometry.columns.cut(*across, COLUMN_ALIGNMENT)) for across in columns.spans]
+        whole = (0, geometry.columns.outputs)
+        pieces = [(whole, columns.whole, tiles)] if columns.whole else [(*tile, [tile]) for tile in tiles]
+        may_write = block.channels <= around.in_place_channels and not columns.junk
 
         steps: list[Step] = []
-        for rows, row_cut, columns, column_cut in self._tiles(span, tiling):
-            source = band.rows(self.source, (row_cut.start, row_cut.stop)).window(3, column_cut.start, column_cut.stop)
-            if tiling.is_staged:
-                steps.append(copy_step(self._staging(source), source, self.origin))
-                (source,) = steps[-1].outputs
+        for rows, row_cut in self._row_tiles(span, tiling):
             # The engine writes straight into the result only if its junk would land on nothing that is kept.
-            has_room = row_cut.outputs == (writable_rows if rows == span else rows) and column_cut.outputs == columns
-            direct = has_room and tiling.channels <= around.in_place_channels
-            result = band.rows(self.output, row_cut.outputs if direct else rows).window(3, *columns)
-            for first in range(0, self.geometry.outputs, tiling.channels):
-                channels = first, min(first + tiling.channels, self.geometry.outputs)
-                destination = result.window(1, *channels)
-                tile = destination if direct else self._tile(destination, row_cut.made, column_cut.made)
-                steps.append(self._engine_step(source, tile, channels, row_cut, column_cut))
-                if not direct:
-                    place = _Place(channels, rows, columns, row_cut.first, column_cut.first)
-                    steps += self._tail_steps(tile, destination, band, place, room)
+            has_room = geometry.writes_upwards or row_cut.outputs == (writable_rows if rows == span else rows)
+            is_direct = may_write and has_room
+            read = band.rows(self.source, (row_cut.start, row_cut.stop))
+            written = band.rows(self.output, row_cut.outputs if is_direct else rows)
+            for across, cut, parts in pieces:
+                source, result = read.window(3, cut.start, cut.stop), written.window(3, *across)
+                if is_staged:
+                    steps.append(copy_step(self._staging(source), source, self.origin))
+                    (source,) = steps[-1].outputs
+                for channels in _chunks(0, geometry.outputs, block.channels * piece_blocks):
+                    destination = result.window(1, *channels)
+                    piece = destination if is_direct else self._piece(destination, row_cut.made, cut.made)
+                    for first, stop in _chunks(*channels, block.channels):
+                        tile = piece.window(1, first - channels[0], stop - channels[0])
+                        for _, part in parts:
+                            views = (
+                                source.window(3, part.start - cut.start, part.stop - cut.start),
+                                tile.window(3, part.first - cut.first, part.first - cut.first + part.made),
+                            )
+                            steps.append(self._engine_step(*views, (first, stop), row_cut, part))
+                    if not is_direct:
+                        place = _Place(channels, rows, across, row_cut.first, cut.first)
+                        steps += self._tail_steps(piece, destination, band, place, room)
         return steps
 
     def _staging(self, source: View) -> View:
@@ -201,24 +207,25 @@ class EngineLayer(Layer):
         storage.spare_bytes = (self.geometry.readable_inputs - source.shape[1]) * storage.strides[1]
         return storage.view()
 
-    def _tiles(self, span: Span, tiling: Tiling) -> Iterator[tuple[Span, Cut, Span, Cut]]:
-        geometry = self.geometry
-        pieces = column_spans(geometry.columns.outputs, tiling.columns, COLUMN_ALIGNMENT)
-        column_cuts = [geometry.columns.cut(*columns, COLUMN_ALIGNMENT) for columns in pieces]
-        pending = spans(*span, tiling.rows)[::-1]
+    def _row_tiles(self, span: Span, tiling: Tiling) -> Iterator[tuple[Span, Cut]]:
+        """Yield the rows of each tile, from the bottom up."""
+        geometry, height = self.geometry, tiling.split.height
+        if tiling.taper > 0:
+            pending = [(max(stop - height, span[0]), stop) for stop in range(span[1], span[0], -height)][::-1]
+        else:
+            pending = _chunks(*span, height) if tiling.taper else spans(*span, height)
         while pending:
             first, stop = pending.pop()
-            row_cut = geometry.rows.cut(first, stop)
-            if stop - first > 1 and not geometry.allows(row_cut, column_cuts[0]):
+            cut = geometry.rows.cut(first, stop)
+            if stop - first > 1 and not geometry.allows(cut, tiling.split.columns.cut):
                 # The search checked a typical tile. One at an edge may still be outside the envelope, and is halved.
                 middle = (first + stop + 1) // 2
-                pending += [(middle, stop), (first, middle)]
-                continue
-            for columns, column_cut in zip(pieces, column_cuts):
-                yield (first, stop), row_cut, columns, column_cut
+                pending += [(first, middle), (middle, stop)]
+            else:
+                yield (first, stop), cut
 
-    def _tile(self, destination: View, rows: int, columns: int) -> View:
-        """Make a tile in CMX. With its destination's pitch, the tail can treat its rows as one."""
+    def _piece(self, destination: View, rows: int, columns: int) -> View:
+        """Make a piece in CMX. With its destination's pitch, the tail can treat its rows as one."""
         pitch = aligned_pitch(columns)
         if self.tail and destination.suits_engine and destination.strides[ROW_AXIS] == pitch + ROW_ALIGNMENT:
             pitch += ROW_ALIGNMENT
@@ -240,11 +247,15 @@ class EngineLayer(Layer):
             return [copy_step(destination, flowing, self.origin)]
         steps: list[Step] = []
         for stage in self.tail:
-            result = destination if stage is self.tail[-1] else self._tile(destination, *destination.shape[2:])
+            result = destination if stage is self.tail[-1] else self._piece(destination, *destination.shape[2:])
             operands = [place.piece_of(view, band) if view else flowing for view in stage.operands]
             steps += stage.kernel.steps(result, operands, room, place.channels[0])
             flowing = result
         return steps
+
+
+def _chunks(first: int, stop: int, size: int) -> list[Span]:
+    return [(start, min(start + size, stop)) for start in range(first, stop, size)]
 
 
 def _engine_can_write(view: View) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -16,18 +16,20 @@ from ncc.backends.myriad.cost.biases import BAND_BYTES, SECONDS_PER_OPERAND_BYTE
 from ncc.backends.myriad.engine.axes import spans
 from ncc.backends.myriad.engine.geometry import ConvGeometry, most_inputs
 from ncc.backends.myriad.engine.limits import COEFFICIENT_STORE
-from ncc.backends.myriad.engine.tiling import TYPICAL, Tail, can_tile, tiler
+from ncc.backends.myriad.engine.tile_prices import Tail
+from ncc.backends.myriad.engine.tiling import TYPICAL, can_tile, tiler
 from ncc.backends.myriad.format import Code, align
 from ncc.backends.myriad.program.views import aligned_pitch
 from ncc.compiler import ops
 from ncc.compiler.graph import Value
 from ncc.compiler.numerics import ceil_div
-from ncc.passes.driver import Rewriter
+from ncc.passes.driver import Rewriter, rule
 
 _WIDTHS_TRIED = 4
 _PARTIAL_SUM_BYTES = BAND_BYTES // 2  # three are alive at a time
 _MOST_BLOCKS = 4
-_MOST_RESIDENT_BYTES = 3 * BAND_BYTES // 2  # a larger input is read from DDR
+_MOST_PARTS_REGROUPED = 16  # keeps a long chain of sums linear
+_MOST_RESIDENT_BYTES = 7 * BAND_BYTES // 5  # a larger input is read from DDR
 
 
 def summed_over_inputs(b: Rewriter, op: ops.Conv, geometry: ConvGeometry, *operands: Value) -> Value | None:
@@ -98,7 +100,36 @@ def _seconds(geometry: ConvGeometry, width: int) -> float:
     full, rest = tiler(_part(block, width)), tiler(_part(block, geometry.inputs - sums * width))
     seconds = full.choose(rows, around).seconds + rest.choose(rows, last).seconds
     if sums > 1:
-        seconds += (sums - 1) * full.choose(rows, last._replace(is_paired=True)).seconds
+        seconds += (sums - 1) * full.choose(rows, last._replace(has_host_after=True)).seconds
     return (
         (seconds + sums * SECONDS_PER_OPERAND_BYTE * size_bytes * (1 + 2 * spills)) * geometry.outputs / block.outputs
     )
+
+
+@rule(ops.Binary)
+def add_residual_first(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> Value | None:
+    """No part is left to host a sum that follows the last. The residual therefore joins the first."""
+    if op.fn is not ops.BinaryFn.ADD or left.shape != right.shape:
+        return None
+    for total, residual in ((left, right), (right, left)):
+        first, *rest = _summands(b, total)
+        source = _source_of(first)
+        if rest and source and all(_source_of(part) is source for part in rest) and _source_of(residual) is not source:
+            return b.emit(op, reduce(b.add, [first, *rest[:-1]], residual), rest[-1])
+    return None
+
+
+def _summands(b: Rewriter, total: Value) -> list[Value]:
+    later: list[Value] = []
+    while total.op == ops.Binary(ops.BinaryFn.ADD) and b.used_once(total) and len(later) < _MOST_PARTS_REGROUPED:
+        total, part = total.inputs
+        later.append(part)
+    return [total, *reversed(later)]
+
+
+def _source_of(part: Value) -> Value | None:
+    """Return the picture of which a convolution reads a slice."""
+    match part:
+        case Value(ops.Conv(), [Value(ops.Slice(), [source]), *_]):
+            return source
+    return None

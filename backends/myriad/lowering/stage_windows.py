@@ -18,11 +18,12 @@ from ncc.backends.myriad.engine.forms import (
     reached_pads,
 )
 from ncc.backends.myriad.engine.tiling import can_tile
-from ncc.backends.myriad.lowering.input_parts import summed_over_inputs
+from ncc.backends.myriad.lowering.input_parts import add_residual_first, summed_over_inputs
 from ncc.compiler import ops
 from ncc.compiler.graph import Shape, Value
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import PoolFn
+from ncc.passes.activations import fuse_activation
 from ncc.passes.driver import Rewriter, rule
 from ncc.passes.prices import price_of_conv
 
@@ -150,5 +151,12 @@ def _pool_on_engine(b: Rewriter, op: ops.Pool, x: Value, pads: ops.Pads) -> Valu
     return b.mul(result, taps / op.real_elements(x.shape)) if op.fn is PoolFn.MEAN and any(map(any, pads)) else result
 
 
-FOR_ENGINE = (convolution_for_engine, pool_for_engine)
+@rule(ops.Activation)
+def activate_with_border(b: Rewriter, op: ops.Activation, x: Value) -> Value | None:
+    """The product that corrects a mean's border can apply the activation too."""
+    is_corrected = x.op == ops.Binary(ops.BinaryFn.MUL) and isinstance(x.inputs[0].op, ops.Pool)
+    return fuse_activation.apply(b, op, x) if is_corrected else None
+
+
+FOR_ENGINE = (convolution_for_engine, add_residual_first, pool_for_engine, activate_with_border)
 FOR_SHAVES = (convolution_for_shaves, pool_for_shaves)

@@ -5,20 +5,23 @@ A frame must follow whatever writes the inside, since that may overwrite the end
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from ncc.backends.myriad.cost.biases import HOSTED_COPIES
-from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
-from ncc.backends.myriad.format import Code, DataType
-from ncc.backends.myriad.program.layers import Band, Cost, Layer, Pace, Room, Span
+from ncc.backends.myriad.cost.biases import HOSTED_COPIES, HOSTED_SLICES
+from ncc.backends.myriad.cost.formula import EMPTY_STAGE_SECONDS, YARDSTICK, SoftwareWork
+from ncc.backends.myriad.format import Area, Code, DataType
+from ncc.backends.myriad.program.layers import Band, Cost, Layer, Load, Room, Span
 from ncc.backends.myriad.program.pointwise import copy_step
 from ncc.backends.myriad.program.steps import Step
-from ncc.backends.myriad.program.views import View, constant
+from ncc.backends.myriad.program.views import Storage, View, constant
 from ncc.compiler.graph import Origin
 from ncc.compiler.ops import Pad, PadMode
+
+_LEAST_RUNS_FROM_CMX = 1500  # a column of so many is quicker from CMX, though its filling must first be copied there
 
 
 def frame_copies(pad: Pad) -> int:
@@ -27,11 +30,14 @@ def frame_copies(pad: Pad) -> int:
     return sum(map(bool, widths)) if pad.mode is PadMode.CONSTANT else sum(widths)
 
 
+def _sides(pad: Pad) -> Pad:
+    return Pad((*pad.widths[:2], (0, 0), pad.widths[3]), pad.mode)
+
+
 def frame_seconds(pad: Pad, channels: int, rows: int) -> float:
     """Time what of a frame's copies finds no host. A column pays for each of its rows."""
-    across = Pad((*pad.widths[:2], (0, 0), pad.widths[3]), pad.mode)
     line, column = (YARDSTICK.alone(SoftwareWork(Code.COPY, 0, 1, runs)) for runs in (channels, channels * rows))
-    return (1 - HOSTED_COPIES) * (frame_copies(pad) * line + frame_copies(across) * (column - line))
+    return (1 - HOSTED_COPIES) * (frame_copies(pad) * line + frame_copies(_sides(pad)) * (column - line))
 
 
 class _Frame(Layer):
@@ -40,6 +46,7 @@ class _Frame(Layer):
     def __init__(self, padded: View, inside: View, pad: Pad, origin: Origin) -> None:
         self.output, self.inputs, self.pad, self.origin = padded, (inside,), pad, origin
         self.rows = padded.shape[2]
+        self._exposure = 1.0  # the share of its columns' time that no host will hide
         self.top, self.bottom = pad.widths[2][0], self.rows - pad.widths[2][1]
 
     def inside_rows(self, span: Span) -> Span:
@@ -50,8 +57,17 @@ class _Frame(Layer):
         first, stop = self.inside_rows(span)
         return [(first - self.top, stop - self.top)]
 
-    def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
-        return Cost(frame_seconds(self.pad, self.output.shape[1], rows), 0)
+    def precede(self, following: Layer) -> None:
+        self._exposure = 1 - HOSTED_SLICES * following.reads_slices
+
+    def cost(self, in_cmx: tuple[bool, ...], spare_bytes: int) -> Cost:
+        columns = self.load().guest_row_seconds * self.rows * (1 if in_cmx[0] else YARDSTICK.slow)
+        return Cost(frame_copies(self.pad) * EMPTY_STAGE_SECONDS + columns)
+
+    def load(self) -> Load:
+        across = frame_copies(_sides(self.pad))
+        row_seconds = self._exposure * across * self.output.shape[1] * YARDSTICK.copy_run_seconds
+        return Load(across + (frame_copies(self.pad) > across) / 2, row_seconds, 0, 0)
 
 
 class ConstantFrame(_Frame):
@@ -69,12 +85,17 @@ class ConstantFrame(_Frame):
         self._fill = constant((size,), DataType.FP16, origin, partial(np.full, size, pad.value, np.float16))
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
-        steps = []
+        steps: list[Step] = []
         for (first, stop), columns in self._strips:
             rows = max(first, span[0]), min(stop, span[1])
             if rows[0] < rows[1]:
                 strip = band.rows(self.output, rows).window(3, *columns)
-                steps.append(copy_step(strip, self._fill.without_gaps(strip.shape), self.origin))
+                fill = self._fill.without_gaps(strip.shape)
+                if room.in_cmx(strip) and math.prod(strip.shape[:3]) >= _LEAST_RUNS_FROM_CMX:
+                    near = Storage.of(strip.shape, DataType.FP16, self.origin, Area.CMX).view()
+                    steps.insert(0, copy_step(near, fill, self.origin))
+                    fill = near
+                steps.append(copy_step(strip, fill, self.origin))
         return steps
 
 

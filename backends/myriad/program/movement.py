@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
 from ncc.backends.myriad.format import Code
 from ncc.backends.myriad.format.params import PermuteParams
-from ncc.backends.myriad.program.layers import Band, Cost, Pace, Room, SoftwareLayer, Span
+from ncc.backends.myriad.program.layers import Band, Room, SoftwareLayer, Span
 from ncc.backends.myriad.program.pointwise import copy_step
 from ncc.backends.myriad.program.steps import Step
 from ncc.backends.myriad.program.views import ROW_AXIS, View
@@ -62,18 +62,12 @@ class ShuffleLayer(SoftwareLayer):
         self, output: View, source: View, split: Shape, perm: Shape, axis: int, origin: Origin, target: Target
     ) -> None:
         self._phases = _phases(split, perm, axis) if split[-1] == source.shape[-1] == output.shape[-1] else 0
-        super().__init__(Code.COPY if self._phases else Code.PERMUTE, output, (source,), target)
-        self.origin = origin
+        super().__init__(
+            Code.COPY if self._phases else Code.PERMUTE, output, (source,), target, output.size // output.shape[-1]
+        )
+        self.origin, self.stages = origin, self._phases or 1
         self._split, self._perm, self._axis = split, perm, axis
         self.rows = output.shape[ROW_AXIS]
-
-    def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
-        cost = super().cost(rows, pace, output_in_cmx)
-        if not self._phases:
-            return cost
-        runs = self.output.size // self.output.shape[-1] * rows / self.rows
-        more = self._phases * YARDSTICK.alone(SoftwareWork(Code.COPY, 0, not output_in_cmx, runs / self._phases))
-        return cost.with_copies(self._phases - 1, more - YARDSTICK.alone(SoftwareWork(Code.COPY, 0)))
 
     def _rows_of(self, view: View, span: Span) -> Span:
         """Return the view's rows in the whole groups that a span of the output touches."""
@@ -91,7 +85,7 @@ class ShuffleLayer(SoftwareLayer):
         output, source = (band.rows(view, self._rows_of(view, span)) for view in (self.output, *self.inputs))
         if self._phases:
             copies = (copy_step(*pair, self.origin) for pair in self._by_phases(output, source))
-            return [step._replace(outputs=(output,), inputs=(source,)) for step in copies]
+            return [step._replace(outputs=(output,), inputs=(source,), of_channels=None) for step in copies]
         split = list(self._split)
         split[self._axis] = split[self._axis] * output.shape[ROW_AXIS] // self.rows
         written, read = output.reshaped(tuple(split[axis] for axis in self._perm)), source.reshaped(tuple(split))

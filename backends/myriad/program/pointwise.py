@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ncc.backends.myriad.cost.formula import YARDSTICK, SoftwareWork
+from ncc.backends.myriad.cost.formula import contiguous_runs
 from ncc.backends.myriad.format import ELTWISE_CODES, Area, Code, DataType
 from ncc.backends.myriad.format.params import NO_POST_OP, NoParams
-from ncc.backends.myriad.program.layers import Band, Cost, Pace, Room, SoftwareLayer, Span
+from ncc.backends.myriad.program.layers import Band, Load, Room, SoftwareLayer, Span
 from ncc.backends.myriad.program.steps import Step, takes_all_shaves
 from ncc.backends.myriad.program.views import ROW_AXIS, Storage, View, aligned_pitch, constant, merge_axes
 from ncc.backends.myriad.targets import Target
@@ -41,18 +41,27 @@ class Pointwise:
 
     def steps(self, output: View, inputs: Sequence[View], room: Room, first_channel: int = 0) -> list[Step]:
         """Return the stage, with copies before or after it if no description of these views suits it."""
+        step = self._step(output, inputs, first_channel)
+        return [step] if step else self._through_copies(output, inputs, room, first_channel)
 
+    def _step(self, output: View, inputs: Sequence[View], first_channel: int) -> Step | None:
         if self.code is Code.COPY and inputs[0].shape == output.shape:
-            return [copy_step(output, inputs[0], self.origin)]
+            return copy_step(output, inputs[0], self.origin)
         views = self._described([output, *inputs])
         if views is None:
-            return self._through_copies(output, inputs, room, first_channel)
+            return None
         result, first, *rest = views
         if self.vectors:
             rest += self._vectors_for(first_channel, first_channel + output.shape[1])
         # An eltwise stage always lists three inputs.
         absent = [None] * (2 - len(rest)) if self.code in ELTWISE_CODES else []
-        return [Step(self.code, self.params, (first, result, *rest, *absent), (output,), tuple(inputs), self.origin)]
+        cut = partial(self._of_channels, output, inputs, first_channel) if len(output.shape) == 4 else None
+        buffers = first, result, *rest, *absent
+        return Step(self.code, self.params, buffers, (output,), tuple(inputs), self.origin, of_channels=cut)
+
+    def _of_channels(self, output: View, inputs: Sequence[View], offset: int, first: int, stop: int) -> Step | None:
+        parts = [view.window(1, first, stop) if view.shape[1] > 1 else view for view in inputs]
+        return self._step(output.window(1, first, stop), parts, offset + first)
 
     def _described(self, views: list[View]) -> list[View] | None:
         """Describe the output and the inputs inside the stage's envelope, if that can be done."""
@@ -88,7 +97,16 @@ def copy_step(output: View, source: View, origin: Origin) -> Step:
     if has_padding and output.strides[-2] == source.strides[-2] == aligned_pitch(output.shape[-1]):
         views = _widened(views) or views
     written, read = _of_low_rank(views)
-    return Step(Code.COPY, NoParams(), (read, written), (output,), (source,), origin)
+    cut = partial(_copy_of_channels, output, source, origin) if len(output.shape) == 4 else None
+    return Step(Code.COPY, NoParams(), (read, written), (output,), (source,), origin, of_channels=cut)
+
+
+def _copy_of_channels(output: View, source: View, origin: Origin, first: int, stop: int) -> Step:
+    return copy_step(output.window(1, first, stop), source.window(1, first, stop), origin)
+
+
+def copy_runs(copy: Step) -> int:
+    return max([contiguous_runs(view.shape[::-1], view.strides[::-1]) for view in copy.buffers if view])
 
 
 def _of_low_rank(views: list[View]) -> list[View]:
@@ -173,20 +191,16 @@ class PointwiseLayer(SoftwareLayer):
     """A pointwise stage on its own. Inputs have the output's rank, and may broadcast."""
 
     def __init__(self, kernel: Pointwise, output: View, inputs: Sequence[View], target: Target) -> None:
-        super().__init__(kernel.code, output, inputs, target)
+        runs = copy_runs(copy_step(output, inputs[0], kernel.origin)) if kernel.code is Code.COPY else 1
+        super().__init__(kernel.code, output, inputs, target, runs)
         self.kernel = kernel
         self.rows = output.shape[ROW_AXIS] if len(output.shape) == 4 else 1
 
     def input_rows(self, span: Span) -> Sequence[Span | None]:
         return [span if self.rows > 1 and view.shape[ROW_AXIS] > 1 else None for view in self.inputs]
 
-    def cost(self, rows: int, pace: Pace, output_in_cmx: bool) -> Cost:
-        cost = super().cost(rows, pace, output_in_cmx)
-        if rows == self.rows or output_in_cmx or not self.kernel.is_activation:
-            return cost
-        size_bytes = self.output.data_bytes * rows // self.rows
-        copy_seconds = YARDSTICK.alone(SoftwareWork(Code.COPY, size_bytes, size_bytes))
-        return cost.with_copies(1, copy_seconds)._replace(tile_bytes=size_bytes)
+    def load(self) -> Load:
+        return super().load()._replace(copies_to_ddr=self.kernel.is_activation, copies_to_cmx=self.kernel.is_activation)
 
     def steps(self, band: Band, span: Span, room: Room) -> list[Step]:
         if self.rows == 1:

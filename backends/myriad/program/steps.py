@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ncc.backends.myriad.cost.formula import EngineWork
@@ -27,6 +28,7 @@ class Step(NamedTuple):
     origin: Origin
     work: EngineWork | None = None  # of a hardware stage, as if its input were in DDR
     channels_last: bool = False  # its buffers of rank 4 are NHWC
+    of_channels: Callable[[int, int], Step | None] | None = None  # makes the stage for a range of a picture's channels
 
     @property
     def views(self) -> tuple[View, ...]:

@@ -17,12 +17,13 @@ class BandWork(NamedTuple):
 
 
 def cut_bands(run: Run, layers: Sequence[Layer], lifetimes: Mapping[Storage, Lifetime]) -> list[BandWork]:
+    """Bands go from the bottom up, so that junk above one lands on rows that are yet to be made."""
     if run.bands == 1:
         return [BandWork(Band({}), {position: (0, layers[position].rows) for position in run.positions})]
     # A storage that nothing outside the run touches is never whole: it exists only as each band's buffer.
     written = (layers[position].output.storage for position in run.positions)
     inner = {storage for storage in written if storage in lifetimes and run.contains(lifetimes[storage])}
-    return [_band(index, run, layers, inner) for index in range(run.bands)]
+    return [_band(index, run, layers, inner) for index in reversed(range(run.bands))]
 
 
 def in_turn(run: Run, bands: Sequence[BandWork]) -> Iterator[tuple[int, Band, Span]]:

@@ -102,7 +102,8 @@ class Occupancy:
         passes_shaves = raised and any(jobs[turn].shaves for turn in waiting if turn < last)
         return newborn, raised if passes_shaves else []
 
-    def run(self, chosen: Sequence[int], waiting: Sequence[int]) -> None:
+    def run(self, chosen: Sequence[int], finished: Sequence[int], waiting: Sequence[int]) -> None:
+        """A chosen job that is not finished has run only in part."""
         now = waiting[0]
         newborn, raised = self._changes(chosen, waiting)
         for storage in newborn:
@@ -118,7 +119,7 @@ class Occupancy:
             _add(self._high_bytes, size, range(now, self._users[storage][-1] + 1))
             _add(self._past_high_bytes, size, range(self._born[storage], len(self._past_high_bytes)))
         self._past_high_bytes.append(self._high_alive_bytes)
-        for index in chosen:
+        for index in finished:
             for storage in self._jobs[index].in_cmx:
                 users = self._users[storage]
                 users.remove(index)

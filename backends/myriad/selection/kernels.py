@@ -8,7 +8,7 @@ from ncc.backends.myriad.format import Code, DataType
 from ncc.backends.myriad.format import params as p
 from ncc.backends.myriad.program.pointwise import Pointwise
 from ncc.compiler import ops
-from ncc.compiler.graph import DType, Origin, Value
+from ncc.compiler.graph import Array, DType, Origin, Value
 from ncc.compiler.numerics import FP16_MAX
 from ncc.compiler.ops import BinaryFn, UnaryFn
 
@@ -68,6 +68,8 @@ def kernel_for(node: Value) -> Pointwise | None:
     origin = origin_of(node)
     stage: tuple[Code, Any] | None = None
     match node.op:
+        case ops.Binary(BinaryFn.ADD, ops.RELU) if (bias := _bias_of(node)) is not None:
+            return Pointwise(Code.BIAS_RELU, p.ReluParams(1), origin, (bias,))
         case ops.Unary(fn) if node.dtype is not DType.INT:
             stage = _UNARY.get(fn)
         case ops.LeakyRelu(slope):
@@ -92,6 +94,14 @@ def kernel_for(node: Value) -> Pointwise | None:
                 assert len(vectors) == len(node.inputs) - 1, "lowering leaves only constant vectors"
                 return Pointwise(Code.PRELU if len(vectors) == 1 else Code.SCALE_SHIFT, p.NoParams(), origin, vectors)
     return Pointwise(*stage, origin) if stage else None
+
+
+def _bias_of(node: Value) -> Array | None:
+    """Return the second operand, if it is a constant for each channel of a picture."""
+    x, other = node.inputs
+    if x.shape != node.shape or x.data is not None or other.data is None:
+        return None
+    return other.data.ravel() if node.rank == 4 and other.shape == (1, x.shape[1], 1, 1) else None
 
 
 def kernel_operands(node: Value, kernel: Pointwise) -> tuple[Value, ...]:

@@ -89,6 +89,29 @@ def test_bands_pass_through_a_pad(mode, slices):
     assert Code.PAD not in codes(planned) and (slices == 2 or planned.executable.bss_bytes == 0)
 
 
+def test_bands_of_a_wide_first_layer_are_low_enough_for_one_descriptor():
+    net = Net()
+    first = net.conv(net.feed(1, 3, 224, 224), 96, 7, 2, ((0, 0), (0, 0)), activation=ops.RELU)
+    stages = net.check(net.conv(net.pool(first, 3, 2), 16, 1)).executable.stages
+    descriptors = [each for stage in stages if stage.code == Code.ENGINE for each in stage.params.descriptors]
+    assert {each.channel_count for each in descriptors if each.kernel_x == 7} == {96}
+
+
+def test_a_residual_is_added_beside_the_parts_of_a_deep_layer():
+    net = Net()
+    x = net.conv(net.feed(1, 8, 14, 14), 256, 1)
+    planned = net.check(net.conv(net.emit(ops.Binary(BinaryFn.ADD, ops.RELU), net.conv(x, 256), x), 8, 1))
+    assert codes(planned).count(Code.SUM) >= 3
+    assert sum(stage.code == Code.SUM for stage in planned.executable.stages) == 1
+
+
+def test_a_shift_before_a_relu_is_one_per_channel_stage():
+    net = Net()
+    x = net.feed(1, 24, 20, 20)
+    planned = net.check(net.conv(net.emit(ops.Binary(BinaryFn.ADD, ops.RELU), x, net.vector(x)), 8, 1))
+    assert Code.BIAS_RELU in codes(planned) and Code.SUM not in codes(planned)
+
+
 def pixel_shuffle(net, x, rows, columns):
     _, _, height, width = x.shape
     blocks = net.transpose(net.reshape(x, (-1, rows, columns, height, width)), (0, 3, 1, 4, 2))
@@ -97,7 +120,7 @@ def pixel_shuffle(net, x, rows, columns):
 
 def test_bands_pass_through_a_pixel_shuffle():
     net = Net()
-    wide = pixel_shuffle(net, net.conv(net.feed(1, 8, 90, 62), 128, 1), 2, 2)
+    wide = pixel_shuffle(net, net.conv(net.feed(1, 8, 90, 64), 128, 1), 2, 2)
     assert net.check(net.conv(wide, 32, 1)).executable.bss_bytes == 0
 
 
