@@ -1,4 +1,4 @@
-"""Two convolutions as one, where that is cheaper: in a row, summed, or side by side on one input."""
+"""Two convolutions as one, where that is cheaper: in a row, summed or joined."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from ncc.compiler import ops
-from ncc.compiler.graph import Graph, Value
+from ncc.compiler.graph import Value
 from ncc.passes.affine import Affine, centre_of, is_per_channel, terms
-from ncc.passes.driver import PassOptions, Rewriter, rewrite, rule
+from ncc.passes.driver import Rewriter, rule
 from ncc.passes.fp16 import fits
 from ncc.passes.kernels import (
     are_alike_in_size,
@@ -22,10 +22,9 @@ from ncc.passes.kernels import (
     ones_channel,
     parameters,
 )
-from ncc.passes.prices import Prices, price_of_conv
+from ncc.passes.prices import price_of_conv
 
-_MOST_MERGED_WEIGHTS = 1 << 20  # beyond this the stage saved is nothing beside the layer, and the copy is slow
-_MOST_MERGED_ELEMENTS = 1 << 18  # a larger result would crowd its readers out of on-chip memory
+MOST_MERGED_WEIGHTS = 1 << 20  # beyond this the stage saved is nothing beside the layer, and the copy is slow
 
 
 def _is_open(b: Rewriter, x: Value) -> bool:
@@ -52,7 +51,7 @@ def compose_convs(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Val
     size = inputs * outputs * taps
     together = b.prices.convolution(b.node.size // outputs, inputs, outputs, taps) + b.prices.weights(size)
     apart = sum(price_of_conv(b.prices, node) + b.prices.weights(node.inputs[1].size) for node in (x, b.node))
-    if size > _MOST_MERGED_WEIGHTS or together + needs_ones * b.prices.copy(source.size) >= apart:
+    if size > MOST_MERGED_WEIGHTS or together + needs_ones * b.prices.copy(source.size) >= apart:
         return None
     first, second = dense_kernel(first, inner.groups), dense_kernel(second, op.groups)
     if needs_ones:
@@ -138,57 +137,6 @@ def merge_joined_convs(b: Rewriter, op: ops.Concat, *parts: Value) -> Value | No
     kernel = np.concatenate([np.pad(each, widths) if part is small else each for part, each in zip(parts, kernels)])
     b.credit(large)
     return b.emit(large.op, source, b.constant(kernel), b.constant(np.concatenate(biases)))
-
-
-def merge_siblings(graph: Graph, options: PassOptions) -> Graph:
-    """Run like convolutions of one input as one, whose result they share out by channel."""
-    families: dict[object, list[Value]] = {}
-    for node in graph.nodes if options.prices.convolves_in_place else ():
-        if isinstance(node.op, ops.Conv) and node.op.groups == 1 and not _has_long_tail(node, graph):
-            families.setdefault((node.op, node.inputs[0], node.inputs[1].shape[2:]), []).append(node)
-    shares: dict[Value, tuple[list[Value], int]] = {}
-    for family in families.values():
-        if len(family) > 1 and _pays(family, options.prices):
-            start = 0
-            for member in family:
-                shares[member] = family, start
-                start += member.shape[1]
-    merged: dict[Value, Value] = {}
-
-    @rule(ops.Conv)
-    def take_share(b: Rewriter, op: ops.Conv, x: Value, *own: Value) -> Value | None:
-        if b.found not in shares:
-            return None
-        family, start = shares[b.found]
-        if family[0] not in merged:
-            origins = b.origins
-            for member in reversed(family):
-                b.credit(member)
-            kernel, offsets = (b.constant(np.concatenate(arrays)) for arrays in zip(*map(parameters, family)))
-            merged[family[0]] = b.emit(op, x, kernel, offsets)
-            b.origins = origins
-        return b.slice(merged[family[0]], 1, start, start + b.node.shape[1])
-
-    return rewrite(graph, [take_share], options) if shares else graph
-
-
-def _has_long_tail(conv: Value, graph: Graph) -> bool:
-    """An activation runs beside its own convolution, but would have to wait for a shared one."""
-    return conv.size > _MOST_MERGED_ELEMENTS // 16 and any(
-        isinstance(reader.op, ops.Activation) for reader in graph.readers[conv]
-    )
-
-
-def _pays(family: list[Value], prices: Prices) -> bool:
-    weights = family[0].inputs[1]
-    outputs, elements = sum(member.shape[1] for member in family), sum(member.size for member in family)
-    taps = math.prod(weights.shape[2:])
-    if elements > _MOST_MERGED_ELEMENTS or outputs * weights.shape[1] * taps > _MOST_MERGED_WEIGHTS:
-        return False
-    if not are_alike_in_size(parameters(member)[0] for member in family):
-        return False
-    together = prices.convolution(elements // outputs, weights.shape[1], outputs, taps)
-    return together < sum(price_of_conv(prices, member) for member in family)
 
 
 RULES = (compose_convs, merge_summed_convs, add_input_by_kernel, merge_joined_convs)

@@ -34,6 +34,16 @@ def test_like_siblings_share_one_convolution_that_bears_their_names():
     assert [origin.name for origin in nodes_of(after, ops.Conv)[0].origins] == ["boxes", "scores"]
 
 
+@pytest.mark.parametrize("is_depthwise", [True, False])
+def test_the_readers_of_siblings_share_one_convolution_too(is_depthwise):
+    m = Model()
+    x = m.feed(1, 16, 10, 10)
+    firsts = [m.relu(m.conv(x, channels)) for channels in (1, 4, 10)]
+    ends = [m.conv(y, y.shape[1], 3, groups=y.shape[1]) if is_depthwise else m.conv(y, 6, 3) for y in firsts]
+    after = optimized(m.finish(*ends))
+    assert [conv.op.groups for conv in nodes_of(after, ops.Conv)] == [1, 15 if is_depthwise else 1]
+
+
 @pytest.mark.parametrize(("size", "has_engine"), [(200, True), (6, False)])
 def test_siblings_stay_apart_when_large_or_on_the_shaves(size, has_engine):
     m = Model()

@@ -37,7 +37,8 @@ def inverted_residuals(s, x):
     for _ in range(s.between(1, 3)):
         wide = _activated(s, _conv(s, x, min(channels * s.pick(2, 4, 6), 128)))
         wide = _activated(s, _depthwise(s, wide, size, dilation=dilation))
-        x = s.add("Add", x, _conv(s, _excited(s, wide) if s.chance(0.4) else wide, channels))
+        narrow = _conv(s, _excited(s, wide) if s.chance(0.4) else wide, channels)
+        x = s.add("Add", x, s.add("Relu", narrow) if s.chance(0.3) else narrow)
     return x
 
 
@@ -134,7 +135,37 @@ def decoder(s, x):
     return _activated(s, _conv(s, x, s.between(2, 16), 3))
 
 
+def deep_residual(s, x):
+    """ResNet's last blocks, whose layers have more inputs than one stage takes."""
+    if s.values[x].size > 400 * s.shape(x)[1]:
+        return None
+    wide = s.add("Relu", _conv(s, x, s.pick(256, 460, 512)))
+    outputs = s.pick(64, 130)
+    return _activated(s, s.add("Add", *s.rng.permutation([_conv(s, wide, outputs, 3), _conv(s, x, outputs)]).tolist()))
+
+
+def heads(s, x):
+    """Narrow branches of two layers each, as in YuNet and in receptive field blocks, and Inception's pool branch."""
+    size, is_depthwise = s.pick(1, 3, 3, 5), s.chance(0.5)
+    firsts = [s.add("Relu", _conv(s, x, s.between(1, 10))) for _ in range(s.between(2, 4))]
+    ends = [_depthwise(s, y, size) if is_depthwise else _conv(s, y, s.between(1, 12), size) for y in firsts]
+    pooled = s.add("AveragePool", x, kernel_shape=[3, 3], pads=[1] * 4)
+    return s.add("Concat", *s.rng.permutation([*ends, _activated(s, _conv(s, pooled, 8))]).tolist(), axis=1)
+
+
+def scales(s, x):
+    """YOLO's head: boxes and scores of each scale are joined and flattened, and then split again."""
+    n, boxes, classes = s.shape(x)[0], s.pick(4, 16), s.pick(3, 80, 200)
+    if s.values[x].size > 2000 * s.shape(x)[1]:
+        return None
+    pictures = x, _halved(s, "MaxPool", x)
+    joined = [s.add("Concat", _conv(s, y, boxes), _conv(s, s.add("Relu", y), classes), axis=1) for y in pictures]
+    flat = s.add("Concat", *(s.add("Reshape", y, [n, boxes + classes, -1, 1]) for y in joined), axis=2)
+    scores = s.add("Sigmoid", s.add("Slice", flat, [boxes], [boxes + classes], [1]))
+    return s.add("Concat", s.add("Slice", flat, [0], [boxes], [1]), scores, axis=1)
+
+
 BLOCKS = (
     *(inverted_residuals, inverted_residuals, halving, bottlenecks, bottlenecks, shuffle_units),
-    *(blaze, repvgg, split_attention, dense_block, pooled, pyramid, decoder),
+    *(blaze, repvgg, split_attention, dense_block, pooled, pyramid, decoder, deep_residual, heads, scales),
 )

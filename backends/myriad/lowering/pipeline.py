@@ -40,11 +40,11 @@ from ncc.passes import (
     fp16,
     functions,
     integers,
-    merging,
     normalization,
     padding,
     pruning,
     reductions,
+    siblings,
     splits,
     views,
 )
@@ -59,7 +59,10 @@ _ENGINE_RECASTS = (
     shuffles.interleave_channels,
 )
 _FOR_NARROW_LAYERS = (
-    ("tails", sweep(*tails.RULES, residuals.add_inside_conv, folding.fold_affine_after_conv)),
+    (
+        "tails",
+        sweep(*tails.RULES, residuals.add_inside_conv, residuals.read_terms_apart, folding.fold_affine_after_conv),
+    ),
     ("pools", sweep(*fused_pools.RULES)),
     ("rows", fold_rows),
 )
@@ -85,7 +88,7 @@ def _steps(target: Target, on_engine: bool, evidence: Evidence) -> Sequence[tupl
         ("engine", sweep(engine_forms.drop_idle_taps, *forms, *TIDY, *commuting.AFTER_FUSION)),
         *([("strides", hoist_strides)] if on_engine else ()),
         ("pruning", pruning.drop_dead_channels),
-        ("siblings", merging.merge_siblings),
+        ("siblings", siblings.merge_siblings),
         # A scale that fed several convolutions may now feed just one.
         ("fold_again", sweep(folding.fold_affine_before_conv)),
         # After all folds and merges, none of which would know a layer in these forms.

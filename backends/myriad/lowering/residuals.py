@@ -1,4 +1,4 @@
-"""Sums that a convolution can do itself, by reading the other term as more input channels."""
+"""Sums that a convolution can do itself, by reading a term as more input channels."""
 
 from __future__ import annotations
 
@@ -61,6 +61,23 @@ def add_inside_conv(b: Rewriter, op: ops.Binary, left: Value, right: Value) -> V
     return b.emit(
         replace(conv.op, activation=op.activation), b.concat([source, term], 1), kernel, b.constant(bias + more_bias)
     )
+
+
+@rule(ops.Conv)
+def read_terms_apart(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+    """A widening layer has time to read both terms of a sum. The sum then holds up nothing, and finds a host."""
+    if x.op != ops.Binary(ops.BinaryFn.ADD) or not is_mixer(b.node) or x.shape[0] > 1:
+        return None
+    left, right = x.inputs
+    if left is right or not all(term.shape == x.shape and _can_be_placed(term) for term in x.inputs):
+        return None
+    if not any(isinstance(term.op, ops.Conv) and b.used_once(term) for term in x.inputs):
+        return None
+    _, inputs, height, width = x.shape
+    added = b.prices.convolution(height * width, 2 * inputs, b.node.shape[1], 1) - price_of_conv(b.prices, b.node)
+    if added > b.prices.stage:
+        return None
+    return b.emit(op, b.concat([left, right], 1), b.concat([weights, weights], 1), bias)
 
 
 def _is_open(b: Rewriter, x: Value) -> bool:

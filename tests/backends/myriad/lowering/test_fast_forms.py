@@ -146,3 +146,32 @@ def check_narrow_network(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_narrow_networks_in_little_cmx(seed):
     check_narrow_network(seed)
+
+
+def test_a_widening_layer_reads_both_terms_of_a_sum_which_then_finds_a_host():
+    net = Net()
+    x = net.conv(net.feed(1, 8, 12, 12), 32, 1, activation=ops.RELU)
+    for _ in range(3):
+        x = net.add(x, net.conv(net.conv(x, 128, 1, activation=ops.RELU), 32, 1, activation=ops.RELU))
+    planned = net.check(net.conv(x, 128, 1))
+    assert codes(planned).count(Code.SUM) == 2
+    assert any(stage.guest and stage.guest.code == Code.SUM for stage in planned.executable.stages)
+
+
+def test_the_scores_of_each_scale_take_their_sigmoid_before_they_are_joined():
+    m = Model()
+    pictures = m.feed(1, 16, 40, 40), m.feed(1, 16, 20, 20)
+    scales = [
+        m.reshape(m.concat([m.conv(x, 16, 3, pads=SAME), m.conv(m.relu(x), 80)], 1), (1, 96, -1)) for x in pictures
+    ]
+    joined = m.concat(scales, 2)
+    after = optimized(m.finish(m.slice(joined, 1, 0, 16), m.unary(ops.UnaryFn.SIGMOID, m.slice(joined, 1, 16, 96))))
+    sigmoids = [node for node in after.nodes if node.op == ops.Unary(ops.UnaryFn.SIGMOID)]
+    assert [type(node.inputs[0].op) for node in sigmoids] == [ops.Conv, ops.Conv]
+
+
+def test_the_border_of_a_mean_is_corrected_and_activated_in_one_stage():
+    net = Net()
+    pooled = net.pool(net.feed(1, 32, 17, 17), 3, 1, SAME, ops.PoolFn.MEAN)
+    planned = net.check(net.emit(ops.RELU, pooled))
+    assert Code.PROD in codes(planned) and Code.RELU not in codes(planned)
