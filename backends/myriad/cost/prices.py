@@ -6,7 +6,7 @@ import math
 from functools import lru_cache
 
 from ncc.backends.myriad.cost.biases import BAND_BYTES
-from ncc.backends.myriad.cost.formula import YARDSTICK, EngineWork, SoftwareWork
+from ncc.backends.myriad.cost.formula import EMPTY_STAGE_SECONDS, YARDSTICK, EngineWork, SoftwareWork
 from ncc.backends.myriad.engine.geometry import best_mode, most_inputs, widest_tile
 from ncc.backends.myriad.engine.limits import MAX_CHANNELS, MAX_KERNEL, POOL_LANES
 from ncc.backends.myriad.format import MYRIAD_X, Code, align
@@ -28,7 +28,7 @@ def prices_for(target: Target) -> Prices:
 class ShavePrices:
     """The prices where everything runs on the SHAVEs."""
 
-    stage = YARDSTICK.stage_seconds + YARDSTICK.software_start_seconds
+    stage = EMPTY_STAGE_SECONDS
     covering_kernel = 0
     convolves_in_place = False
 
