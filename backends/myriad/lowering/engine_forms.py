@@ -60,7 +60,7 @@ def has_mosaic(node: Value) -> bool:
 
 @rule(ops.Conv)
 def remove_dilation(b: Rewriter, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
-    if op.dilations == (1, 1):
+    if not is_dilated(b.node):
         return None
     forms = _undilated_forms(b.prices, b.node)
     return min(forms, key=forms.__getitem__)(b, op, x, weights, bias)

@@ -152,11 +152,10 @@ def _pool_on_engine(b: Rewriter, op: ops.Pool, x: Value, pads: ops.Pads) -> Valu
 
 
 @rule(ops.Activation)
-def activate_with_border(b: Rewriter, op: ops.Activation, x: Value) -> Value | None:
-    """The product that corrects a mean's border can apply the activation too."""
-    is_corrected = x.op == ops.Binary(ops.BinaryFn.MUL) and isinstance(x.inputs[0].op, ops.Pool)
-    return fuse_activation.apply(b, op, x) if is_corrected else None
+def fuse_into_arithmetic(b: Rewriter, op: ops.Activation, x: Value) -> Value | None:
+    """These rules add arithmetic, such as the product that corrects a mean's border. A convolution's form is final."""
+    return fuse_activation.apply(b, op, x) if isinstance(x.op, ops.Binary) else None
 
 
-FOR_ENGINE = (convolution_for_engine, add_residual_first, pool_for_engine, activate_with_border)
+FOR_ENGINE = (convolution_for_engine, add_residual_first, pool_for_engine, fuse_into_arithmetic)
 FOR_SHAVES = (convolution_for_shaves, pool_for_shaves)
