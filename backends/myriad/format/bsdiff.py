@@ -23,8 +23,6 @@ _UNIT_BYTES = 16  # the engine's weights come in groups of eight, so a shared st
 _KEY_UNITS = 4  # a stretch is found by its first 64 bytes
 _BATCH_KEYS = 128
 _FIRST_STEP_UNITS = 64
-_ZERO_BLOCK_BYTES = 2**18
-_BZIP_START, _BZIP_END = b"BZh9", 0x177245385090  # a checksum of 32 bits follows the end mark's 48
 _KEY_FACTORS = np.arange(1, 4 * _KEY_UNITS, 2, dtype=np.uint64) ** np.uint64(29) | np.uint64(1)
 
 
@@ -62,24 +60,10 @@ class Differ:
                     position = start + length
 
 
+@lru_cache(maxsize=16)
 def _packed_zeros(size: int) -> bytes:
-    """Return a bzip2 stream of zeros. Its blocks are independent strings of bits, so a full one is packed only once."""
-    count, rest = divmod(size, _ZERO_BLOCK_BYTES)
-    stream, length, checksum = 0, 0, 0
-    for bits, bit_count, block_checksum in map(_zero_block, [_ZERO_BLOCK_BYTES] * count + [rest] * (rest > 0)):
-        stream, length = stream << bit_count | bits, length + bit_count
-        checksum = (checksum << 1 & 0xFFFF_FFFF | checksum >> 31) ^ block_checksum
-    stream, length = (stream << 48 | _BZIP_END) << 32 | checksum, length + 80
-    return _BZIP_START + (stream << -length % 8).to_bytes(-(-length // 8))
-
-
-@lru_cache(maxsize=2)
-def _zero_block(size: int) -> tuple[int, int, int]:
-    """Return the one block that packs these zeros: its bits, how many they are, and its checksum."""
-    packed = bz2.compress(bytes(size))[len(_BZIP_START) :]
-    stream = int.from_bytes(packed)
-    padding = next(bits for bits in range(8) if (stream >> bits + 32) % 2**48 == _BZIP_END)
-    return stream >> padding + 80, 8 * len(packed) - padding - 80, (stream >> padding) % 2**32
+    """Blobs for neighbouring counts of SHAVEs often share as many bytes with the base."""
+    return bz2.compress(bytes(size))
 
 
 def apply_patch(base: Bytes, patch: Bytes, most_bytes: int) -> bytes:
